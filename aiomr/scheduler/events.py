@@ -1,0 +1,73 @@
+"""What the scheduler is told. `worker` is always a `WorkerInfo.id`."""
+
+from msgspec import Struct
+
+from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
+
+TICK_INTERVAL = 0.1
+
+
+class Tick(Struct, frozen=True):
+    """Time has passed. Sent every TICK_INTERVAL seconds, unless the coordinator itself is paused."""
+
+
+class WorkerJoined(Struct, frozen=True):
+    info: WorkerInfo
+    holds: list[AttemptId] = []  # map outputs on its disk
+    jobs: list[str] = []  # every job of which it has files
+
+
+class Heartbeat(Struct, frozen=True):
+    worker: str
+    progress: list[Progress] = []
+
+
+class WorkerDraining(Struct, frozen=True):
+    worker: str
+
+
+class WorkerLost(Struct, frozen=True):
+    """Its connection closed."""
+
+    worker: str
+
+
+class AttemptEnded(Struct, frozen=True):
+    """A connected worker answers each Start with exactly one of these, which frees the slot."""
+
+    worker: str
+    attempt: AttemptId
+    outcome: Report | Failure
+
+
+class JobSubmitted(Struct, frozen=True):
+    plan: JobPlan
+
+
+class JobCancelled(Struct, frozen=True):
+    job: str
+
+
+class ClientJoined(Struct, frozen=True):
+    client: str
+
+
+class ClientLost(Struct, frozen=True):
+    """Its connection closed or fell silent. Its lease runs on for a while, unless it said goodbye."""
+
+    client: str
+    goodbye: bool = False
+
+
+Event = (
+    Tick
+    | WorkerJoined
+    | Heartbeat
+    | WorkerDraining
+    | WorkerLost
+    | AttemptEnded
+    | JobSubmitted
+    | JobCancelled
+    | ClientJoined
+    | ClientLost
+)

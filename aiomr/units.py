@@ -1,0 +1,29 @@
+"""Sizes and counts as people write them."""
+
+import re
+
+KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes in `64MB`, `1GiB` or `4096`. Raises ValueError for anything else, and for zero."""
+    if match := _SIZE.fullmatch(str(size).strip()):
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        if count := round(float(number) * (1024 if binary else 1000) ** power):
+            return int(count)
+    raise ValueError(f"{size!r} is not a size; write it like 64MB, 1GiB or 4096")
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

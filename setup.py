@@ -1,0 +1,41 @@
+"""Compile every `.pyx` file. Where that fails, aiomr runs on their plain Python twins.
+
+AIOMR_REQUIRE_COMPILED=1 makes a failed compile fail the build.
+"""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+
+class BuildFresh(build_ext):
+    """Never leave an old extension in use after its source has stopped compiling."""
+
+    def build_extension(self, extension):
+        try:
+            super().build_extension(extension)
+        except Exception:
+            Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
+            Path(self.get_ext_filename(extension.name)).unlink(missing_ok=True)
+            raise
+
+
+extensions = cythonize(
+    [
+        Extension(".".join(source.with_suffix("").parts), [str(source)], extra_compile_args=["-O2", "-g0"])
+        for source in sorted(Path("aiomr").rglob("*.pyx"))
+    ],
+    build_dir="build/cython",
+    compiler_directives={"language_level": 3},
+)
+for extension in extensions:
+    extension.optional = os.environ.get("AIOMR_REQUIRE_COMPILED") != "1"
+
+setup(
+    ext_modules=extensions,
+    cmdclass={"build_ext": BuildFresh},
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
