@@ -1,0 +1,1 @@
+"""Typed messages, framing and TLS."""

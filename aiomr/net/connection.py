@@ -1,0 +1,170 @@
+"""One stream of messages and bulk data, with back-pressure both ways and a bound on every wait."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+from msgspec import Struct
+
+from aiomr.errors import ClusterError
+from aiomr.net import frames
+from aiomr.net.frames import Frame, ProtocolError
+from aiomr.units import MiB
+
+PATIENCE = 30.0  # seconds that a peer may stay silent while it owes us something
+PIECE = 1 * MiB  # a good size for one data frame
+_BACKLOG = 4 * MiB  # received and not yet taken, at which reading pauses
+
+
+class Disconnected(ClusterError):
+    """The peer cannot be reached, has closed the connection or is silent. Trying again may work."""
+
+
+class Rejected(ClusterError):
+    """The peer has answered no. Trying again would not help."""
+
+
+class Message(Struct, frozen=True, tag=True):
+    """The base of all that is sent. Its class name is its tag on the wire."""
+
+
+class Refusal(Message, frozen=True):
+    """May come in place of any message, and is raised there as `Rejected`."""
+
+    message: str
+    hint: str = ""
+
+
+class Connection(asyncio.Protocol):
+    """One task at a time may receive; any may send whole messages."""
+
+    def __init__(self, peer: str) -> None:
+        self.peer = peer
+        self._reader = frames.FrameReader()
+        self._frames: deque[Frame] = deque()
+        self._backlog = 0
+        self._reading = True
+        self._error: ClusterError | None = None
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._writable.set()
+
+    @property
+    def is_open(self) -> bool:
+        return self._error is None and not self._transport.is_closing()
+
+    @property
+    def local_host(self) -> str:
+        return str(self._transport.get_extra_info("sockname")[0])
+
+    def send(self, message: Struct) -> None:
+        """Queue a message. On a closed connection it is dropped, and the next wait says so."""
+        if self.is_open:
+            self._transport.write(frames.encode(message))
+
+    async def send_data(self, data: bytes | memoryview, timeout: float = PATIENCE) -> None:
+        if data and self.is_open:
+            self._transport.writelines((frames.header(frames.DATA, len(data)), data))
+        await self.drain(timeout)
+
+    async def drain(self, timeout: float = PATIENCE) -> None:
+        """Wait until the peer is keeping up."""
+        if not self._writable.is_set():
+            await self._wait(self._writable, timeout)
+        if not self.is_open:
+            raise self._error or self._closed()
+
+    async def receive(self, expected: Any, timeout: float | None = PATIENCE) -> Any:
+        """The next message, which must be of the `expected` class or union."""
+        return _message(await self._next_frame(timeout), expected | Refusal)
+
+    async def receive_data(self, size: int, timeout: float = PATIENCE) -> AsyncIterator[memoryview]:
+        """The next `size` bytes of bulk data, in pieces."""
+        while size:
+            frame = await self._next_frame(timeout)
+            if frame.kind == frames.MESSAGE:
+                _message(frame, Refusal)
+            if len(frame.body) > size:
+                raise ProtocolError(f"{self.peer} sent more data than it announced.")
+            size -= len(frame.body)
+            yield memoryview(frame.body)
+
+    async def ask(self, request: Struct, expected: Any, timeout: float = PATIENCE) -> Any:
+        self.send(request)
+        return await self.receive(expected, timeout)
+
+    def close(self) -> None:
+        """Send what is queued, then close."""
+        self._transport.close()
+        self._fail(self._closed())
+
+    def abort(self) -> None:
+        self._transport.abort()
+        self._fail(self._closed())
+
+    async def _next_frame(self, timeout: float | None) -> Frame:
+        while not self._frames:
+            if self._error:
+                raise self._error
+            self._readable.clear()
+            await self._wait(self._readable, timeout)
+        frame = self._frames.popleft()
+        self._backlog -= len(frame.body)
+        if not self._reading and self._backlog < _BACKLOG // 2 and self.is_open:
+            self._reading = True
+            self._transport.resume_reading()
+        return frame
+
+    async def _wait(self, event: asyncio.Event, timeout: float | None) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                await event.wait()
+        except TimeoutError:
+            if not event.is_set():  # else this process was the one that paused
+                self._fail(Disconnected(f"{self.peer} was silent for {timeout:g} s."))
+                self._transport.abort()
+
+    def _closed(self) -> Disconnected:
+        return Disconnected(f"The connection to {self.peer} closed.")
+
+    def _fail(self, error: ClusterError) -> None:
+        self._error = self._error or error
+        self._readable.set()
+        self._writable.set()
+
+    # The event loop calls the rest.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            arrived = self._reader.feed(data)
+        except ProtocolError as error:
+            self._fail(error)
+            self._transport.abort()
+            return
+        self._frames += arrived
+        self._backlog += sum(len(frame.body) for frame in arrived)
+        if arrived:
+            self._readable.set()
+        if self._reading and self._backlog > _BACKLOG:
+            self._reading = False
+            self._transport.pause_reading()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._fail(self._closed())
+
+
+def _message(frame: Frame, expected: Any) -> Any:
+    message = frames.decode(frame, expected)
+    if isinstance(message, Refusal):
+        raise Rejected(message.message, message.hint)
+    return message

@@ -1,0 +1,167 @@
+"""Dialling and listening. Every connection is mutual TLS, then an exchange of protocol versions."""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import aiomr
+from aiomr.errors import ClusterError, UsageError
+from aiomr.net.address import Address
+from aiomr.net.background import Background
+from aiomr.net.connection import Connection, Disconnected, Message, Refusal, Rejected
+from aiomr.net.key import COPY_HINT, Key
+
+PROTOCOL = 1
+HANDSHAKE_TIMEOUT = 10.0
+CONNECTIONS_PER_PEER = 4
+IDLE_CONNECTIONS = 64
+
+log = logging.getLogger("aiomr.net")
+
+
+class Hello(Message, frozen=True):
+    """Sent first by both ends. It never changes, so that any two releases can tell each other apart."""
+
+    protocol: int
+    version: str
+
+
+async def dial(address: Address, key: Key, timeout: float = HANDSHAKE_TIMEOUT) -> Connection:
+    loop = asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(timeout):
+            transport, connection = await loop.create_connection(
+                lambda: Connection(str(address)), address.host, address.port, ssl=key.client
+            )
+    except ssl.SSLCertVerificationError:
+        raise Rejected(f"{address} belongs to another cluster than the key {key.path}.", COPY_HINT) from None
+    except OSError as error:
+        raise Disconnected(f"Cannot reach {address}: {_reason(error)}.") from None
+    _tune(transport.get_extra_info("socket"))
+    await _greet(connection, timeout)
+    return connection
+
+
+async def _greet(connection: Connection, timeout: float) -> None:
+    try:
+        hello = await connection.ask(Hello(PROTOCOL, aiomr.__version__), Hello, timeout)
+    except BaseException:
+        connection.abort()
+        raise
+    if hello.protocol != PROTOCOL:
+        connection.close()
+        raise Rejected(
+            f"{connection.peer} runs aiomr {hello.version}, which cannot work with {aiomr.__version__}.",
+            "Install the same release on every host.",
+        )
+
+
+def _tune(sock: socket.socket) -> None:
+    """No delay for small messages, and keep-alive probes that notice a vanished host within a minute."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in ("TCP_KEEPIDLE", 15), ("TCP_KEEPALIVE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 6):
+        if hasattr(socket, name):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def _reason(error: OSError) -> str:
+    if isinstance(error, ssl.SSLError):
+        return (error.reason or "TLS failed").lower().replace("_", " ")
+    if isinstance(error, socket.gaierror):
+        return "unknown host"
+    if error.errno:
+        return os.strerror(error.errno).lower()
+    return "no answer" if isinstance(error, TimeoutError) else "the connection closed"
+
+
+class Listener:
+    """Calls `serve` for each peer that holds the key. A `Rejected` that it raises is sent to the peer."""
+
+    def __init__(self, address: Address, key: Key, serve: Callable[[Connection], Awaitable[None]]) -> None:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        try:
+            self._socket = socket.create_server(address, family=family, backlog=1024)
+        except OSError as error:
+            hint = "Choose another address with --listen."
+            raise UsageError(f"Cannot listen on {address}: {_reason(error)}.", hint) from None
+        self._socket.setblocking(False)
+        self.address = Address(address.host, self._socket.getsockname()[1])
+        self._key = key
+        self._serve = serve
+        self._background = Background()
+        self._background.start(self._accept())
+
+    async def close(self) -> None:
+        await self._background.stop()
+        self._socket.close()
+
+    async def _accept(self) -> None:
+        # The loop's own server would hide refused handshakes.
+        while True:
+            try:
+                sock, peer = await asyncio.get_running_loop().sock_accept(self._socket)
+            except OSError as error:
+                log.warning("Cannot accept a connection: %s.", _reason(error))
+                await asyncio.sleep(0.1)
+            else:
+                self._background.start(self._admit(sock, str(Address(*peer[:2]))))
+
+    async def _admit(self, sock: socket.socket, peer: str) -> None:
+        try:
+            _tune(sock)
+            _, connection = await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: Connection(peer), sock, ssl=self._key.server, ssl_handshake_timeout=HANDSHAKE_TIMEOUT
+            )
+        except OSError as error:
+            log.warning("Refused %s, which did not show this cluster's key: %s.", peer, _reason(error))
+            return
+        try:
+            await _greet(connection, HANDSHAKE_TIMEOUT)
+            await self._serve(connection)
+        except Disconnected:
+            pass
+        except ClusterError as error:
+            log.warning("Refused %s: %s", peer, error.message)
+            connection.send(Refusal(error.message, error.hint))
+        finally:
+            connection.close()
+
+
+class Pool:
+    """Connections for requests and their replies: kept for reuse, and few to any one peer."""
+
+    def __init__(self, key: Key, per_peer: int = CONNECTIONS_PER_PEER) -> None:
+        self._key = key
+        self._turns: dict[Address, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(per_peer))
+        self._idle: list[tuple[Address, Connection]] = []  # the longest unused first
+
+    @asynccontextmanager
+    async def borrow(self, address: Address, timeout: float = HANDSHAKE_TIMEOUT) -> AsyncIterator[Connection]:
+        """A connection, which the borrower must leave with every reply read, or raise."""
+        async with self._turns[address]:
+            connection = self._take(address) or await dial(address, self._key, timeout)
+            try:
+                yield connection
+            except BaseException:
+                connection.abort()
+                raise
+            self._idle.append((address, connection))
+            if len(self._idle) > IDLE_CONNECTIONS:
+                self._idle.pop(0)[1].close()
+
+    def _take(self, address: Address) -> Connection | None:
+        self._idle = [entry for entry in self._idle if entry[1].is_open]
+        for position in reversed(range(len(self._idle))):
+            if self._idle[position][0] == address:
+                return self._idle.pop(position)[1]
+        return None
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].abort()
