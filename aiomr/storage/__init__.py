@@ -1,0 +1,23 @@
+"""One blocking interface to inputs and outputs, on local files, S3 and HDFS.
+
+The client turns what the user typed into `File`s with `expand`, tasks read them with `open_file`,
+and an `Output` takes the parts that attempts write and publishes the winners as a whole.
+"""
+
+from .backend import Backend, Block, File
+from .inputs import expand, is_stream, open_file
+from .output import Output, PartWriter
+from .schemes import is_local, register
+
+__all__ = [
+    "Backend",
+    "Block",
+    "File",
+    "Output",
+    "PartWriter",
+    "expand",
+    "is_local",
+    "is_stream",
+    "open_file",
+    "register",
+]

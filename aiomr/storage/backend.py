@@ -1,0 +1,131 @@
+"""What a kind of storage must provide.
+
+A URL here is an absolute local path or `scheme://...`, with names as they are, never percent-encoded.
+Backends report trouble as `OSError`, with the URL as its filename.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, Literal
+
+from msgspec import Struct
+
+from aiomr.errors import DataError
+
+
+class Block(Struct, frozen=True):
+    """The bytes of a file from `offset` up to the next block, and the hosts that hold them."""
+
+    offset: int
+    hosts: tuple[str, ...]
+
+
+class File(Struct, frozen=True):
+    """An input as it was when the job was submitted."""
+
+    url: str  # what a worker opens
+    name: str  # the path as the user spells it
+    size: int
+    version: str  # differs once the file has been changed or replaced
+    blocks: tuple[Block, ...] = ()  # empty if unknown
+
+
+class Entry(Struct, frozen=True):
+    """What lies at a URL. Only local directories need a version, which reveals loops of links."""
+
+    url: str
+    kind: Literal["file", "directory", "dangling link", "pipe or device"]
+    size: int = 0
+    version: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    def as_file(self, name: str = "") -> File:
+        return File(self.url, name or self.url, self.size, self.version)
+
+
+class Receipt(Struct, array_like=True):
+    """One attempt's part. The token, by which its `Staging` finds it again, is set by that staging."""
+
+    index: int
+    attempt: int
+    size: int = 0
+    token: str = ""
+
+
+class Staging(ABC):
+    """Where one job's parts wait unseen, and the steps by which they become its output."""
+
+    @abstractmethod
+    def create(self, overwrite: bool) -> None:
+        """Make the area, and note in it whether the job may replace an older output."""
+
+    @abstractmethod
+    def write(self, receipt: Receipt) -> AbstractContextManager[BinaryIO]:
+        """Take a part and fill in its receipt. A failure leaves nothing."""
+
+    @abstractmethod
+    def publish(self, receipts: Sequence[Receipt], manifest: dict[str, Any]) -> None:
+        """See `Output.publish`. The manifest is complete, and the receipts are in part order."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """See `Output.discard`."""
+
+
+class Backend(ABC):
+    """Serves every URL of one scheme."""
+
+    # Whether an output appears in one step. If not, stray files may lie beside its parts.
+    publishes_atomically = True
+
+    def canonical(self, url: str) -> str:
+        """The one spelling of `url`."""
+        scheme, _, path = url.partition("://")
+        return f"{scheme}://{path.rstrip('/')}"
+
+    @abstractmethod
+    def stat(self, url: str) -> Entry | None:
+        """What lies at `url`, if anything."""
+
+    @abstractmethod
+    def children(self, url: str) -> list[Entry]:
+        """A directory's entries, examined and returned in order of name. None, if it is missing."""
+
+    @abstractmethod
+    def open(self, file: File) -> BinaryIO:
+        """A seekable, buffered reader. `ranged.open_ranged` makes one from reads of a range."""
+
+    def locate(self, files: list[File]) -> list[File]:
+        """The same files, with their blocks where those are known. May refuse an unreadable one."""
+        return files
+
+    @abstractmethod
+    def staging(self, url: str, job_id: str) -> Staging:
+        """The staging area for a job's output at the canonical `url`. Touches nothing yet."""
+
+
+def join(directory: str, name: str) -> str:
+    return directory + name if directory.endswith("/") or not directory else f"{directory}/{name}"
+
+
+def split(url: str) -> tuple[str, str]:
+    """The directory, with its final slash, and the name."""
+    cut = url.rfind("/") + 1
+    return url[:cut], url[cut:]
+
+
+def staging_url(url: str, job_id: str) -> str:
+    """A hidden sibling of the output, with a name short enough for any file system."""
+    directory, name = split(url)
+    return f"{directory}.{name[:40]}.aiomr-{job_id}"
+
+
+def changed(file: File, how: str = "changed") -> DataError:
+    return DataError(
+        f"{file.name} has {how} since the job was submitted.",
+        "Leave inputs as they are while a job runs, and submit it again.",
+    )

@@ -1,0 +1,185 @@
+"""From what the user typed to the files that tasks read."""
+
+import fnmatch
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from aiomr.errors import DataError, UsageError
+
+from . import manifest
+from .backend import Backend, Entry, File, changed, join, split
+from .schemes import absolute, backend_for, is_local
+
+MAX_ENTRIES = 5_000_000
+MAX_DEPTH = 200
+
+_WILDCARD = re.compile(r"[*?\[]")
+_HIDDEN = ("_", ".")
+_REMEDIES = {
+    "dangling link": "Repair or remove the link.",
+    "pipe or device": "Name it as an input of its own, or save its contents to a file first.",
+}
+
+Path = str | os.PathLike[str]
+
+
+def is_stream(path: Path) -> bool:
+    """Whether `path` can be read only once, or only by this process, so that it must be spooled."""
+    path = os.path.expanduser(path)
+    if path == "-":
+        return True
+    try:
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return False
+    if stat.S_ISREG(mode):
+        return os.path.abspath(path).startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+    return not stat.S_ISDIR(mode)
+
+
+def expand(pattern: Path, base: Path | None = None) -> list[File]:
+    """The files that a path, a directory or a glob stands for, in order of name.
+
+    A relative local pattern starts from `base`, or else from the working directory.
+    """
+    pattern = os.fspath(pattern)
+    if not pattern or "\0" in pattern:
+        raise UsageError(f"The input {pattern!r} is not a path.", "Name a file, a directory or a glob.")
+    backend = backend_for(pattern)
+    try:
+        files = _Search(backend).files(pattern, base)
+        return backend.locate(sorted(files, key=lambda file: file.name))
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read the input {error.filename or pattern}: {error.strerror or error}.",
+            "Check the path, and that you are allowed to read it.",
+        ) from error
+    except DataError as error:
+        raise UsageError(error.message, error.hint) from None
+
+
+@contextmanager
+def open_file(file: File) -> Iterator[BinaryIO]:
+    """Read `file`, or raise `DataError` if, before or after, it is not what `expand` saw."""
+    backend = backend_for(file.url)
+    _require_unchanged(backend, file)
+    try:
+        with backend.open(file) as reader:
+            yield reader
+    except Exception:
+        _require_unchanged(backend, file)  # a change explains a failure to decode better than the failure
+        raise
+    _require_unchanged(backend, file)
+
+
+def _require_unchanged(backend: Backend, file: File) -> None:
+    entry = backend.stat(file.url)
+    if entry is None or entry.kind != "file":
+        raise changed(file, "vanished")
+    if (entry.size, entry.version) != (file.size, file.version):
+        raise changed(file)
+
+
+class _Search:
+    """One pattern's walk. Each entry travels with its name in the user's spelling."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._entries_seen = 0
+
+    def files(self, pattern: str, base: Path | None) -> list[File]:
+        url = absolute(pattern, base)
+        if entry := self._backend.stat(url):
+            return list(self._files_in(entry, pattern))
+        wildcard = _WILDCARD.search(pattern)
+        if not wildcard:
+            where = f" (looked for {url})" if is_local(url) and url != pattern else ""
+            raise UsageError(f"The input {pattern} does not exist{where}.", "Check the path.")
+        start, _ = split(pattern[: wildcard.start()])
+        steps = [step for step in pattern[len(start) :].split("/") if step]
+        root = self._backend.stat(absolute(start, base))
+        matches = {name: entry for entry, name in self._matches(root, start, steps)} if root else {}
+        if pattern.endswith("/"):
+            matches = {name: entry for name, entry in matches.items() if entry.kind == "directory"}
+        if not matches:
+            raise UsageError(
+                f"No file matches the input {pattern}.",
+                "Check the pattern. Wildcards skip names that start with _ or a dot.",
+            )
+        files = (file for name, entry in matches.items() for file in self._files_in(entry, name))
+        return list({file.name: file for file in files}.values())
+
+    def _matches(self, entry: Entry, name: str, steps: list[str]) -> Iterator[tuple[Entry, str]]:
+        if not steps or steps == ["**"]:
+            yield entry, name
+            return
+        if entry.kind != "directory":
+            return
+        step, *rest = steps
+        if step == "**":
+            for below, below_name in self._walk(entry, name):
+                yield from self._matches(below, below_name, rest)
+        elif literal := self._backend.stat(join(entry.url, step)):
+            yield from self._matches(literal, join(name, step), rest)
+        elif _WILDCARD.search(step):
+            for child in self._children(entry, hidden=step.startswith(_HIDDEN)):
+                if fnmatch.fnmatchcase(child.name, step):
+                    yield from self._matches(child, join(name, child.name), rest)
+
+    def _files_in(self, top: Entry, top_name: str) -> Iterator[File]:
+        for entry, name in self._walk(top, top_name):
+            if entry.kind == "file":
+                yield entry.as_file(name)
+            elif entry.kind != "directory":
+                raise UsageError(f"The input {name} is a {entry.kind}.", _REMEDIES[entry.kind])
+
+    def _walk(self, entry: Entry, name: str, above: tuple[str, ...] = ()) -> Iterator[tuple[Entry, str]]:
+        """`entry` and all below it, short of any link back to a directory on the way there."""
+        if entry.kind != "directory":
+            yield entry, name
+        elif (identity := entry.version or entry.url) not in above:
+            if len(above) >= MAX_DEPTH:
+                raise UsageError(
+                    f"The input {name} lies more than {MAX_DEPTH} directories deep.",
+                    "Name a directory nearer to the files.",
+                )
+            yield entry, name
+            above = (*above, identity)
+            for child in self._children(entry):
+                yield from self._walk(child, join(name, child.name), above)
+
+    def _children(self, directory: Entry, hidden: bool = False) -> list[Entry]:
+        entries = self._backend.children(directory.url)
+        self._entries_seen += len(entries)
+        if self._entries_seen > MAX_ENTRIES:
+            raise UsageError(
+                f"An input holds more than {MAX_ENTRIES:,} files and directories, at {directory.url}.",
+                "Narrow it, or join small files into larger ones.",
+            )
+        if hidden:
+            return entries
+        entries = checked(self._backend, directory.url, entries)[1]
+        return [entry for entry in entries if not entry.name.startswith(_HIDDEN)]
+
+
+def checked(backend: Backend, url: str, entries: list[Entry]) -> tuple[manifest.Manifest | None, list[Entry]]:
+    """A directory's manifest and the entries that count. Refuses an output that is not whole."""
+    markers = {e.name: e for e in entries if e.url.endswith((manifest.SUCCESS, manifest.PUBLISHING))}
+    success = markers.get(manifest.SUCCESS)
+    found = manifest.load(backend, success)
+    if success is None or found is None:
+        if manifest.load(backend, markers.get(manifest.PUBLISHING)):
+            raise DataError(
+                f"{url} is an output that has not been published to the end.",
+                "Wait for the job that writes it, or run that job again with --overwrite.",
+            )
+        return None, entries
+    # The manifest was examined before the parts. If it is still in place, they are all its own.
+    if backend.stat(success.url) != success:
+        raise DataError(f"{url} was replaced while it was being listed.", "Try again.")
+    parts = manifest.listed_parts(url, found, entries)
+    return found, entries if backend.publishes_atomically else parts

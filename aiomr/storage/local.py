@@ -1,0 +1,137 @@
+"""Files on this machine, or on a file system that it mounts."""
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, BinaryIO
+
+from aiomr.errors import UsageError
+
+from .backend import Entry, File, Staging, join
+from .tree import TreeBackend, TreeStaging
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+READ_BUFFER = 64 << 10
+WRITE_BUFFER = 256 << 10
+
+
+class LocalBackend(TreeBackend):
+    def canonical(self, url: str) -> str:
+        return os.path.realpath(url)
+
+    def stat(self, url: str) -> Entry | None:
+        try:
+            status = os.stat(url)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            return Entry(url, "dangling link") if os.path.islink(url) else None
+        if stat.S_ISREG(status.st_mode):
+            # No device number: each host that mounts a shared file system gives it another.
+            return Entry(url, "file", status.st_size, f"{status.st_mtime_ns}:{status.st_ino}")
+        if stat.S_ISDIR(status.st_mode):
+            return Entry(url, "directory", 0, f"{status.st_dev}:{status.st_ino}")
+        return Entry(url, "pipe or device")
+
+    def children(self, url: str) -> list[Entry]:
+        try:
+            names = sorted(os.listdir(url))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        directory = join(url, "")
+        entries = [entry for name in names if (entry := self.stat(directory + name))]
+        # An output that was swapped meanwhile could otherwise pass for a directory with fewer files.
+        return entries if len(entries) == len(names) else self.children(url)
+
+    def open(self, file: File) -> BinaryIO:
+        return open(file.url, "rb", buffering=READ_BUFFER)
+
+    def locate(self, files: list[File]) -> list[File]:
+        for file in files:
+            if not os.access(file.url, os.R_OK):
+                self.open(file).close()  # raises, with the reason
+        return files
+
+    def staging(self, url: str, job_id: str) -> Staging:
+        return _LocalStaging(self, url, job_id)
+
+    def make_directories(self, url: str) -> None:
+        os.makedirs(url, exist_ok=True)
+
+    @contextmanager
+    def create(self, url: str) -> Iterator[BinaryIO]:
+        with closing_writer(NamedFileIO(url, "x")) as file:
+            yield file
+
+    def rename(self, source: str, target: str) -> None:
+        os.rename(source, target)
+
+    def remove(self, url: str) -> None:
+        with suppress(FileNotFoundError):  # another process may be removing it too
+            if stat.S_ISDIR(os.lstat(url).st_mode):
+                for name in os.listdir(url):
+                    self.remove(join(url, name))
+                os.rmdir(url)
+            else:
+                os.unlink(url)
+
+
+class _LocalStaging(TreeStaging):
+    def create(self, overwrite: bool) -> None:
+        exists = os.path.isdir(self._url)
+        if exists:
+            self._require_replaceable()
+        super().create(overwrite)
+        if exists:
+            mode = stat.S_IMODE(os.stat(self._url).st_mode)
+            with suppress(OSError):  # not every file system has modes
+                os.chmod(self._new, mode)  # a private directory stays private
+                os.chmod(self._area, mode)
+
+    def _require_replaceable(self) -> None:
+        if os.path.ismount(self._url) or os.path.samefile(self._url, os.curdir):
+            what = "a mount point" if os.path.ismount(self._url) else "the working directory"
+            raise UsageError(
+                f"The output {self._url} is {what}, which a job cannot replace with its own directory.",
+                f"Name a directory inside it, such as {join(self._url, 'out')}.",
+            )
+        if not os.access(self._url, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), self._url)
+
+
+class NamedFileIO(io.FileIO):
+    """A file whose errors, such as a full disk, say which file it is."""
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        with self._naming_errors():
+            return super().write(data)
+
+    def close(self) -> None:
+        with self._naming_errors():
+            super().close()
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = self.name
+            raise
+
+
+@contextmanager
+def closing_writer(raw: io.RawIOBase) -> Iterator[BinaryIO]:
+    """Buffer `raw` and close it. After a failure the buffer is dropped, lest flushing it fail too."""
+    file = io.BufferedWriter(raw, WRITE_BUFFER)
+    try:
+        yield file
+    except BaseException:
+        with suppress(OSError):
+            raw.close()
+        raise
+    file.close()

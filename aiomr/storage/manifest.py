@@ -1,0 +1,119 @@
+"""`_SUCCESS`, which says which job wrote an output and which parts make it whole."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from aiomr.errors import DataError
+
+from .backend import Backend, Entry, Receipt, join
+
+SUCCESS = "_SUCCESS"
+PUBLISHING = "_PUBLISHING"  # a manifest that stands in an output while its parts arrive one by one
+FORMAT_KEY = "aiomr_format"
+FORMAT = 1
+MAX_BYTES = 64 << 20
+
+Manifest = dict[str, Any]
+
+
+class Part(msgspec.Struct):
+    name: str
+    size: int
+
+
+class _Required(msgspec.Struct):
+    job: str
+    parts: list[Part]
+
+
+def part_name(index: int) -> str:
+    return f"part-{index:05d}"
+
+
+def build(job_id: str, receipts: Sequence[Receipt], details: Manifest) -> Manifest:
+    parts = [{"name": part_name(receipt.index), "size": receipt.size} for receipt in receipts]
+    ours = {FORMAT_KEY: FORMAT, "job": job_id, "parts": parts}
+    return ours | {key: value for key, value in details.items() if key not in ours}
+
+
+def encode(manifest: Manifest) -> bytes:
+    return json.dumps(manifest, indent=2).encode() + b"\n"
+
+
+def load(backend: Backend, entry: Entry | None) -> Manifest | None:
+    """The manifest in a file, or None if aiomr did not write it: Hadoop and Spark use the name too."""
+    if entry is None or entry.kind != "file" or not 0 < entry.size <= MAX_BYTES:
+        return None
+    with backend.open(entry.as_file()) as file:
+        data = file.read()
+    if FORMAT_KEY.encode() not in data:
+        return None
+    try:
+        manifest: Manifest = json.loads(data)
+        if manifest[FORMAT_KEY] != FORMAT:
+            raise DataError(
+                f"{entry.url} has format {manifest[FORMAT_KEY]}, but this aiomr reads format {FORMAT}.",
+                "Upgrade aiomr.",
+            )
+        msgspec.convert(manifest, _Required)
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise DataError(
+            f"{entry.url} is damaged: {error}.",
+            "Run the job that wrote it again, or delete this file to use the parts unchecked.",
+        ) from None
+    return manifest
+
+
+def find(backend: Backend, entries: Sequence[Entry], name: str = SUCCESS) -> Manifest | None:
+    """The manifest among a directory's entries."""
+    return load(backend, next((entry for entry in entries if entry.name == name), None))
+
+
+def is_published(backend: Backend, url: str, job_id: str) -> bool:
+    manifest = load(backend, backend.stat(join(url, SUCCESS)))
+    return manifest is not None and manifest["job"] == job_id
+
+
+def listed_parts(url: str, manifest: Manifest, entries: Sequence[Entry]) -> list[Entry]:
+    """The parts in order, all of them present and of the recorded size."""
+    present = {entry.name: entry for entry in entries if entry.kind == "file"}
+    parts = []
+    for part in manifest["parts"]:
+        entry = present.get(part["name"])
+        if entry is None or entry.size != part["size"]:
+            fault = "is missing" if entry is None else f"has {entry.size:,} bytes, not {part['size']:,}"
+            raise DataError(
+                f"{url} is not the whole output that its {SUCCESS} describes: {part['name']} {fault}.",
+                f"Run the job that wrote it again, or delete its {SUCCESS} to read what is there.",
+            )
+        parts.append(entry)
+    return parts
+
+
+def obstacle(backend: Backend, url: str, overwrite: bool) -> tuple[str, str] | None:
+    """Why no output may be put at `url`, as a message and a hint. None, if one may."""
+    elsewhere = "Choose another output, or move it away yourself."
+    entry = backend.stat(url)
+    if entry is None:
+        return None
+    if entry.kind != "directory":
+        return f"The output {url} exists and is a {entry.kind}, not a directory.", elsewhere
+    entries = backend.children(url)
+    if not entries:
+        return None
+    manifests = [m for name in (SUCCESS, PUBLISHING) if (m := find(backend, entries, name))]
+    if not manifests:
+        return f"The output {url} exists, and aiomr does not overwrite what it did not write.", elsewhere
+    ours = {SUCCESS, PUBLISHING}
+    for manifest in manifests:
+        ours.update(part["name"] for part in manifest["parts"])
+        ours.update(manifest.get("replaces", ()))
+    for entry in entries:
+        if entry.name not in ours or entry.kind != "file":
+            return f"The output {url} exists and holds {entry.name}, which aiomr did not write.", elsewhere
+    if not overwrite:
+        return f"The output {url} exists.", "Choose another, or replace it with --overwrite (overwrite=True)."
+    return None

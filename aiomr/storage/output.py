@@ -1,0 +1,123 @@
+"""A job's output, from the checks before its start to the published directory."""
+
+import os
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, BinaryIO
+
+import msgspec
+
+from aiomr.errors import DataError, UsageError
+
+from . import manifest as manifests
+from .backend import Entry, File, Receipt, Staging, join
+from .inputs import checked
+from .schemes import absolute, backend_for
+
+
+class PartWriter:
+    """Gives a binary file to write one part to. After a clean exit, `receipt` identifies the part."""
+
+    receipt: bytes
+
+    def __init__(self, staging: Staging, index: int, attempt: int) -> None:
+        self._receipt = Receipt(index, attempt)
+        self._writing = staging.write(self._receipt)
+
+    def __enter__(self) -> BinaryIO:
+        return self._writing.__enter__()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._writing.__exit__(kind, error, trace)
+        if kind is None:
+            self.receipt = msgspec.msgpack.encode(self._receipt)
+
+
+class Output:
+    """One job's output directory. All state is in the storage, so any process can take any step."""
+
+    def __init__(self, url: str | os.PathLike[str], job_id: str) -> None:
+        url = os.fspath(url)
+        if not url or "\0" in url:
+            raise UsageError(f"The output {url!r} is not a path.", "Name a directory.")
+        self.url = backend_for(url).canonical(absolute(url))
+        self.job_id = job_id
+
+    def __repr__(self) -> str:
+        return f"Output({self.url!r}, {self.job_id!r})"
+
+    def prepare(self, overwrite: bool = False, inputs: Sequence[File] = ()) -> None:
+        """Make the staging area, or raise `UsageError` if the job could not or must not publish here."""
+        try:
+            self._refuse_to_replace(inputs)
+            if obstacle := manifests.obstacle(backend_for(self.url), self.url, overwrite):
+                raise UsageError(*obstacle)
+            self._staging.create(overwrite)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write the output {self.url}: {error.strerror or error}.",
+                "Check the path, and that you may write to the directory that holds it.",
+            ) from error
+        except DataError as error:
+            raise UsageError(error.message, error.hint) from None
+
+    def write_part(self, index: int, attempt: int) -> PartWriter:
+        """Write one attempt's version of a part, which nobody sees unless its receipt is published."""
+        return PartWriter(self._staging, index, attempt)
+
+    def publish(self, receipts: Sequence[bytes], manifest: dict[str, Any]) -> None:
+        """Make the parts with these receipts, one for each index from 0, the output.
+
+        May be repeated with the same receipts after any interruption, and even at the same time.
+        Raises `DataError` if a part is lost or something else has taken the output's place.
+        """
+        winners = sorted((msgspec.msgpack.decode(r, type=Receipt) for r in receipts), key=lambda r: r.index)
+        if [winner.index for winner in winners] != list(range(len(winners))):
+            raise ValueError(f"{self.url} needs one receipt for each part, counted from 0")
+        self._staging.publish(winners, manifests.build(self.job_id, winners, manifest))
+
+    def discard(self) -> None:
+        """Remove the staging area, keeping the old output or, if it was published, the new one."""
+        self._staging.discard()
+
+    def manifest(self) -> dict[str, Any]:
+        """The contents of `_SUCCESS`. Raises `DataError` unless this job's whole output is in place."""
+        return self._published()[0]
+
+    def parts(self) -> list[File]:
+        """The parts in order. Raises `DataError` unless this job's whole output is in place."""
+        parts = manifests.listed_parts(self.url, *self._published())
+        return backend_for(self.url).locate([part.as_file() for part in parts])
+
+    @property
+    def _staging(self) -> Staging:
+        return backend_for(self.url).staging(self.url, self.job_id)
+
+    def _published(self) -> tuple[dict[str, Any], list[Entry]]:
+        backend = backend_for(self.url)
+        found, entries = checked(backend, self.url, backend.children(self.url))
+        if found is None or found["job"] != self.job_id:
+            raise DataError(
+                f"{self.url} does not hold the output of job {self.job_id}.",
+                "If it has been removed or overwritten, run the job again.",
+            )
+        return found, entries
+
+    def _refuse_to_replace(self, inputs: Sequence[File]) -> None:
+        backend = backend_for(self.url)
+        entry = backend.stat(self.url)
+        if entry is None:
+            return
+        # Resolving links is slow, so versions pick out the few inputs that could be links into the output.
+        held = backend.children(self.url) if entry.kind == "directory" else [entry]
+        versions = {entry.version for entry in held}
+        for file in inputs:
+            suspect = file.version in versions and backend_for(file.url) is backend
+            url = backend.canonical(file.url) if suspect else file.url
+            if url == self.url or url.startswith(join(self.url, "")):
+                raise UsageError(
+                    f"The output {self.url} {'is' if url == self.url else 'holds'} the input {file.name}.",
+                    "Write the output somewhere else.",
+                )

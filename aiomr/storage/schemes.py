@@ -1,0 +1,80 @@
+"""Which backend serves a URL."""
+
+import os
+import re
+from collections.abc import Callable
+
+from aiomr.errors import UsageError
+
+from .backend import Backend
+from .local import LocalBackend
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_OTHER_SPELLINGS = {
+    "s3a": "Write it as s3://BUCKET/KEY.",
+    "s3n": "Write it as s3://BUCKET/KEY.",
+    "hdfs": "Write it as webhdfs://HOST:PORT/PATH, with the NameNode's HTTP port (usually 9870).",
+}
+
+
+def _s3() -> Backend:
+    try:
+        from .s3 import S3Backend
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"s3:// needs the package {error.name}, which is not installed.",
+            "Run `pip install 'aiomr[s3]'` on the client and on every worker.",
+        ) from None
+    return S3Backend()
+
+
+def _webhdfs() -> Backend:
+    from .webhdfs import WebHDFSBackend
+
+    return WebHDFSBackend()
+
+
+_factories: dict[str, Callable[[], Backend]] = {"file": LocalBackend, "s3": _s3, "webhdfs": _webhdfs}
+_backends: dict[str, Backend] = {}
+os.register_at_fork(after_in_child=_backends.clear)  # a child must not share its parent's connections
+
+
+def register(scheme: str, factory: Callable[[], Backend]) -> None:
+    """Serve `scheme://` URLs by `factory()`, which each process calls once, on first use."""
+    _factories[scheme] = factory
+    _backends.pop(scheme, None)
+
+
+def scheme_of(url: str) -> str:
+    match = _SCHEME.match(url)
+    return match[1].lower() if match else "file"
+
+
+def is_local(url: str | os.PathLike[str]) -> bool:
+    return scheme_of(os.fspath(url)) == "file"
+
+
+def backend_for(url: str) -> Backend:
+    scheme = scheme_of(url)
+    if scheme not in _backends:
+        if scheme not in _factories:
+            known = ", ".join(f"{name}://" for name in sorted(_factories) if name != "file")
+            raise UsageError(
+                f"Cannot use {url}: aiomr does not know {scheme}://.",
+                _OTHER_SPELLINGS.get(scheme, f"Use a local path or one of {known}."),
+            )
+        _backends[scheme] = _factories[scheme]()
+    return _backends[scheme]
+
+
+def absolute(path: str, base: str | os.PathLike[str] | None = None) -> str:
+    """The URL that `path` means, in any process. The last name stays: it may tell the compression."""
+    if match := _SCHEME.match(path):
+        scheme, rest = match[1].lower(), path[match.end() :]
+        if scheme != "file":
+            return f"{scheme}://{rest}"
+        path = rest
+    directory, name = os.path.split(os.path.join(base or "", os.path.expanduser(path)))
+    if name in ("", ".", ".."):
+        return os.path.realpath(os.path.join(directory, name))
+    return os.path.join(os.path.realpath(directory), name)
