@@ -1,0 +1,24 @@
+"""Bytes to records and back, and the splits that map tasks read."""
+
+from aiomr.formats.base import InputFormat, OutputFormat
+from aiomr.formats.binary import FixedRecords, WholeFiles
+from aiomr.formats.jsonlines import JSONLines
+from aiomr.formats.reading import keys_are_offsets, read_records, with_encoding
+from aiomr.formats.splits import Piece, default_reducers, plan_splits
+from aiomr.formats.text import TSV, Lines
+
+__all__ = [
+    "TSV",
+    "FixedRecords",
+    "InputFormat",
+    "JSONLines",
+    "Lines",
+    "OutputFormat",
+    "Piece",
+    "WholeFiles",
+    "default_reducers",
+    "keys_are_offsets",
+    "plan_splits",
+    "read_records",
+    "with_encoding",
+]

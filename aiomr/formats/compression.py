@@ -1,0 +1,80 @@
+"""Read every member of a compressed file, in bounded memory.
+
+The libraries' own file classes will not do: bz2 and lzma take a damaged later member for trailing
+junk, and zstandard takes a file that is cut short for a whole one.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from aiomr.errors import DataError
+from aiomr.formats.base import name_of, place
+from aiomr.formats.streams import generated
+from aiomr.units import KiB
+
+# For each ending, the bytes fed at a time. zlib and zstandard expand all that they are given, by up to
+# 1,000 and 32,000 times.
+_STEPS = {".gz": 32 * KiB, ".bz2": 64 * KiB, ".xz": 64 * KiB, ".zst": KiB}
+_BLOCK = 256 * KiB
+
+
+def compression(name: str) -> str | None:
+    """The ending that says how this file is compressed, if it is."""
+    ending = name[name.rfind(".") :].lower()
+    return ending if ending in _STEPS else None
+
+
+def decompressed(file: BinaryIO, ending: str) -> BinaryIO:
+    return generated(lambda: _members(file, ending), name_of(file))
+
+
+def _library(ending: str) -> tuple[Callable[[], Any], type[Exception]]:
+    """How to make one member's decompressor, and what that raises for bad data."""
+    if ending == ".gz":
+        import zlib
+
+        return lambda: zlib.decompressobj(wbits=16 + zlib.MAX_WBITS), zlib.error
+    if ending == ".bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor, OSError
+    if ending == ".xz":
+        import lzma
+
+        return lzma.LZMADecompressor, lzma.LZMAError
+    import zstandard
+
+    return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj, zstandard.ZstdError
+
+
+def _members(file: BinaryIO, ending: str) -> Iterator[bytes]:
+    new_member, bad_data = _library(ending)
+    file.seek(0)
+    member, data = new_member(), b""
+    while data := data or file.read(_STEPS[ending]):
+        if member.eof:
+            if not (data := data.lstrip(b"\0")):  # padding may follow a member
+                continue
+            member = new_member()
+        try:
+            yield from _expand(member, data)
+        except bad_data as error:
+            raise DataError(
+                f"{place(file, file.tell() - len(data))} or soon after: not valid {ending} data ({error}).",
+                f"Copy the file again if it is damaged. If it is not compressed, take {ending} off its name.",
+            ) from None
+        data = member.unused_data if member.eof else b""
+    if not member.eof:
+        raise DataError(
+            f"{place(file, file.tell())}: the compressed data is cut short.",
+            "Copy the file again, or wait until it is completely written.",
+        )
+
+
+def _expand(member: Any, data: bytes) -> Iterator[bytes]:
+    if not hasattr(member, "needs_input"):
+        yield member.decompress(data)
+        return
+    yield member.decompress(data, _BLOCK)
+    while not member.eof and not member.needs_input:
+        yield member.decompress(b"", _BLOCK)

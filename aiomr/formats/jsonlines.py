@@ -1,0 +1,73 @@
+"""JSON Lines: one JSON value a line."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from aiomr.errors import DataError
+from aiomr.formats.base import place
+from aiomr.formats.encoding import TextFormat
+from aiomr.formats.text import Lines, read_lines
+from aiomr.formats.values import to_json
+from aiomr.job import Pair
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class JSONLines(TextFormat):
+    """Reads (byte offset, parsed value). Writes {"key": …, "value": …}, or with `keys=False` the value."""
+
+    keys: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_flags("keys")
+
+    def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
+        import msgspec
+
+        decode = msgspec.json.Decoder().decode
+        file, end, encoding, errors = self._source(file, end)
+        for offset, line in read_lines(file, start, end, encoding, errors):
+            try:
+                value = decode(line)
+            except (ValueError, RecursionError, msgspec.DecodeError):
+                if not (line := line.lstrip("\ufeff").strip()):  # files joined with cat keep their BOMs
+                    continue
+                value = _parse_leniently(file, offset, line)
+            yield offset, value
+
+    def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
+        if self.keys:
+            rows = ((None, b'{"key":%b,"value":%b}' % (to_json(key), to_json(value))) for key, value in pairs)
+        else:
+            rows = ((None, to_json(value)) for _, value in pairs)
+        Lines(encoding=self.encoding, errors=self.errors).write(file, rows)
+
+
+def _parse_leniently(file: BinaryIO, offset: int, line: str) -> Any:
+    """Python's own parser also takes NaN, the infinities and lone surrogates."""
+    import json
+
+    try:
+        return json.loads(line)
+    except json.JSONDecodeError as error:
+        near = line[max(0, error.pos - 40) : error.pos + 40]
+        problem = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}, in {near!r}"
+        hint = _remedy(line)
+    except RecursionError:
+        problem, hint = "it is nested too deeply", "Keep nesting under 500 levels."
+    except ValueError:
+        problem, hint = "an integer has too many digits", "Write integers of over 4,300 digits as strings."
+    raise DataError(f"{place(file, offset)}: the line is not one JSON value: {problem}.", hint)
+
+
+def _remedy(line: str) -> str:
+    if line.startswith(("#", "//", "/*")):
+        return "JSON has no comments. Remove the line."
+    if line.endswith(("{", "[", ",")) or line.startswith(("}", "]", '"')) or line.startswith("[{"):
+        return (
+            "This looks like pretty-printed JSON or an array, but JSON Lines has one whole value a line, with "
+            "no comma after it. Convert the file with `jq -c .` (`jq -c '.[]'` for an array), or read it with "
+            "WholeFiles() and json.loads."
+        )
+    return "Repair the line, or read the file with Lines() and call json.loads in map to handle bad lines."

@@ -1,0 +1,148 @@
+"""Divide the input files among map tasks, and choose how many reducers follow."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple, Protocol
+
+from aiomr.errors import UsageError
+from aiomr.formats.base import InputFormat
+from aiomr.formats.compression import compression
+from aiomr.formats.reading import can_split
+from aiomr.units import KiB, MiB
+
+MAX_SPLITS = 1_000_000
+
+# Work is weighed in bytes of plain input.
+_SMALLEST_SPLIT = MiB
+_LARGEST_SPLIT = 128 * MiB
+_OPENING_WEIGHT = 4 * KiB
+_COMPRESSED_WEIGHT = 4
+_MOST_PIECES = 1000
+
+_ONE_REDUCER_BELOW = 4 * MiB
+_SMALLEST_PARTITION = 256 * KiB
+_LARGEST_PARTITION = 256 * MiB
+
+
+class InputFile(Protocol):
+    """It may also have `boundaries`: the offsets of its chunks or blocks, which no piece will span."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def format(self) -> InputFormat: ...
+
+
+class Piece(NamedTuple):
+    """Bytes `start` to `end` of the input file at index `file`."""
+
+    file: int
+    start: int
+    end: int
+
+
+class _Span(NamedTuple):
+    piece: Piece
+    weight: int
+    splittable: bool
+
+
+def plan_splits(files: Sequence[InputFile], slots: int, split_size: int | None = None) -> list[list[Piece]]:
+    """The pieces of each map task, in input order. Every file has a piece, even an empty file."""
+    stretches = list(_stretches(files))
+    if split_size is not None:
+        _check_split_size(stretches, split_size)
+        return [split for spans in stretches for split in _fill(spans, split_size)]
+    total = sum(map(_weight, stretches))
+    count = max(_task_count(total, max(slots, 1)), -(-len(files) // _MOST_PIECES))
+    if count == 1:
+        return [[Piece(index, 0, file.size) for index, file in enumerate(files)]] if files else []
+    return [
+        split[at : at + _MOST_PIECES]
+        for spans in stretches
+        for split in _share(spans, max(1, round(count * _weight(spans) / total)))
+        for at in range(0, len(split), _MOST_PIECES)
+    ]
+
+
+def default_reducers(total_size: int, slots: int) -> int:
+    """One for a small input, else whole waves of slots, unless that would leave each next to nothing."""
+    if total_size < _ONE_REDUCER_BELOW:
+        return 1
+    return min(_whole_waves(total_size, max(slots, 1), _LARGEST_PARTITION), total_size // _SMALLEST_PARTITION)
+
+
+def _task_count(weight: int, slots: int) -> int:
+    return max(1, min(_whole_waves(weight, slots, _LARGEST_SPLIT), weight // _SMALLEST_SPLIT))
+
+
+def _whole_waves(weight: int, slots: int, largest: int) -> int:
+    return slots * -(-weight // (slots * largest))
+
+
+def _weight(spans: list[_Span]) -> int:
+    return sum(span.weight + _OPENING_WEIGHT for span in spans)
+
+
+def _stretches(files: Sequence[InputFile]) -> Iterator[list[_Span]]:
+    """The whole input, broken at each boundary inside a splittable file."""
+    spans: list[_Span] = []
+    for index, file in enumerate(files):
+        splittable = can_split(file.format, file.name)
+        boundaries = (getattr(file, "boundaries", None) or ()) if splittable else ()
+        factor = _COMPRESSED_WEIGHT if compression(file.name) else 1
+        for start, end in pairwise([0, *sorted({at for at in boundaries if 0 < at < file.size}), file.size]):
+            if start > 0:
+                yield spans
+                spans = []
+            spans.append(_Span(Piece(index, start, end), (end - start) * factor, splittable))
+    if spans:
+        yield spans
+
+
+def _share(spans: list[_Span], count: int) -> list[list[Piece]]:
+    """Lay the spans end to end and cut them into at most `count` splits of equal weight."""
+    total = _weight(spans)
+    sliver = total // count // 50
+    placed: list[tuple[int, Piece]] = []  # each piece, after the split in which its middle lies
+    position = 0
+    for (file, start, end), weight, splittable in spans:
+        position += _OPENING_WEIGHT
+        cuts = []
+        if splittable:
+            crossed = range(position * count // total + 1, (position + weight) * count // total + 1)
+            cuts = [cut for n in crossed if sliver < (cut := n * total // count - position) < weight - sliver]
+        for left, right in pairwise([0, *cuts, weight]):
+            split = min((position + (left + right) // 2) * count // total, count - 1)
+            placed.append((split, Piece(file, start + left, start + right if right < weight else end)))
+        position += weight
+    return [[piece for _, piece in group] for _, group in groupby(placed, key=lambda entry: entry[0])]
+
+
+def _fill(spans: list[_Span], split_size: int) -> list[list[Piece]]:
+    """Cut every `split_size` bytes, and pack neighbours that fit in that size together."""
+    splits: list[list[Piece]] = []
+    room = -1
+    for (file, start, end), weight, splittable in spans:
+        cuts = range(start + split_size, end, split_size) if splittable else ()
+        for left, right in pairwise([start, *cuts, end]):
+            needed = right - left if splittable else weight
+            if needed > room or len(splits[-1]) == _MOST_PIECES:
+                splits.append([])
+                room = split_size
+            splits[-1].append(Piece(file, left, right))
+            room -= needed
+    return splits
+
+
+def _check_split_size(stretches: list[list[_Span]], split_size: int) -> None:
+    if split_size < 1:
+        raise UsageError(f"{split_size!r} cannot be a split size.", "Give a size of at least 1 byte.")
+    count = sum(span.weight // split_size for spans in stretches for span in spans if span.splittable)
+    if count > MAX_SPLITS:
+        raise UsageError(
+            f"A split size of {split_size:,} makes {count:,} map tasks; the limit is {MAX_SPLITS:,}.",
+            "Give a larger --split-size, or none.",
+        )

@@ -1,0 +1,60 @@
+"""Lines and TSV."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO
+
+from aiomr.formats.encoding import TextFormat
+from aiomr.job import Pair
+from aiomr.twins import compiled
+
+if TYPE_CHECKING or not compiled("aiomr.formats._scan"):
+    from aiomr.formats.scan import read_fields, read_lines
+else:
+    from aiomr.formats._scan import read_fields, read_lines
+
+if TYPE_CHECKING or not compiled("aiomr.formats._rows"):
+    from aiomr.formats.rows import write_lines, write_tsv
+else:
+    from aiomr.formats._rows import write_lines, write_tsv
+
+__all__ = ["TSV", "Lines", "read_lines"]
+
+_ESCAPES = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\\\": "\\"}
+
+
+class Lines(TextFormat):
+    """Reads (byte offset, line without its ending). Writes each value, as it is, on a line."""
+
+    def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
+        file, end, encoding, errors = self._source(file, end)
+        return read_lines(file, start, end, encoding, errors)
+
+    def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
+        file, errors = self._sink(file)
+        write_lines(file, pairs, errors)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TSV(TextFormat):
+    """Reads (first field, rest of the line). Writes the key's fields, then the value's."""
+
+    unescape: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_flags("unescape")
+
+    def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
+        file, end, encoding, errors = self._source(file, end)
+        pairs = read_fields(file, start, end, encoding, errors)
+        return ((_unescape(key), _unescape(rest)) for key, rest in pairs) if self.unescape else pairs
+
+    def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
+        file, errors = self._sink(file)
+        write_tsv(file, pairs, errors)
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"\\[tnr\\]", lambda escape: _ESCAPES[escape[0]], text) if "\\" in text else text
