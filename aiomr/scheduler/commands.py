@@ -1,4 +1,4 @@
-"""What the scheduler asks for. Every `Record` of a batch is durable before any other command is carried out."""
+"""What the scheduler asks for. A batch's `Record`s are durable before any other command is carried out."""
 
 from msgspec import Struct
 

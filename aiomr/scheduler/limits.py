@@ -1,0 +1,37 @@
+"""The scheduler's caps and waits. Times are in seconds."""
+
+MAX_MAPS = 500_000
+MAX_REDUCERS = 100_000
+MAX_COUNT = 2**63 - 1  # the largest whole counter that a message can carry
+
+# What one task may suffer before its job fails.
+MAX_ATTEMPTS = 4  # errors, crashes and timeouts
+MAX_DEATHS = 8  # workers lost while they ran it
+MAX_FREE_RETRIES = 30  # failed fetches, spoilt outputs and workers' own faults
+SUSPECT_DEATHS = 2  # from here on it shares no worker with another such task
+
+MAX_STRIKES = 3  # tasks in a row that fail on one worker and succeed on another
+MAX_FETCH_FAILURES = 2  # from one worker to another, before the link counts as cut
+SET_ASIDE = 60.0  # how long a bad worker, or a cut link, is left alone
+
+MAX_STEP = 0.3  # a longer gap between events is the coordinator's own pause, and does not count
+LEASE = 15.0  # how long a client may be away
+REJOIN_WAIT = 5.0  # after a restart, for the workers that hold map outputs
+LOCALITY_WAIT = 3.0  # before a worker takes splits that others hold
+RETRY_WAIT = 1.0  # for another worker than the one where the task failed; task_timeout for a last attempt
+KILL_WAIT = 1.0  # for killed attempts to end, before a job's last task
+DISCARD_WAIT = 10.0  # for the whole clean-up after a job fails or is cancelled
+DRAIN_ATTEMPTS_WAIT = 300.0  # for a draining worker's attempts
+DRAIN_OUTPUTS_WAIT = 30.0  # and then for its map outputs to be fetched
+
+ANNOUNCE_RATE = 1000  # Announces a second for one job, so batches grow with the cluster
+ANNOUNCE_BATCH = 10_000  # map outputs in one Announce
+LOOKAHEAD = 8  # waiting tasks considered for one slot
+
+MAX_BACKUPS = 2  # for one task, one at a time
+PACE_SAMPLES = 15  # the latest finished attempts, which set the pace of a phase
+SLOW_FACTOR = 3.0  # how many times slower than that pace a straggler is
+# An attempt has stalled when it has not advanced for both so many seconds and so many times its due.
+STALL_WORKING = (2.0, 2.0)
+STALL_STARTING = (3.0, 2.0)  # it has reported nothing yet
+STALL_UNMEASURED = (5.0, 4.0)  # it is fetching its input, or has read it all

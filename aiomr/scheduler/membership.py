@@ -1,0 +1,103 @@
+"""Workers that join, drain and go."""
+
+from aiomr.scheduler import blame, lifecycle
+from aiomr.scheduler.cluster import Cluster
+from aiomr.scheduler.commands import Dismiss, Forget
+from aiomr.scheduler.events import WorkerJoined
+from aiomr.scheduler.limits import DRAIN_ATTEMPTS_WAIT, DRAIN_OUTPUTS_WAIT
+from aiomr.scheduler.model import AttemptId
+from aiomr.scheduler.workers import Worker
+
+
+def join(cluster: Cluster, event: WorkerJoined) -> None:
+    info = event.info
+    if info.id in cluster.pool.by_id:
+        return
+    if earlier := cluster.pool.by_name.get(info.name):
+        dismiss(cluster, earlier, "it has connected again")
+    worker = Worker(info, cluster.time, info.slots)
+    cluster.pool.add(worker)
+    cluster.offer_all = True
+    adopted = sum(_adopt(cluster, worker, attempt) for attempt in event.holds)
+    for id in dict.fromkeys([*event.jobs, *(attempt.job for attempt in event.holds)]):
+        if id in cluster.jobs:
+            cluster.jobs[id].workers[worker] = None
+        else:
+            cluster.commands.append(Forget(info.id, id))
+    kept = f", and still holds {adopted} map outputs" if adopted else ""
+    cluster.note(f"Worker {info.name} joined from {info.host} with {info.slots} slots{kept}.")
+    for job in cluster.jobs.values():
+        lifecycle.stop_awaiting(cluster, job, info.name)
+
+
+def _adopt(cluster: Cluster, worker: Worker, attempt: AttemptId) -> bool:
+    job = cluster.jobs.get(attempt.job)
+    if not job or not job.plan.reducers:
+        return False
+    task = job.accepted_task(attempt)
+    if not task or task in job.outputs.holder:
+        return False
+    for rerun in task.attempts:
+        cluster.kill(rerun, f"{worker.name} came back with the output")
+    cluster.finish(job, task, worker)
+    return True
+
+
+def dismiss(cluster: Cluster, worker: Worker, reason: str, drained: bool = False) -> None:
+    cluster.commands.append(Dismiss(worker.info.id, reason, drained))
+    remove(cluster, worker, reason)
+
+
+def remove(cluster: Cluster, worker: Worker, reason: str) -> None:
+    cluster.pool.remove(worker)
+    cluster.offer_all = True
+    expected = worker.drain_deadline is not None
+    if not expected:
+        cluster.expecting_until = cluster.time + cluster.worker_timeout
+    cluster.note(f"Worker {worker.name} is gone: {reason}.")
+    attempts = list(worker.attempts.values())
+    for attempt in attempts:
+        cluster.vacate(attempt)
+    for job in cluster.jobs.values():
+        running = sum(attempt.live and attempt.job is job for attempt in attempts)
+        outputs = cluster.lose_outputs(job, worker)
+        if running or (outputs and job.needs_maps):
+            cluster.note(
+                f"Lost {running} attempts and {outputs} map outputs with {worker.name}: {reason}.", job
+            )
+        job.workers.pop(worker, None)
+        job.passed_over.pop(worker, None)
+        job.outputs.forget(worker)
+        job.spools.forget(worker)
+        job.links.forget(worker)
+    for attempt in attempts:
+        if attempt.live:
+            blame.lost(cluster, attempt, reason, None if expected else "death")
+
+
+def drain(cluster: Cluster, worker: Worker) -> None:
+    if worker.drain_deadline is None:
+        worker.drain_deadline = cluster.time + DRAIN_ATTEMPTS_WAIT
+        cluster.pool.refile(worker)
+        cluster.offer_all = True
+        cluster.note(f"Worker {worker.name} is draining.")
+
+
+def review(cluster: Cluster, worker: Worker) -> None:
+    """Dismiss the worker if it has fallen silent, or has drained."""
+    if cluster.time - worker.heard > cluster.worker_timeout:
+        dismiss(cluster, worker, f"it was silent for {cluster.worker_timeout:g} s")
+    elif worker.drain_deadline is not None:
+        if not worker.attempts:
+            worker.drain_deadline = min(worker.drain_deadline, cluster.time + DRAIN_OUTPUTS_WAIT)
+        if not worker.attempts and not _outputs_wanted(cluster, worker):
+            dismiss(cluster, worker, "it has drained", drained=True)
+        elif cluster.time >= worker.drain_deadline:
+            dismiss(cluster, worker, "its time to drain is up", drained=True)
+
+
+def _outputs_wanted(cluster: Cluster, worker: Worker) -> bool:
+    return any(
+        job.needs_maps and worker in job.outputs.held and (cluster.pool.usable or job.reduces.running)
+        for job in cluster.jobs.values()
+    )

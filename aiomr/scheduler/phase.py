@@ -1,0 +1,60 @@
+"""A job's tasks of one kind: which wait, which run, and how many are done."""
+
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+
+from aiomr.scheduler.limits import PACE_SAMPLES
+from aiomr.scheduler.model import AttemptId, Kind, PhaseStatus
+from aiomr.scheduler.tasks import Attempt, Task
+
+
+class Phase:
+    def __init__(self, kind: Kind, count: int, places: Sequence[list[str]] = ()) -> None:
+        self.kind = kind
+        self.tasks = [Task(kind, index) for index in range(count)]
+        self.done = 0
+        self.running: dict[AttemptId, Attempt] = {}  # the live attempts
+        self.fresh: OrderedDict[Task, None] = OrderedDict()  # waiting, and any worker will do
+        self.retries: OrderedDict[Task, float] = OrderedDict()  # waiting since then, after a setback
+        self.pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)  # seconds and size
+        self._places = places
+        self._by_place: dict[str, deque[Task]] = {}  # may still list tasks that have left `fresh`
+
+    @property
+    def complete(self) -> bool:
+        return self.done == len(self.tasks)
+
+    @property
+    def waiting(self) -> int:
+        return len(self.fresh) + len(self.retries)
+
+    def places(self, task: Task) -> Sequence[str]:
+        return self._places[task.index] if self._places else ()
+
+    def enqueue(self, task: Task, time: float) -> None:
+        if task.setbacks:
+            self.retries[task] = time
+            return
+        self.fresh[task] = None
+        for place in self.places(task):
+            self._by_place.setdefault(place, deque()).append(task)
+
+    def dequeue(self, task: Task) -> None:
+        self.fresh.pop(task, None)
+        self.retries.pop(task, None)
+
+    def next_at(self, place: str) -> Task | None:
+        """The first fresh task whose split lies there."""
+        queue = self._by_place.get(place)
+        while queue:
+            if queue[0] in self.fresh:
+                return queue[0]
+            queue.popleft()
+        return None
+
+    def status(self, done: int) -> PhaseStatus:
+        furthest: dict[Task, float] = {}
+        for attempt in self.running.values():
+            furthest[attempt.task] = max(attempt.fraction, furthest.get(attempt.task, 0.0))
+        fraction = min((done + sum(furthest.values())) / len(self.tasks), 1.0) if self.tasks else 1.0
+        return PhaseStatus(len(self.tasks), done, len(furthest), fraction)

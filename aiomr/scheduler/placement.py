@@ -1,0 +1,116 @@
+"""Which task gets a free slot: fair between jobs, near its data, and away from where it failed."""
+
+from itertools import islice
+
+from aiomr.scheduler.cluster import Cluster
+from aiomr.scheduler.job import Job
+from aiomr.scheduler.limits import ANNOUNCE_RATE, LOCALITY_WAIT, LOOKAHEAD, MAX_ATTEMPTS, RETRY_WAIT
+from aiomr.scheduler.tasks import Task
+from aiomr.scheduler.workers import Worker
+
+
+def fill(cluster: Cluster, freed: Worker | None) -> None:
+    """Offer the slots of one worker or, if there is new work, of all that are idle."""
+    idle, offer_all = cluster.pool.idle, cluster.offer_all
+    cluster.offer_all = False
+    if not (idle if offer_all else freed in idle):
+        return
+    jobs = [job for job in cluster.jobs.values() if job.wants_slot]
+    if not jobs:
+        return
+    workers = sorted(idle, key=lambda worker: -worker.free) if offer_all or not freed else [freed]
+    quick = [worker for worker in workers if worker.slow_until <= cluster.time]
+    _deal(cluster, jobs, quick)
+    if len(quick) < len(workers):
+        _deal(cluster, jobs, workers)
+
+
+def _deal(cluster: Cluster, jobs: list[Job], workers: list[Worker]) -> None:
+    """One slot of each worker at a time, so that a few tasks spread out."""
+    dealt = True
+    while dealt:
+        dealt = False
+        for worker in workers:
+            if not jobs:
+                return
+            if worker.free > 0 and _offer(cluster, jobs, worker):
+                dealt = True
+
+
+def _offer(cluster: Cluster, jobs: list[Job], worker: Worker) -> bool:
+    """The job with the fewest slots chooses first; of equals, the one that has waited longest."""
+    jobs.sort(key=lambda job: (job.slots, job.served))
+    for job in jobs:
+        if task := _choose(cluster, job, worker):
+            cluster.start(job, task, worker)
+            if not job.wants_slot:
+                jobs.remove(job)
+            return True
+    return False
+
+
+def _choose(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
+    phase = job.current
+    if not job.may_use(worker, phase.kind):
+        return None
+    for task, since in islice(phase.retries.items(), LOOKAHEAD):
+        if _may_retry(cluster, job, task, worker, cluster.time - since):
+            return task
+    # A worker that fails whatever it touches must not run through the whole queue.
+    if not phase.fresh or len(phase.retries) >= LOOKAHEAD:
+        return None
+    return _choose_map(cluster, job, worker) if phase is job.maps else _choose_reducer(cluster, job, worker)
+
+
+def _may_retry(cluster: Cluster, job: Job, task: Task, worker: Worker, waited: float) -> bool:
+    if task.suspect and any(attempt.task.suspect for attempt in worker.attempts.values()):
+        return False
+    failures = task.failures_on(worker.name)
+    last = task.charged("attempt") == MAX_ATTEMPTS - 1
+    if not failures or waited >= (job.plan.task_timeout if last else RETRY_WAIT):
+        return True
+    # Where it has failed everywhere, the worker is not the cause, and waiting would only delay the error.
+    return all(task.failures_on(w.name) for w in cluster.pool.usable if job.may_use(w, task.kind))
+
+
+def _choose_map(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
+    maps = job.maps
+    if task := maps.next_at(worker.name) or maps.next_at(worker.info.host):
+        return task
+    for task in islice(maps.fresh, LOOKAHEAD):
+        if not any(place in cluster.pool.places for place in maps.places(task)):
+            return task
+    if cluster.time - job.passed_over.setdefault(worker, cluster.time) >= LOCALITY_WAIT:
+        return next(reversed(maps.fresh))  # the one that its holders would come to last
+    return None
+
+
+def _choose_reducer(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
+    if owned := job.spools.owned.get(worker):
+        return owned[0]
+    for task in job.reduces.fresh:
+        owner = job.spools.owner.get(task)
+        if owner not in cluster.pool.idle or not _spools_for(cluster, job, owner):
+            return task
+    return None
+
+
+def _spools_for(cluster: Cluster, job: Job, worker: Worker) -> bool:
+    return (
+        worker in cluster.pool.usable and worker.slow_until <= cluster.time and job.may_use(worker, "reduce")
+    )
+
+
+def prefetch(cluster: Cluster, job: Job) -> None:
+    """Keep workers fetching for the reducers that they are likely to run next."""
+    if not job.needs_maps or not job.outputs.held or cluster.time < job.next_announce:
+        return
+    spools = job.spools
+    job.next_announce = cluster.time + len(cluster.pool.usable) / ANNOUNCE_RATE
+    for worker in [worker for worker in spools.owned if not _spools_for(cluster, job, worker)]:
+        spools.release_all(worker)
+    if len(spools.owner) < len(job.reduces.fresh):
+        spools.share_out(job.reduces, [w for w in cluster.pool.usable if _spools_for(cluster, job, w)])
+    job.workers.update(dict.fromkeys(spools.owned))
+    cluster.commands.extend(job.outputs.announce(list(spools.owned)))
+    cluster.commands.extend(spools.changes())

@@ -1,0 +1,181 @@
+"""The state machine's face: events in, commands out, and a few questions."""
+
+from collections.abc import Iterable
+
+from aiomr.scheduler import blame, events, lifecycle, membership, placement, results, speculation
+from aiomr.scheduler.cluster import Cluster
+from aiomr.scheduler.commands import Command, LeaseEnded
+from aiomr.scheduler.entries import Entry, Submitted, job_of
+from aiomr.scheduler.job import Job
+from aiomr.scheduler.leases import Leases
+from aiomr.scheduler.limits import MAX_STEP, REJOIN_WAIT
+from aiomr.scheduler.model import JobPlan, JobStatus, Report, RunningAttempt, WorkerStatus
+from aiomr.scheduler.workers import Worker
+
+
+class Scheduler:
+    """`now` is in seconds on any monotonic clock."""
+
+    def __init__(self, worker_timeout: float = 10.0) -> None:
+        self._cluster = Cluster(worker_timeout)
+        self._leases = Leases()
+        self._clock_set = False
+
+    def restore(self, entries: Iterable[Entry], now: float) -> list[Command]:
+        """Resume unfinished jobs from their journal entries. Call it before any event."""
+        cluster = self._cluster
+        self._set_clock(now)
+        jobs: dict[str, Job] = {}
+        for entry in entries:
+            if isinstance(entry, Submitted):
+                jobs[entry.plan.id] = Job(entry.plan)
+            else:
+                jobs[job_of(entry)].apply(entry)
+        for job in jobs.values():
+            cluster.expecting_until = cluster.time + max(cluster.worker_timeout, REJOIN_WAIT)
+            cluster.note("The coordinator restarted, and resumes the job.", job)
+            self._begin(job)
+        self._advance_all()
+        return self._take_commands()
+
+    def handle(self, event: events.Event, now: float) -> list[Command]:
+        self._set_clock(now)
+        match event:
+            case events.AttemptEnded() | events.Heartbeat() | events.WorkerDraining() | events.WorkerLost():
+                if worker := self._cluster.pool.by_id.get(event.worker):
+                    self._hear(worker, event)
+            case events.Tick():
+                self._tick()
+            case _:
+                self._change(event)
+                self._advance_all()
+        return self._take_commands()
+
+    def refusal(self, plan: JobPlan) -> str | None:
+        """Why this job may not be submitted, if there is a reason."""
+        return lifecycle.refusal(self._cluster, plan)
+
+    def status(self, job: str) -> JobStatus | None:
+        """A job counts as running until its JobEnded."""
+        found = self._cluster.jobs.get(job)
+        return found.status(waiting_for=self._waiting_for(found)) if found else None
+
+    def jobs(self) -> list[JobStatus]:
+        return [job.status(waiting_for=self._waiting_for(job)) for job in self._cluster.jobs.values()]
+
+    def workers(self) -> list[WorkerStatus]:
+        return [worker.status() for worker in self._cluster.pool.by_id.values()]
+
+    def running(self, job: str) -> list[RunningAttempt]:
+        found = self._cluster.jobs.get(job)
+        return [
+            RunningAttempt(a.id, a.worker.name, a.started_now, a.done, a.total, a.backup)
+            for phase in (found.phases.values() if found else ())
+            for a in phase.running.values()
+        ]
+
+    def _waiting_for(self, job: Job) -> str:
+        if any(phase.running for phase in job.phases.values()):
+            return ""
+        if not self._cluster.pool.usable:
+            return "a worker"
+        if job.awaited and job.needs_maps and not job.maps.complete:
+            return "workers to report their map outputs"
+        return "a free slot" if job.wants_slot else ""
+
+    def _set_clock(self, now: float) -> None:
+        cluster = self._cluster
+        if self._clock_set and now > cluster.now:
+            cluster.time += min(now - cluster.now, MAX_STEP)
+        cluster.now, self._clock_set = now, True
+
+    def _take_commands(self) -> list[Command]:
+        commands, self._cluster.commands = self._cluster.commands, []
+        return commands
+
+    def _hear(self, worker: Worker, event: events.Event) -> None:
+        cluster = self._cluster
+        worker.heard = cluster.time
+        match event:
+            case events.AttemptEnded():
+                self._attempt_ended(worker, event)
+            case events.Heartbeat():
+                for progress in event.progress:
+                    if (attempt := worker.attempts.get(progress.attempt)) and attempt.live:
+                        attempt.observe(progress, cluster.time)
+                        if attempt.task.kind == "reduce":
+                            attempt.job.review_hunger(attempt.task)
+            case events.WorkerDraining():
+                membership.drain(cluster, worker)
+                membership.review(cluster, worker)
+                self._advance_all()
+            case events.WorkerLost():
+                membership.remove(cluster, worker, "its connection closed")
+                self._advance_all()
+
+    def _attempt_ended(self, worker: Worker, event: events.AttemptEnded) -> None:
+        cluster = self._cluster
+        if not (attempt := worker.attempts.get(event.attempt)):
+            return
+        cluster.vacate(attempt)
+        if attempt.live and isinstance(event.outcome, Report):
+            results.succeeded(cluster, attempt, event.outcome)
+        elif attempt.live and not isinstance(event.outcome, Report):
+            blame.failed(cluster, attempt, event.outcome)
+        if cluster.jobs.get(attempt.job.id) is attempt.job:
+            lifecycle.advance(cluster, attempt.job)
+        membership.review(cluster, worker)
+        placement.fill(cluster, worker)
+
+    def _change(self, event: events.Event) -> None:
+        cluster = self._cluster
+        match event:
+            case events.WorkerJoined():
+                membership.join(cluster, event)
+            case events.JobSubmitted(plan) if plan.id not in cluster.jobs:
+                job = Job(plan)
+                cluster.record(job, Submitted(plan))
+                self._begin(job)
+                blame.reinstate(cluster)
+            case events.JobCancelled(id) if id in cluster.jobs:
+                lifecycle.cancel(cluster, cluster.jobs[id], "The job was cancelled.")
+            case events.ClientJoined(client):
+                self._leases.joined(client)
+            case events.ClientLost(client, goodbye):
+                self._leases.lost(client, cluster.time, goodbye)
+                self._end_leases()
+
+    def _begin(self, job: Job) -> None:
+        lifecycle.begin(self._cluster, job)
+        if job.plan.client is not None:
+            self._leases.expect(job.plan.client, self._cluster.time)
+
+    def _end_leases(self) -> None:
+        cluster = self._cluster
+        for client in self._leases.pop_ended(cluster.time):
+            for job in cluster.jobs.values():
+                if job.plan.client == client:
+                    lifecycle.cancel(cluster, job, "The job was cancelled, because its client has gone.")
+            cluster.commands.append(LeaseEnded(client))
+
+    def _tick(self) -> None:
+        cluster = self._cluster
+        for worker in list(cluster.pool.by_id.values()):
+            membership.review(cluster, worker)
+        blame.reinstate(cluster)
+        self._end_leases()
+        for job in cluster.jobs.values():
+            if cluster.time >= REJOIN_WAIT:  # only a restore awaits anyone, and it comes at time 0
+                for name in list(job.awaited):
+                    lifecycle.stop_awaiting(cluster, job, name)
+            blame.mend_links(cluster, job)
+        cluster.offer_all = True
+        self._advance_all()
+        for job in cluster.jobs.values():
+            speculation.back_up(cluster, job)
+            placement.prefetch(cluster, job)
+
+    def _advance_all(self) -> None:
+        for job in list(self._cluster.jobs.values()):
+            lifecycle.advance(self._cluster, job)
+        placement.fill(self._cluster, None)

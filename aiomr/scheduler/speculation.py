@@ -1,0 +1,101 @@
+"""Backups for stragglers. An attempt is held against what its peers would take for a task of its size."""
+
+from statistics import median_low
+from typing import NamedTuple
+
+from aiomr.scheduler.cluster import SLOT_KINDS, Cluster
+from aiomr.scheduler.job import Job
+from aiomr.scheduler.limits import MAX_BACKUPS, SLOW_FACTOR, STALL_STARTING, STALL_UNMEASURED, STALL_WORKING
+from aiomr.scheduler.model import Report
+from aiomr.scheduler.phase import Phase
+from aiomr.scheduler.tasks import Attempt
+
+
+class Pace(NamedTuple):
+    seconds: float
+    seconds_per_unit: float
+
+    def due(self, size: int) -> float:
+        """A smaller task is allowed as long as its peers, since part of any task's time is fixed."""
+        return max(self.seconds, size * self.seconds_per_unit)
+
+
+def sample(cluster: Cluster, attempt: Attempt, report: Report) -> None:
+    if attempt.task.kind in SLOT_KINDS:
+        size = _size(attempt) or report.stats.get("reduce_input_records", 0)
+        attempt.job.phases[attempt.task.kind].pace.append((cluster.time - attempt.started, size))
+
+
+def back_up(cluster: Cluster, job: Job) -> None:
+    """Call after waiting tasks have had their pick of the slots."""
+    phase = job.current
+    if not (job.plan.speculation and cluster.pool.idle and phase.kind in SLOT_KINDS):
+        return
+    if phase is job.maps and not job.needs_maps:
+        return
+    if not (pace := _pace(phase)):
+        return
+    for attempt in list(phase.running.values()):
+        task = attempt.task
+        if len(task.attempts) > 1 or task.backups >= MAX_BACKUPS or task.suspect:
+            continue
+        if why := _straggling(attempt, pace.due(_size(attempt)), cluster.time):
+            workers = [
+                worker
+                for worker in cluster.pool.idle
+                if worker is not attempt.worker
+                and worker.slow_until <= cluster.time
+                and job.may_use(worker, task.kind)
+                and not task.failures_on(worker.name)
+            ]
+            if workers:
+                worker = max(workers, key=lambda w: (w.info.host != attempt.worker.info.host, w.free))
+                cluster.note(
+                    f"{attempt.id} on {attempt.worker.name} {why}: a backup starts on {worker.name}.", job
+                )
+                cluster.start(job, task, worker, backup=True)
+
+
+def _size(attempt: Attempt) -> int:
+    return attempt.job.plan.split_sizes[attempt.task.index] if attempt.task.kind == "map" else attempt.total
+
+
+def _pace(phase: Phase) -> Pace | None:
+    """From finished attempts or, while there are none, from the rates of those that run."""
+    samples = list(phase.pace) or [
+        (seconds, _size(attempt)) for attempt in phase.running.values() if (seconds := _projected(attempt))
+    ]
+    if not samples:
+        return None
+    return Pace(median_low(s for s, _ in samples), median_low(s / max(size, 1) for s, size in samples))
+
+
+def _projected(attempt: Attempt) -> float | None:
+    """How long the whole task would take at the attempt's rate, leaving out its start-up."""
+    if attempt.first_seen is None or attempt.reported is None:
+        return None
+    since, done = attempt.first_seen
+    if not done < attempt.done < attempt.total:
+        return None
+    return (attempt.reported - since) * attempt.total / (attempt.done - done)
+
+
+def _straggling(attempt: Attempt, due: float, time: float) -> str | None:
+    """Why a backup, which would take `due` seconds, should finish first."""
+    projected = _projected(attempt)
+    if projected and projected > SLOW_FACTOR * due and projected * (1 - attempt.fraction) > due:
+        return f"would take {projected:.1f} s where others take {due:.1f} s"
+    if (
+        attempt.worker.slow_until > time
+        and time - attempt.started > due
+        and attempt.fraction < 1 / SLOW_FACTOR
+    ):
+        return "is late, on a worker that was slow before"
+    if attempt.done < attempt.total:
+        seconds, factor = STALL_WORKING
+    elif attempt.total == 0 and attempt.task.kind == "map":
+        seconds, factor = STALL_STARTING
+    else:
+        seconds, factor = STALL_UNMEASURED
+    stalled = time - attempt.advanced
+    return f"has made no progress for {stalled:.1f} s" if stalled > max(seconds, factor * due) else None
