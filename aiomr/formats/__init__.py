@@ -2,18 +2,22 @@
 
 from aiomr.formats.base import InputFormat, OutputFormat
 from aiomr.formats.binary import FixedRecords, WholeFiles
+from aiomr.formats.csv import CSV
 from aiomr.formats.jsonlines import JSONLines
+from aiomr.formats.parquet import Parquet
 from aiomr.formats.reading import keys_are_offsets, read_records, with_encoding
 from aiomr.formats.splits import Piece, default_reducers, plan_splits
 from aiomr.formats.text import TSV, Lines
 
 __all__ = [
+    "CSV",
     "TSV",
     "FixedRecords",
     "InputFormat",
     "JSONLines",
     "Lines",
     "OutputFormat",
+    "Parquet",
     "Piece",
     "WholeFiles",
     "default_reducers",

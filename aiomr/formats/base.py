@@ -45,6 +45,14 @@ class OutputFormat:
         return f"{type(self).__name__}()"
 
 
+def describe_options(self: object) -> str:
+    """A `__repr__` that shows the options which differ from their class's defaults."""
+    changed = (
+        f"{name}={value!r}" for name, value in vars(self).items() if value != getattr(type(self), name, ...)
+    )
+    return f"{type(self).__name__}({', '.join(changed)})"
+
+
 def name_of(file: BinaryIO) -> str:
     return str(getattr(file, "name", "The input"))
 

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from typing import BinaryIO, cast
 
 from aiomr.errors import DataError, UsageError
-from aiomr.formats.base import MAX_RECORD, InputFormat, OutputFormat, name_of, place, too_large
+from aiomr.formats.base import (
+    MAX_RECORD,
+    InputFormat,
+    OutputFormat,
+    describe_options,
+    name_of,
+    place,
+    too_large,
+)
 from aiomr.formats.streams import generated
 from aiomr.units import KiB
 
@@ -30,15 +38,10 @@ class TextFormat(InputFormat, OutputFormat):
     encoding: str = "utf-8"
     errors: str = "strict"
 
+    __repr__ = describe_options
+
     def __post_init__(self) -> None:
         check_encoding(self.encoding, self.errors)
-
-    def __repr__(self) -> str:
-        options = (f"{name}={value!r}" for name, value in vars(self).items() if self._is_set(name, value))
-        return f"{type(self).__name__}({', '.join(options)})"
-
-    def _is_set(self, name: str, value: object) -> bool:
-        return not hasattr(type(self), name) or value != getattr(type(self), name)
 
     def _check_flags(self, *names: str) -> None:
         for name in names:

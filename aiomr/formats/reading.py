@@ -9,6 +9,7 @@ from aiomr.errors import UsageError
 from aiomr.formats.base import InputFormat, OutputFormat
 from aiomr.formats.binary import MAX_WHOLE_FILE, FixedRecords, WholeFiles
 from aiomr.formats.compression import compression, decompressed
+from aiomr.formats.csv import CSV
 from aiomr.formats.encoding import check_encoding
 from aiomr.formats.jsonlines import JSONLines
 from aiomr.formats.streams import renamed
@@ -19,7 +20,7 @@ from aiomr.units import MiB
 Format = TypeVar("Format", bound=InputFormat | OutputFormat)
 
 # Exact types: a subclass may read in any way it likes.
-_KEYED_BY_OFFSET = (Lines, JSONLines, FixedRecords)
+_KEYED_BY_OFFSET = (Lines, JSONLines, CSV, FixedRecords)
 _SEQUENTIAL = (*_KEYED_BY_OFFSET, TSV)
 
 

@@ -1,0 +1,178 @@
+"""CSV, as spreadsheets and databases save it."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, dropwhile, islice
+from typing import Any, BinaryIO, NamedTuple
+
+from aiomr.errors import DataError, UsageError
+from aiomr.formats.base import place
+from aiomr.formats.csv_header import DELIMITERS, NUMBER, SEP_LINE, find_header, trimmed
+from aiomr.formats.csv_rows import parse_rows, row_start
+from aiomr.formats.encoding import TextFormat
+from aiomr.formats.tables import Table, check_columns, repeated
+from aiomr.formats.text import Lines, read_lines
+from aiomr.formats.values import refused, scalar_text, to_json
+from aiomr.job import Pair
+from aiomr.units import MiB, plural
+
+_SAMPLE_LINES = 200
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    spaced: bool  # whether a space follows each delimiter
+    names: list[str]
+    first_row: int  # the offset of the header, if there is one
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CSV(TextFormat):
+    """Reads (byte offset, dict by header). Writes a row a pair, under a header when values are dicts.
+
+    `delimiter` is found from the header unless given. `columns` names the columns of an input that has
+    no header, or those of the output's values. `skip_lines` says how many lines stand above the table.
+    `pad_rows` fills short rows with empty strings. `keys=False` writes values alone.
+    `escape_formulas` writes ' before text that a spreadsheet would run.
+    """
+
+    delimiter: str | None = None
+    columns: Sequence[str] | None = None
+    skip_lines: int | None = None
+    pad_rows: bool = False
+    keys: bool = True
+    escape_formulas: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_flags("pad_rows", "keys", "escape_formulas")
+        object.__setattr__(self, "columns", check_columns(self.columns))
+        if self.delimiter is not None and not _is_delimiter(self.delimiter):
+            raise UsageError(
+                f"{self.delimiter!r} cannot be a CSV delimiter.",
+                "Give one ASCII character that is not a letter, a digit, a quote or a line ending.",
+            )
+        if self.skip_lines is not None and (type(self.skip_lines) is not int or self.skip_lines < 0):
+            raise UsageError(
+                f"skip_lines cannot be {self.skip_lines!r}.", "Give a number of lines, from 0 up."
+            )
+
+    @property
+    def splittable(self) -> bool:
+        return super().splittable and self.errors != "ignore"  # dropping bytes changes what follows a quote
+
+    def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
+        file, end, encoding, errors = self._source(file, end)
+        if not (layout := self._layout(file, encoding, errors)):
+            return
+        delimiter, spaced, names, first_row = layout
+        position = row_start(file, first_row, start, delimiter)
+        lines = read_lines(file, position, sys.maxsize, encoding, errors, True)
+        start = max(start, first_row if self.columns else first_row + 1)
+        width = len(names)
+        header = names if width > 1 and not self.columns else None
+        for offset, cells in parse_rows(file, lines, end, delimiter, spaced):
+            if offset < start:
+                continue
+            if len(cells) != width or not cells[0].strip():
+                if not trimmed(cells):
+                    continue
+                cells = self._fit(file, offset, cells, layout)
+            if header and cells[-1] == header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
+                raise DataError(
+                    f"{place(file, offset)}: this row repeats the header, as when files have been joined.",
+                    "Give the files as separate inputs. If it is data, use CSV(columns=[...], skip_lines=1).",
+                )
+            yield offset, dict(zip(names, cells))  # noqa: B905 (the keyword costs a tenth of the time)
+
+    def _layout(self, file: BinaryIO, encoding: str, errors: str) -> _Layout | None:
+        """Every split works this out from the same first lines. None if the file has no rows."""
+        lines = read_lines(file, 0, sys.maxsize, encoding, errors, True)
+        head = list(islice(lines, 1))
+        declared = SEP_LINE.fullmatch(head[0][1]) if head else None
+        delimiters = self.delimiter or (
+            declared[1] if declared and _is_delimiter(declared[1]) else DELIMITERS
+        )
+        below = islice(chain(head, lines), max(self.skip_lines or 0, bool(declared)), None)
+        sample: list[tuple[int, str]] = []
+        for offset, line in dropwhile(lambda entry: not entry[1].strip(delimiters + '" \t\r\n'), below):
+            sample.append((offset, line))
+            if len(sample) == _SAMPLE_LINES or offset - sample[0][0] > MiB:
+                break
+        if not sample:
+            return None
+        delimiter, offset = find_header(
+            file, sample, delimiters, self.skip_lines is None and not self.columns
+        )
+        if self.columns:
+            return _Layout(delimiter, False, list(self.columns), offset)
+        first_line = dict(sample)[offset]
+        spaced = delimiter != " " and 0 < first_line.count(delimiter + " ") == first_line.count(delimiter)
+        lines = read_lines(file, offset, sys.maxsize, encoding, errors, True)
+        _, cells = next(parse_rows(file, lines, sys.maxsize, delimiter, spaced))
+        names = [cell.strip() for cell in trimmed(cells)]
+        if (name := repeated(names)) is not None:
+            raise DataError(
+                f"{place(file, offset)}: the header has two columns named {name!r}: {names!r:.200}.",
+                "Rename one, or give names of your own with CSV(columns=[...], skip_lines=1).",
+            )
+        return _Layout(delimiter, spaced, names, offset)
+
+    def _fit(self, file: BinaryIO, offset: int, cells: list[str], layout: _Layout) -> list[str]:
+        width = len(layout.names)
+        if len(cells) < width and self.pad_rows:
+            return cells + [""] * (width - len(cells))
+        if len(trimmed(cells)) <= width <= len(cells):
+            return cells[:width]
+        if len(cells) < width:
+            hint = (
+                "Remove it if it is a note or is cut short. CSV(pad_rows=True) reads missing fields as empty."
+            )
+        else:
+            hint = (
+                f"Quote fields that hold {layout.delimiter!r}, and name every column. If the header or the "
+                "delimiter is not the one shown, use CSV(skip_lines=...) or CSV(delimiter=...)."
+            )
+        raise DataError(
+            f"{place(file, offset)}: the row {cells!r:.120} has {plural(len(cells), 'field')}, but the header "
+            f"{layout.names!r:.120} has {width}.",
+            hint,
+        )
+
+    def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
+        table = Table(pairs, self.keys, self.columns)
+        rows = chain([table.names], table) if table.of_dicts or self.columns else table.ragged_rows()
+        delimiter = self.delimiter or ","
+        needs_quotes = re.compile(f'["\r\n{re.escape(DELIMITERS + delimiter)}]|^ ').search
+
+        def cell(value: Any) -> str:
+            text = self._text(value)
+            return '"' + text.replace('"', '""') + '"' if needs_quotes(text) else text
+
+        lines = ((None, (delimiter.join(map(cell, row)) or '""') + "\r") for row in rows)
+        Lines(encoding=self.encoding, errors=self.errors).write(file, lines)
+
+    def _text(self, value: Any) -> str:
+        if type(value) is str:
+            is_formula = self.escape_formulas and _FORMULA.match(value) and not NUMBER.fullmatch(value)
+            return "'" + value if is_formula else value
+        if value is None:
+            return ""
+        if isinstance(value, list | dict | tuple):
+            return to_json(value).decode()
+        if text := scalar_text(value):
+            return text
+        raise refused(value, "CSV", "a str, number, date, tuple, list or dict")
+
+
+def _is_delimiter(text: Any) -> bool:
+    return (
+        isinstance(text, str)
+        and len(text) == 1
+        and text.isascii()
+        and not text.isalnum()
+        and text not in '"\r\n'
+    )
