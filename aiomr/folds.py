@@ -1,0 +1,136 @@
+"""Ready-made combiners and reducers.
+
+Each gives the same answer on a key's values as on its own answers for consecutive stretches of them
+(rounding in floats aside), so it does not matter how often a combiner runs.
+"""
+
+import copy
+from collections.abc import Iterable, Sequence, Set
+from typing import Any
+
+from aiomr.errors import DataError
+
+_SUM_HINT = "Sum adds numbers, tuples of them field by field, and dicts of them key by key."
+
+
+class Fold:
+    """A callable `(key, values) -> pairs` that the engine knows, and may run in a faster way of its own."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+class _Identity(Fold):
+    """Passes every pair on."""
+
+    def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
+        return ((key, value) for value in values)
+
+
+class _Sum(Fold):
+    """Adds in input order. A tuple or dict in the result has the type of the first one in its place."""
+
+    def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
+        total = None
+        for value in values:
+            try:
+                total = _own(value) if total is None else _add(total, value)
+            except (TypeError, ValueError, ArithmeticError, RecursionError) as error:
+                message = f"Sum cannot add {value!r:.80} under the key {key!r:.80}: {error}."
+                raise DataError(message, _SUM_HINT) from None
+        return [] if total is None else [(key, total)]
+
+
+def _own(value: Any) -> Any:
+    """`value` as the start of a total: checked, with bools as ints, and sharing no dict with the user."""
+    if type(value) is int or type(value) is float:
+        return value
+    if isinstance(value, tuple):
+        return _tuple_like(value, [_own(field) for field in value])
+    if isinstance(value, dict):
+        total = copy.copy(value)
+        for name, item in value.items():
+            total[name] = _own(item)
+        return total
+    if isinstance(value, Sequence | Set) or not hasattr(value, "__add__"):
+        raise TypeError(f"{type(value).__name__} is not a number")
+    if type(value) is bool or getattr(getattr(value, "dtype", None), "kind", None) == "b":
+        return 0 + value  # NumPy's own `+` on bools is a logical or.
+    return value
+
+
+def _add(total: Any, value: Any) -> Any:
+    if type(total) is type(value) is int:
+        return total + value
+    if isinstance(total, dict) and isinstance(value, dict):
+        for name, item in value.items():
+            total[name] = _add(total[name], item) if name in total else _own(item)
+        return total
+    if isinstance(total, tuple) and isinstance(value, tuple):
+        if len(total) != len(value):
+            raise ValueError(f"one tuple has {len(total)} fields and another has {len(value)}")
+        return _tuple_like(total, list(map(_add, total, value)))
+    if isinstance(total, tuple | dict) or isinstance(value, tuple | dict):
+        raise TypeError(f"{type(value).__name__} does not go with the {type(total).__name__} before it")
+    return total + _own(value)
+
+
+def _tuple_like(model: tuple[Any, ...], fields: list[Any]) -> tuple[Any, ...]:
+    is_named = type(model) is not tuple and hasattr(model, "_fields")
+    return tuple.__new__(type(model), fields) if is_named else tuple(fields)
+
+
+class _Extreme(Fold):
+    """The first of the least or greatest values. As in keys, NaN is greater than every number."""
+
+    def __init__(self, name: str, sign: int) -> None:
+        super().__init__(name)
+        self._sign = sign
+
+    def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
+        rest = iter(values)
+        for best in rest:
+            for value in rest:
+                try:
+                    if _compare(value, best) == self._sign:
+                        best = value
+                except (TypeError, ValueError, ArithmeticError, RecursionError):
+                    raise DataError(
+                        f"{self} cannot compare {value!r:.80} with {best!r:.80} under the key {key!r:.80}.",
+                        "Yield values that have an order, such as numbers, strings or tuples of them.",
+                    ) from None
+            return [(key, best)]
+        return []
+
+
+def _compare(a: Any, b: Any) -> int:
+    """-1, 0 or 1. Values with no order between them are an error, or the answer would depend on grouping."""
+    try:
+        if a < b:
+            return -1
+        if b < a:
+            return 1
+    except (TypeError, ArithmeticError):
+        pass  # They may still be equal (None), or NaN (a Decimal's raises).
+    if a == b:
+        return 0
+    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
+        return next(filter(None, map(_compare, a, b)), 0) or _compare(len(a), len(b))
+    if a != a or b != b:
+        return bool(a != a) - bool(b != b)
+    raise TypeError
+
+
+Identity: Fold = _Identity("Identity")
+Sum: Fold = _Sum("Sum")
+Min: Fold = _Extreme("Min", -1)
+Max: Fold = _Extreme("Max", 1)

@@ -1,0 +1,39 @@
+"""The data path: keys, values, the map-side collector, the run file and the merge.
+
+docs/file-formats.md describes the bytes.
+"""
+
+from aiomr.runs.blocks import BLOCK_SIZE, Block, BlockWriter, read_block
+from aiomr.runs.classes import ClassTable
+from aiomr.runs.chosen import Groups, decode_key, decode_value, encode_key, encode_value, route
+from aiomr.runs.collector import Collected, Collector
+from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, MAX_VALUE_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
+from aiomr.runs.runfile import Run, locate, read_digest, read_index
+from aiomr.runs.shuffle import Shuffle
+
+__all__ = [
+    "BLOCK_SIZE",
+    "MAX_KEY_DEPTH",
+    "MAX_KEY_SIZE",
+    "MAX_VALUE_SIZE",
+    "VALUE_FORMAT",
+    "Block",
+    "BlockWriter",
+    "ClassTable",
+    "Collected",
+    "Collector",
+    "Corrupt",
+    "CorruptRun",
+    "Groups",
+    "Run",
+    "Shuffle",
+    "decode_key",
+    "decode_value",
+    "encode_key",
+    "encode_value",
+    "locate",
+    "read_block",
+    "read_digest",
+    "read_index",
+    "route",
+]

@@ -1,0 +1,133 @@
+"""Let values name their classes, so that a stream carries each class once.
+
+A job's classes exist only as cloudpickled definitions. A writer stores `table.export()` ahead of the values
+that it encoded with `table`, and a reader calls `adopt` before it decodes them.
+"""
+
+import copyreg
+import pickle
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import xxhash
+
+from aiomr.errors import DataError
+from aiomr.runs.limits import Corrupt
+
+ID_SIZE = 8
+MAX_CLASSES = 256  # Past this, which takes making classes in a loop, a value carries its own.
+PICKLED, NAMED_TUPLE, DATACLASS = range(3)
+
+
+class Definition(NamedTuple):
+    tracking_id: str  # cloudpickle's name for a class that it ships by value; empty for an importable one.
+    pickled: bytes
+
+
+class Described(NamedTuple):
+    form: int
+    id: bytes
+    by_value: bool
+
+
+_definitions: dict[bytes, Definition] = {}
+
+
+class ClassTable:
+    """The classes of one stream of values. `len` grows whenever `export` would change."""
+
+    def __init__(self) -> None:
+        self.described: dict[type, Described] = {}
+        self._resolved: dict[bytes, type] = {}
+        self._ids: set[bytes] = set()
+        self._dump: Callable[[Any, ClassTable], bytes] | None = None
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def export(self) -> bytes:
+        return pickle.dumps([(id, *_definitions[id]) for id in sorted(self._ids)], 5)
+
+    def adopt(self, exported: bytes) -> None:
+        for id, *definition in pickle.loads(exported):
+            _definitions.setdefault(id, Definition(*definition))
+            self._ids.add(id)
+
+    def describe(self, cls: type) -> Described:
+        """How to write instances of `cls`. From now on it is exported, if they need that."""
+        if cls in self.described:
+            return self.described[cls]
+        if len(self._ids) >= MAX_CLASSES:
+            return Described(PICKLED, b"", False)
+        from aiomr.runs.pickling import define
+
+        try:
+            definition = Definition(*define(cls))
+        except Exception as error:
+            raise _unpicklable(cls, error) from error
+        id = xxhash.xxh3_64_digest(definition.tracking_id.encode() or definition.pickled)
+        described = self.described[cls] = Described(_form(cls), id, bool(definition.tracking_id))
+        if described.by_value or described.form != PICKLED:
+            _definitions.setdefault(id, definition)
+            self._ids.add(id)
+        return described
+
+    def resolve(self, id: bytes) -> type:
+        if id not in self._resolved:
+            self._resolved[id] = class_by_id(id)
+        return self._resolved[id]
+
+    def dumps(self, value: Any) -> bytes:
+        if self._dump is None:
+            from aiomr.runs.pickling import Dumper
+
+            self._dump = Dumper(class_by_id)
+        return self._dump(value, self)
+
+
+def class_by_id(id: bytes) -> type:
+    """Stored pickles call this by name. It prefers the class that this process already holds."""
+    from aiomr.runs.pickling import held_class
+
+    if id not in _definitions:
+        raise Corrupt("A value names a class that was not stored with it.")
+    tracking_id, pickled = _definitions[id]
+    cls: type = held_class(tracking_id) or pickle.loads(pickled)
+    return cls
+
+
+def dumps(value: Any, classes: ClassTable | None) -> bytes:
+    """Pickle a value. With no table, it carries its own classes."""
+    try:
+        if classes is not None:
+            return classes.dumps(value)
+        import cloudpickle
+
+        return bytes(cloudpickle.dumps(value, 5))
+    except Exception as error:
+        raise _unpicklable(type(value), error) from error
+
+
+def loads(pickled: bytes) -> Any:
+    return pickle.loads(pickled)
+
+
+def _unpicklable(cls: type, error: Exception) -> DataError:
+    return DataError(
+        f"A value of type {cls.__name__} cannot be pickled: {error}",
+        "Yield plain data: no open file, lock or generator (use list(...)), and not nested hundreds deep.",
+    )
+
+
+def _form(cls: Any) -> int:
+    """Whether an instance is no more than its fields, which are quicker to write without pickle."""
+    hooks = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs_ex__")
+    if cls in copyreg.dispatch_table or any(
+        getattr(cls, h, None) is not getattr(object, h, None) for h in hooks
+    ):
+        return PICKLED
+    if issubclass(cls, tuple):
+        return NAMED_TUPLE if hasattr(cls, "_fields") and not cls.__dictoffset__ else PICKLED
+    has_slots = any(getattr(base, "__slots__", ()) for base in cls.__mro__) or not cls.__dictoffset__
+    is_simple = cls.__new__ is object.__new__ and not has_slots
+    return DATACLASS if is_simple and hasattr(cls, "__dataclass_fields__") else PICKLED

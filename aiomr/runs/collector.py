@@ -1,0 +1,110 @@
+"""The map side: take pairs within a memory budget, and leave one run file."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from aiomr.folds import Identity
+from aiomr.runs import runfile
+from aiomr.runs.chosen import Buffer, merge_into
+from aiomr.runs.classes import ClassTable
+from aiomr.runs.passes import Passes, Scratch
+from aiomr.runs.runfile import RunFileWriter, StrPath
+from aiomr.runs.shuffle import Shuffle
+
+
+class Collected(NamedTuple):
+    digest: str
+    records_in: int
+    records_out: int
+    bytes_out: int  # The length of all runs together.
+    spills: int  # How often the budget was reached.
+
+
+class Collector:
+    """Partitions, combines and sorts pairs into the run file at `path`.
+
+    An error over one pair leaves that pair out, and the collector usable. An error in a spill, such as a
+    combiner's, sets `failed`, and every later call raises it again.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        shuffle: Shuffle,
+        combine: Any,
+        budget: int,
+        scratch_dir: StrPath,
+        always_combine: bool = False,
+    ) -> None:
+        if combine is Identity:
+            combine = None
+        if combine is not None and shuffle.sort_values:
+            raise ValueError("sort_values cannot have a combiner")
+        self.failed: BaseException | None = None
+        self._path = path
+        self._reducers = shuffle.reducers
+        self._classes = ClassTable()
+        self._buffer = Buffer(shuffle, combine, budget, always_combine, self._classes)
+        self._passes = Passes(budget, scratch_dir, self._classes, merge_into)
+        self._scratch = Scratch(scratch_dir)
+        self._spills: list[str] = []
+        self._output: RunFileWriter | None = None
+
+    @property
+    def work(self) -> int:
+        """Rises whenever anything moves. Any thread may read it."""
+        return self._buffer.work + self._passes.work + (self._output.size if self._output else 0)
+
+    @property
+    def combining(self) -> Any:
+        """The key that the combiner has in hand, or had when it failed; otherwise None."""
+        return self._buffer.combining
+
+    def extend(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        """Take pairs, capturing each before pulling the next."""
+        if self.failed:
+            raise self.failed
+        self._buffer.extend(pairs, self._spill)
+
+    def finish(self) -> Collected:
+        if self.failed:
+            raise self.failed
+        try:
+            self._buffer.settle(self._spill)
+            spills = len(self._spills)
+            if spills:
+                self._spill()
+                self._buffer.close()
+            with runfile.create(self._path, self._classes) as file:
+                self._output = file
+                if spills:
+                    self._merge_spills(file)
+                else:
+                    self._buffer.drain(file)
+        except BaseException as error:
+            self.failed = error
+            raise
+        finally:
+            self.close()
+        return Collected(file.digest, self._buffer.records, file.records, file.size, spills)
+
+    def close(self) -> None:
+        """Give back memory and scratch files. `finish` does this, and so does dropping the collector."""
+        self._buffer.close()
+        self._passes.scratch.clear()
+        self._scratch.clear()
+
+    def _spill(self) -> None:
+        self._spills.append(self._scratch.new_path())
+        try:
+            with runfile.create(self._spills[-1], self._classes) as file:
+                self._buffer.drain(file)
+        except BaseException as error:
+            self.failed = error
+            raise
+
+    def _merge_spills(self, file: RunFileWriter) -> None:
+        for partition in range(self._reducers):
+            runs = [runfile.locate(spill, partition) for spill in self._spills]
+            merge_into(self._passes.narrow(runs), file)
+            self._passes.scratch.clear()

@@ -1,0 +1,148 @@
+"""The reduce side: merge runs into keys and their values. This is the readable twin of `_groups.pyx`."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from aiomr.folds import Fold
+from aiomr.runs.classes import ClassTable
+from aiomr.runs.combining import stale_values
+from aiomr.runs.keys import END, decode_key, prefix_size, refuse_mixed_directions
+from aiomr.runs.limits import Corrupt
+from aiomr.runs.passes import Passes
+from aiomr.runs.records import merge, merge_into
+from aiomr.runs.runfile import Run, RunBlocks, StrPath
+from aiomr.runs.shuffle import Shuffle
+from aiomr.runs.values import decode_value
+
+T = TypeVar("T")
+
+
+class Groups:
+    """Iterates as `(key, values)` over runs given in map order. Nothing is read before the first step.
+
+    Once a step has failed, every later one raises the same error, so that user code cannot hide it.
+    `largest` is the key and size of the largest finished group, or None.
+    """
+
+    def __init__(self, runs: Sequence[Run], shuffle: Shuffle, budget: int, scratch_dir: StrPath) -> None:
+        self.records_read = self.groups = 0
+        self.largest: tuple[Any, int] | None = None
+        self._shuffle = shuffle
+        self._classes = ClassTable()
+        self._passes = Passes(budget, scratch_dir, self._classes, merge_into)
+        self._runs = list(runs)
+        self._records: Iterator[tuple[bytes, bytes, bytes, RunBlocks]] | None = None
+        self._head: tuple[bytes, bytes, bytes, RunBlocks] | None = None
+        self._failure: BaseException | None = None
+        self._prefix = b""  # What the keys of the current group start with.
+        self._key: Any = None
+        self._values: Values | None = None
+
+    @property
+    def work(self) -> int:
+        """Rises whenever anything moves. Any thread may read it."""
+        return self.records_read + self._passes.work
+
+    def __iter__(self) -> "Groups":
+        return self
+
+    def __next__(self) -> tuple[Any, Iterator[Any]]:
+        self._guarded(self._next_group)
+        if self._values is None:
+            raise StopIteration
+        return self._key, self._values
+
+    def pairs(self, fold: Fold) -> Iterator[tuple[Any, Any]]:
+        """What `reduce = fold` yields."""
+        for key, values in self:
+            yield from fold(key, values)
+
+    def close(self) -> None:
+        """Remove scratch files. Reaching the end does this, and so does being dropped."""
+        self._passes.scratch.clear()
+
+    def _guarded(self, step: Callable[[], T]) -> T:
+        if self._failure:
+            raise self._failure
+        try:
+            return step()
+        except BaseException as error:
+            self._failure = self._head[3].blame(error) if self._head and isinstance(error, Corrupt) else error
+        raise self._failure
+
+    def _advance(self) -> None:
+        if self._records is None:
+            self._records = merge(self._passes.narrow(self._runs))
+        self._head = next(self._records, None)
+
+    def _has_value(self) -> bool:
+        """Whether the current group has another value, which is then at the head."""
+        while self._head and self._head[0].startswith(self._prefix):
+            if self._head[2]:
+                return True
+            self._advance()
+        return False
+
+    def _take(self, decode: bool = True) -> Any:
+        assert self._head and self._values
+        data, _, encoded, _ = self._head
+        if not decode:
+            value = None
+        elif self._shuffle.sort_values:
+            value = decode_key(data[prefix_size(data, 0) :], encoded[1:])
+        else:
+            value = decode_value(encoded, self._classes)
+        self._values.count += 1
+        self.records_read += 1
+        self._advance()
+        return value
+
+    def _next_group(self) -> None:
+        if self._records is None:
+            self._advance()
+        while True:
+            self._end_group()
+            if self._head is None:
+                break
+            data, marks, _, _ = self._head
+            refuse_mixed_directions(self._prefix, data)
+            self._prefix = data
+            self._key = decode_key(data + bytes([END]) if self._shuffle.group_by else data, marks)
+            if self._has_value():  # A combiner may have dropped all that stood under a heading.
+                self._values = Values(self)
+                self.groups += 1
+                return
+        for cut in (cuts := self._shuffle.cuts or [])[bisect_right(cuts, self._prefix) :][:1]:
+            refuse_mixed_directions(self._prefix, cut)  # The next reducer's first key.
+        self.close()
+
+    def _end_group(self) -> None:
+        if self._values is None:
+            return
+        while self._has_value():
+            self._values.missed = True
+            self._take(decode=False)
+        if self.largest is None or self._values.count > self.largest[1]:
+            self.largest = self._key, self._values.count
+        self._values = None
+
+
+class Values:
+    """One key's values. Once the next key is out, reading any that were skipped is an error."""
+
+    def __init__(self, groups: Groups) -> None:
+        self._groups = groups
+        self.count = 0
+        self.missed = False
+
+    def __iter__(self) -> "Values":
+        return self
+
+    def __next__(self) -> Any:
+        groups = self._groups
+        if self.missed:
+            raise stale_values()
+        if not groups._guarded(lambda: groups._values is self and groups._has_value()):
+            raise StopIteration
+        return groups._guarded(groups._take)

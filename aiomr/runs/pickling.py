@@ -1,0 +1,63 @@
+"""All that the data path knows of cloudpickle. It is imported when a value first needs it."""
+
+import io
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+# cloudpickle gives a class that it ships by value one id in every process, but has no public way to ask.
+from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS, _DYNAMIC_CLASS_TRACKER_BY_ID
+
+if TYPE_CHECKING:
+    from aiomr.runs.classes import ClassTable
+
+
+def define(cls: type) -> tuple[str, bytes]:
+    """A class's tracking id, if it is shipped by value, and its pickle."""
+    pickled = cloudpickle.dumps(cls, 5)
+    return _DYNAMIC_CLASS_TRACKER_BY_CLASS.get(cls, ""), pickled
+
+
+def held_class(tracking_id: str) -> type | None:
+    """Unpickling would find this class too, but would overwrite its methods and attributes."""
+    cls: type | None = _DYNAMIC_CLASS_TRACKER_BY_ID.get(tracking_id)
+    return cls
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    classes: "ClassTable"
+    class_by_id: Callable[[bytes], type]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type):
+            described = self.classes.describe(obj)
+            if described.by_value:
+                return self.class_by_id, (described.id,)
+        return super().reducer_override(obj)
+
+
+class Dumper:
+    """Pickles one value after another, with classes by id. A pickler costs more to make than to use."""
+
+    def __init__(self, class_by_id: Callable[[bytes], type]) -> None:
+        self._class_by_id = class_by_id
+        self._idle: tuple[_Pickler, io.BytesIO] | None = None
+
+    def __call__(self, value: Any, classes: "ClassTable") -> bytes:
+        (pickler, file), self._idle = self._idle or self._new(classes), None
+        pickler.dump(value)
+        pickled = file.getvalue()
+        if len(pickled) < 4096:  # A memo that has grown large stays slow to clear.
+            pickler.clear_memo()
+            pickler.globals_ref.clear()
+            file.seek(0)
+            file.truncate()
+            self._idle = pickler, file
+        return pickled
+
+    def _new(self, classes: "ClassTable") -> tuple[_Pickler, io.BytesIO]:
+        file = io.BytesIO()
+        pickler = _Pickler(file, 5)
+        pickler.classes, pickler.class_by_id = classes, self._class_by_id
+        return pickler, file

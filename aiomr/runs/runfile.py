@@ -1,0 +1,187 @@
+"""The file that a map attempt leaves: a run of blocks for each partition, then an index."""
+
+import errno
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import xxhash
+
+from aiomr.runs.blocks import BlockWriter, read_block
+from aiomr.runs.classes import ClassTable
+from aiomr.runs.limits import Corrupt, CorruptRun
+
+StrPath = str | os.PathLike[str]
+
+MAGIC, VERSION = b"aiomrRUN", 1
+_ENTRY = struct.Struct("<QQQ")  # offset, length, records
+_FOOTER = struct.Struct("<8sII16s")  # magic, version, partitions, digest
+_SEAL_SIZE = 8
+_DATA, _CLASSES = range(2)  # The kinds of block.
+
+
+class Run(NamedTuple):
+    """One partition's sorted records. Its bytes mean the same at any offset of any file."""
+
+    path: StrPath
+    offset: int
+    length: int
+    records: int
+
+
+class RunFileWriter:
+    """Takes each partition's blocks in turn. `digest` is set by `finish`."""
+
+    def __init__(self, file: BinaryIO, classes: ClassTable) -> None:
+        self.classes = classes
+        self.records = 0
+        self.digest = ""
+        self._file = file
+        self._blocks = BlockWriter(file.write)
+        self._content = xxhash.xxh3_128()
+        self._entries: list[bytes] = []
+        self._run_start = self._classes_written = 0
+
+    @property
+    def size(self) -> int:
+        return self._blocks.written
+
+    def add_block(self, payload: bytes | memoryview) -> None:
+        if len(self.classes) > self._classes_written:
+            self._classes_written = len(self.classes)
+            self._blocks.add(self.classes.export(), _CLASSES)
+        self._content.update(payload)
+        self._blocks.add(payload, _DATA)
+
+    def end_run(self, records: int) -> None:
+        entry = _ENTRY.pack(self._run_start, self.size - self._run_start, records)
+        self._entries.append(_seal(entry, len(self._entries)))
+        self._content.update(records.to_bytes(8))
+        self.records += records
+        self._run_start = self.size
+        self._blocks.seed = self._classes_written = 0
+
+    def finish(self) -> None:
+        footer = _FOOTER.pack(MAGIC, VERSION, len(self._entries), self._content.digest())
+        self._file.write(b"".join(self._entries) + _seal(footer, 0))
+        self.digest = self._content.hexdigest()
+
+
+@contextmanager
+def create(path: StrPath, classes: ClassTable) -> Iterator[RunFileWriter]:
+    """Write a run file, or on an error leave none."""
+    try:
+        with open(path, "wb", buffering=1 << 18) as file:
+            writer = RunFileWriter(file, classes)
+            yield writer
+            writer.finish()
+    except BaseException:
+        remove(path)
+        raise
+
+
+def remove(path: StrPath) -> None:
+    if os.path.isfile(path):
+        os.unlink(path)
+
+
+class RunBlocks:
+    """One run's checked payloads. It holds no file open between blocks, so any number can be merged."""
+
+    def __init__(self, run: Run, position: int, classes: ClassTable) -> None:
+        self.run = run
+        self.position = position
+        self._classes = classes
+        self._done = self._seed = 0
+
+    def next(self) -> bytes | None:
+        try:
+            while self._done < self.run.length:
+                with _reading(self.run.path, self.position) as file:
+                    available = min(self.run.length, _size(file) - self.run.offset) - self._done
+                    file.seek(self.run.offset + self._done)
+                    block = read_block(file.read, available, self._seed)
+                self._done += block.stored_size
+                self._seed = block.checksum
+                if block.kind == _DATA:
+                    return block.payload
+                self._classes.adopt(block.payload)
+        except Corrupt as error:
+            raise self.blame(error) from None
+        return None
+
+    def blame(self, error: Corrupt) -> CorruptRun:
+        if isinstance(error, CorruptRun):
+            return error
+        where = f"The run at byte {self.run.offset:,} of {self.run.path}"
+        return CorruptRun(f"{where} is damaged. {error.message}", position=self.position)
+
+
+def read_index(path: StrPath) -> list[Run]:
+    """Every partition's run. Raises CorruptRun."""
+    with _reading(path) as file:
+        start, partitions, _ = _read_footer(file, path)
+        return _read_entries(file, path, start, range(partitions))
+
+
+def locate(path: StrPath, partition: int) -> Run:
+    """One partition's run, without reading the rest of the index. Raises CorruptRun."""
+    with _reading(path) as file:
+        start, partitions, _ = _read_footer(file, path)
+        if not 0 <= partition < partitions:
+            raise CorruptRun(f"{path} has no partition {partition}.")
+        return _read_entries(file, path, start, range(partition, partition + 1))[0]
+
+
+def read_digest(path: StrPath) -> str:
+    with _reading(path) as file:
+        return _read_footer(file, path)[2]
+
+
+@contextmanager
+def _reading(path: StrPath, position: int = 0) -> Iterator[BinaryIO]:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            yield file
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise  # Our own trouble, and no fault of the run's.
+        raise CorruptRun(f"Cannot read the run file {path}: {error.strerror}.", position=position) from None
+
+
+def _size(file: BinaryIO) -> int:
+    return file.seek(0, os.SEEK_END)
+
+
+def _read_footer(file: BinaryIO, path: StrPath) -> tuple[int, int, str]:
+    """Where the index starts, how many partitions it has, and the digest."""
+    end = file.seek(max(0, _size(file) - _FOOTER.size - _SEAL_SIZE))
+    magic, version, partitions, digest = _unseal(_FOOTER, file.read(_FOOTER.size + _SEAL_SIZE), 0, path)
+    start = end - partitions * (_ENTRY.size + _SEAL_SIZE)
+    if (magic, version) != (MAGIC, VERSION) or start < 0:
+        raise CorruptRun(f"{path} is not a run file of version {VERSION}.")
+    return start, partitions, digest.hex()
+
+
+def _read_entries(file: BinaryIO, path: StrPath, start: int, partitions: range) -> list[Run]:
+    step = _ENTRY.size + _SEAL_SIZE
+    data = os.pread(file.fileno(), len(partitions) * step, start + partitions.start * step)
+    runs = [
+        Run(path, *_unseal(_ENTRY, data[i * step : (i + 1) * step], p, path))
+        for i, p in enumerate(partitions)
+    ]
+    if any(run.offset + run.length > start for run in runs):
+        raise CorruptRun(f"The run file {path} is shorter than its index says.")
+    return runs
+
+
+def _seal(data: bytes, seed: int) -> bytes:
+    return data + xxhash.xxh3_64_digest(data, seed)
+
+
+def _unseal(layout: struct.Struct, sealed: bytes, seed: int, path: StrPath) -> tuple[Any, ...]:
+    if len(sealed) < layout.size or _seal(sealed[: layout.size], seed) != sealed:
+        raise CorruptRun(f"The index of the run file {path} is damaged.")
+    return layout.unpack_from(sealed)
