@@ -6,6 +6,7 @@ from aiomr.formats.csv import CSV
 from aiomr.formats.jsonlines import JSONLines
 from aiomr.formats.parquet import Parquet
 from aiomr.formats.reading import keys_are_offsets, read_records, with_encoding
+from aiomr.formats.records import Records
 from aiomr.formats.splits import Piece, default_reducers, plan_splits
 from aiomr.formats.text import TSV, Lines
 
@@ -19,6 +20,7 @@ __all__ = [
     "OutputFormat",
     "Parquet",
     "Piece",
+    "Records",
     "WholeFiles",
     "default_reducers",
     "keys_are_offsets",

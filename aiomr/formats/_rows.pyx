@@ -1,0 +1,173 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""Write pairs as rows of UTF-8 text. `rows.py` is the definition, and `fields.py` handles the rare types."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
+
+from aiomr.formats import values
+from aiomr.formats.fields import encode, line, tsv_field
+from aiomr.formats.values import plain, too_deep
+
+include "floats.pxi"
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+
+cdef enum:
+    FLUSH_AT = 256 * 1024
+    TAB = 9
+    LF = 10
+    BACKSLASH = 92
+
+cdef int MAX_NESTING = values.MAX_NESTING
+
+# What follows the backslash that stands for each byte, or zero.
+cdef char ESCAPES[256]
+for byte, letter in zip(b"\t\n\r\\", b"tnr\\"):
+    ESCAPES[byte] = letter
+
+
+def write_tsv(file, pairs, errors):
+    cdef Rows rows = Rows(file, errors)
+    cdef Py_ssize_t row_start
+    for key, value in pairs:
+        row_start = rows.size
+        rows.add_field(key, 0)
+        rows.add_field(value, 0)
+        if rows.size > row_start:
+            rows.size -= 1  # the last field's tab
+        rows.end_row()
+    rows.flush()
+
+
+def write_lines(file, pairs, errors):
+    cdef Rows rows = Rows(file, errors)
+    for _, value in pairs:
+        if type(value) is str and PyUnicode_IS_COMPACT_ASCII(value):
+            rows.add(<char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
+        else:
+            text = value if type(value) is bytes else line(value, errors)
+            rows.add(text, len(text))
+        rows.end_row()
+    rows.flush()
+
+
+cdef inline bint may_need_escape(uint64_t word) noexcept:
+    """Whether any of eight bytes is a backslash or below 14."""
+    cdef uint64_t ones = 0x0101010101010101ULL
+    cdef uint64_t other = word ^ (ones * BACKSLASH)
+    return ((((word - ones * 14) & ~word) | ((other - ones) & ~other)) & (ones * 128)) != 0
+
+
+@cython.final
+cdef class Rows:
+    cdef object write, errors
+    cdef char* data
+    cdef Py_ssize_t size, capacity
+
+    def __init__(self, file, errors):
+        self.write = file.write
+        self.errors = errors
+
+    def __dealloc__(self):
+        PyMem_Free(self.data)
+
+    cdef inline char* room(self, Py_ssize_t count) except NULL:
+        """Where to put up to `count` more bytes and a separator."""
+        cdef Py_ssize_t capacity
+        cdef void* data
+        if self.size + count >= self.capacity:
+            capacity = self.size + count + max(self.size, FLUSH_AT)
+            data = PyMem_Realloc(self.data, capacity)
+            if data == NULL:
+                raise MemoryError
+            self.data, self.capacity = <char*>data, capacity
+        return self.data + self.size
+
+    cdef inline int add(self, const char* text, Py_ssize_t count) except -1:
+        memcpy(self.room(count), text, count)
+        self.size += count
+        return 0
+
+    cdef inline int end_field(self, char* stop) noexcept:
+        stop[0] = TAB
+        self.size = stop + 1 - self.data
+        return 0
+
+    cdef inline int end_row(self) except -1:
+        self.room(0)[0] = LF
+        self.size += 1
+        return self.flush() if self.size >= FLUSH_AT else 0
+
+    cdef int flush(self) except -1:
+        if self.size:
+            self.write(PyBytes_FromStringAndSize(self.data, self.size))
+            self.size = 0
+        return 0
+
+    cdef int add_field(self, field, int depth) except -1:
+        """Add each field of a key or a value, with a tab after it."""
+        cdef long long number
+        cdef int overflow = 0
+        if type(field) is str:
+            if PyUnicode_IS_COMPACT_ASCII(field):
+                return self.add_escaped(<char*>PyUnicode_DATA(field), PyUnicode_GET_LENGTH(field))
+            try:
+                field = (<str>field).encode("utf-8")
+            except UnicodeEncodeError:
+                field = encode(field, self.errors)
+        if type(field) is bytes:
+            return self.add_escaped(PyBytes_AS_STRING(field), PyBytes_GET_SIZE(field))
+        if type(field) is tuple:
+            if depth >= MAX_NESTING:
+                raise too_deep()
+            for item in <tuple>field:
+                self.add_field(item, depth + 1)
+            return 0
+        if type(field) is float:
+            return self.end_field(put_float(self.room(LONGEST_FLOAT), PyFloat_AS_DOUBLE(field)))
+        if type(field) is int:
+            number = PyLong_AsLongLongAndOverflow(field, &overflow)
+            if not overflow:
+                return self.add_int(number)
+        if field is None:
+            return self.end_field(put(self.room(2), b"\\N", 2)) if depth else 0
+        stand_in = plain(field)
+        if type(stand_in) is not type(field):
+            return self.add_field(stand_in, depth)
+        text = tsv_field(stand_in, self.errors)
+        return self.end_field(put(self.room(len(text)), text, len(text)))
+
+    cdef inline int add_int(self, long long number) except -1:
+        cdef char text[24]
+        cdef char* first = digits_before(text + 24, <uint64_t>number if number >= 0 else 0 - <uint64_t>number)
+        if number < 0:
+            first -= 1
+            first[0] = ord("-")
+        return self.end_field(put(self.room(24), first, text + 24 - first))
+
+    cdef inline int add_escaped(self, const char* text, Py_ssize_t count) except -1:
+        cdef char* out = self.room(2 * count)
+        cdef const char* stop = text + count
+        cdef uint64_t word = 0
+        cdef char escape
+        while text < stop:
+            if stop - text >= 8:
+                memcpy(&word, text, 8)
+                if not may_need_escape(word):
+                    memcpy(out, &word, 8)
+                    out += 8
+                    text += 8
+                    continue
+            escape = ESCAPES[<unsigned char>text[0]]
+            if escape:
+                out[0] = BACKSLASH
+                out += 1
+            out[0] = escape or text[0]
+            out += 1
+            text += 1
+        return self.end_field(out)
