@@ -61,7 +61,7 @@ class FixedRecords(InputFormat, OutputFormat):
             record = key + value if type(key) is type(value) is bytes else _bytes(key) + _bytes(value)
             if len(record) != self.size:
                 raise DataError(
-                    f"{self!r} cannot write a key and value of {plural(len(record), 'byte')}: {record!r:.80}.",
+                    f"{self!r} cannot write a pair of {plural(len(record), 'byte')}: {record!r:.80}.",
                     f"Make them {self.size:,} bytes together.",
                 )
             file.write(record)

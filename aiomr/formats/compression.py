@@ -41,7 +41,7 @@ def _library(ending: str) -> tuple[Callable[[], Any], type[Exception]]:
     if ending == ".xz":
         import lzma
 
-        return lzma.LZMADecompressor, lzma.LZMAError
+        return lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ), lzma.LZMAError
     import zstandard
 
     return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj, zstandard.ZstdError

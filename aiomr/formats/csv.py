@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, dropwhile, islice
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
 from aiomr.errors import DataError, UsageError
@@ -90,23 +90,11 @@ class CSV(TextFormat):
 
     def _layout(self, file: BinaryIO, encoding: str, errors: str) -> _Layout | None:
         """Every split works this out from the same first lines. None if the file has no rows."""
-        lines = read_lines(file, 0, sys.maxsize, encoding, errors, True)
-        head = list(islice(lines, 1))
-        declared = SEP_LINE.fullmatch(head[0][1]) if head else None
-        delimiters = self.delimiter or (
-            declared[1] if declared and _is_delimiter(declared[1]) else DELIMITERS
-        )
-        below = islice(chain(head, lines), max(self.skip_lines or 0, bool(declared)), None)
-        sample: list[tuple[int, str]] = []
-        for offset, line in dropwhile(lambda entry: not entry[1].strip(delimiters + '" \t\r\n'), below):
-            sample.append((offset, line))
-            if len(sample) == _SAMPLE_LINES or offset - sample[0][0] > MiB:
-                break
+        delimiters, skipped, sample = self._sample(read_lines(file, 0, sys.maxsize, encoding, errors, True))
         if not sample:
             return None
-        delimiter, offset = find_header(
-            file, sample, delimiters, self.skip_lines is None and not self.columns
-        )
+        skip_titles = self.skip_lines is None and not self.columns
+        delimiter, offset = find_header(file, sample, skipped, delimiters, skip_titles)
         if self.columns:
             return _Layout(delimiter, False, list(self.columns), offset)
         first_line = dict(sample)[offset]
@@ -117,9 +105,25 @@ class CSV(TextFormat):
         if (name := repeated(names)) is not None:
             raise DataError(
                 f"{place(file, offset)}: the header has two columns named {name!r}: {names!r:.200}.",
-                "Rename one, or give names of your own with CSV(columns=[...], skip_lines=1).",
+                "Rename one, or give names of your own with CSV(columns=[...], skip_lines=1). If the header "
+                "has two rows, CSV(skip_lines=1) takes the second.",
             )
         return _Layout(delimiter, spaced, names, offset)
+
+    def _sample(self, lines: Iterator[tuple[int, str]]) -> tuple[str, int, list[tuple[int, str]]]:
+        """The possible delimiters, how many lines certainly precede the table, and the lines after them."""
+        delimiters, skipped = self.delimiter or DELIMITERS, 0
+        sample: list[tuple[int, str]] = []
+        for offset, line in lines:
+            if offset == 0 and (declared := SEP_LINE.fullmatch(line)) and _is_delimiter(declared[1]):
+                delimiters, skipped = self.delimiter or declared[1], 1
+            elif not sample and (skipped < (self.skip_lines or 0) or _is_empty(line, delimiters)):
+                skipped += 1
+            else:
+                sample.append((offset, line))
+                if len(sample) == _SAMPLE_LINES or offset - sample[0][0] > MiB:
+                    break
+        return delimiters, skipped, sample
 
     def _fit(self, file: BinaryIO, offset: int, cells: list[str], layout: _Layout) -> list[str]:
         width = len(layout.names)
@@ -128,9 +132,7 @@ class CSV(TextFormat):
         if len(trimmed(cells)) <= width <= len(cells):
             return cells[:width]
         if len(cells) < width:
-            hint = (
-                "Remove it if it is a note or is cut short. CSV(pad_rows=True) reads missing fields as empty."
-            )
+            hint = "Remove it if it is a note or cut short. CSV(pad_rows=True) reads missing fields as empty."
         else:
             hint = (
                 f"Quote fields that hold {layout.delimiter!r}, and name every column. If the header or the "
@@ -166,6 +168,10 @@ class CSV(TextFormat):
         if text := scalar_text(value):
             return text
         raise refused(value, "CSV", "a str, number, date, tuple, list or dict")
+
+
+def _is_empty(line: str, delimiters: str) -> bool:
+    return not line.replace('""', "").strip(delimiters + " \t\r\n")
 
 
 def _is_delimiter(text: Any) -> bool:

@@ -43,9 +43,9 @@ def trimmed(cells: list[str]) -> list[str]:
 
 
 def find_header(
-    file: BinaryIO, lines: list[tuple[int, str]], delimiters: str, skip_titles: bool
+    file: BinaryIO, lines: list[tuple[int, str]], skipped: int, delimiters: str, skip_titles: bool
 ) -> tuple[str, int]:
-    """The delimiter, and the offset of the header. The first of `lines` is not empty."""
+    """The delimiter and the header's offset. `lines` follow `skipped` others, and the first is not empty."""
     samples = {delimiter: _sample(file, lines, delimiter) for delimiter in delimiters}
     readings = [
         reading
@@ -63,7 +63,7 @@ def find_header(
             f"Say which, as in CSV(delimiter={best.delimiter!r}).",
         )
     if skip_titles:
-        _refuse_doubtful(file, best, sum(offset < best.header[0] for offset, _ in lines))
+        _refuse_doubtful(file, best, [line for offset, line in lines if offset < best.header[0]], skipped)
     return best.delimiter, best.header[0]
 
 
@@ -92,31 +92,47 @@ def _count_titles(rows: list[Row], filled: list[Row]) -> int:
     widest = max(widths, default=0)
     if widest < 2:
         return 0
-    table = filled[widths.index(widest)][0]
-    before = [cells for offset, cells in rows if offset < table]
-    gap = table if before and not trimmed(before[-1]) and widths.index(widest) <= widths.count(widest) else 0
+    first_wide = widths.index(widest)
+    above = rows[: rows.index(filled[first_wide])]
+    if above and not trimmed(above[-1][1]) and widths.count(widest) > len(widths) / 3:
+        return first_wide
     return next(
         at
-        for at, ((offset, cells), width) in enumerate(zip(filled, widths, strict=True))
-        if width > 1 and not (width < widest and (offset < gap or cells[0].startswith("#")))
+        for at, width in enumerate(widths)
+        if width == widest or (width > 1 and not filled[at][1][0].startswith("#"))
     )
 
 
-def _refuse_doubtful(file: BinaryIO, reading: _Reading, line_count: int) -> None:
+def _refuse_doubtful(file: BinaryIO, reading: _Reading, above: list[str], skipped: int) -> None:
     offset, cells = reading.header
     numbers = [bool(NUMBER.fullmatch(cell.strip())) for cell in cells if cell.strip()]
-    if reading.titles:
-        bare = sum(len(title) == 1 for _, title in reading.titles)
-        if any(numbers) or len(reading.body) < min(bare, 2) or (bare and reading.fit < 0.9):
-            raise DataError(
-                f"{place(file, offset)}: cannot tell whether {cells!r:.120} is the header, below a title, or a "
-                f"row with more fields than the header {reading.titles[0][1]!r:.80}.",
-                f"If it is the header, use CSV(skip_lines={line_count}). If not, quote the fields that hold "
-                f"{reading.delimiter!r}, or name the delimiter with CSV(delimiter=...).",
-            )
-    elif all(numbers):
+    if reading.titles and (any(numbers) or not _is_below_title(reading, above[-1])):
         raise DataError(
-            f"{place(file, offset)}: the first row, {cells!r:.120}, is all numbers, so the header seems missing.",
+            f"{place(file, offset)}: cannot tell whether {cells!r:.120} is the header, below the title "
+            f"{reading.titles[0][1][0]!r:.80}, or a row with more fields than that header.",
+            f"If it is the header, use CSV(skip_lines={skipped + len(above)}). If not, quote the fields that "
+            f"hold {reading.delimiter!r}, or name the delimiter with CSV(delimiter=...).",
+        )
+    if all(numbers):
+        raise DataError(
+            f"{place(file, offset)}: the first row {cells!r:.120} is all numbers: the header seems missing.",
             "Name the columns with CSV(columns=[...]), or confirm that this is the header with "
             "CSV(skip_lines=0).",
         )
+
+
+def _is_below_title(reading: _Reading, line_above: str) -> bool:
+    """Whether something shows that this is no one-column file whose values hold the delimiter."""
+    if not reading.body:
+        return False
+    if not line_above.strip() or line_above.startswith("#") or len(reading.titles[-1][1]) > 1:
+        return True
+    columns = zip(reading.header[1], *(cells for _, cells in reading.body), strict=False)
+    return reading.fit == 1 and any(
+        not _has_digit(name) and any(cells) and all(map(_has_digit, filter(None, cells)))
+        for name, *cells in columns
+    )
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))

@@ -68,7 +68,19 @@ def row_start(file: BinaryIO, first_row: int, start: int, delimiter: str) -> int
 
 def _may_be_inside_quotes(file: BinaryIO, position: int, delimiter: str) -> bool:
     """False if a field that was open here would be malformed, so that the split holding its row fails."""
+    if not _has_quote(file, position):
+        return False
     for _, line in read_lines(file, position, position + MAX_ROW_SPAN + 1, "latin-1", "strict"):
         if '"' in line and (closed := _TO_CLOSING_QUOTE.match(line)):
             return line[closed.end() : closed.end() + 1] in ("", delimiter)
     return False
+
+
+def _has_quote(file: BinaryIO, position: int) -> bool:
+    """Look quickly through every line that a row open at `position` could reach."""
+    offset = file.seek(position)
+    while (block := file.read(64 * KiB)) and b'"' not in block:
+        if offset > position + MAX_ROW_SPAN and (b"\n" in block or b"\r" in block):
+            return False
+        offset += len(block)
+    return bool(block)

@@ -26,6 +26,10 @@ _NOT_UTF8 = {
     (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): ("UTF-16 text", "Read it with --encoding utf-16."),
     (b"\x1f\x8b",): ("gzip data", "Decompress it, or end its name with .gz."),
     (b"\x28\xb5\x2f\xfd",): ("zstd data", "Decompress it, or end its name with .zst."),
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): (
+        "bzip2 data",
+        "Decompress it, or end its name with .bz2.",
+    ),
     (b"\xfd7zXZ",): ("xz data", "Decompress it, or end its name with .xz."),
     (b"PK\x03\x04",): ("a zip archive or a workbook", "Unpack it, or save the sheet as CSV."),
     (b"PAR1\x15",): ("a Parquet file", "Set the job's input_format = Parquet()."),
@@ -94,14 +98,15 @@ def _refuse_other_content(file: BinaryIO) -> None:
     for marks, (what, hint) in _NOT_UTF8.items():
         if head.startswith(marks):
             raise DataError(f"{place(file, 0)}: this is {what}, not UTF-8 text.", hint)
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    wide_newlines = max(head.count(b"\n\0"), head.count(b"\0\n"))
-    if max(even, odd) > max(1, len(head) // 4) or 0 < wide_newlines == head.count(b"\n"):
-        codec = f"utf-{32 if even + odd > 0.6 * len(head) else 16}-{'le' if head[0] and odd else 'be'}"
-        raise DataError(
-            f"{place(file, head.index(0))}: NUL bytes suggest {codec.upper()} text, not UTF-8.",
-            f"Read it with --encoding {codec}. If the NULs are data, --encoding latin-1 takes any byte.",
-        )
+    if head.count(0) < 2:
+        return
+    for codec in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        text = head.decode(codec, "replace")  # any two printable bytes of UTF-8 would be past U+2000
+        if "\0" not in text and sum(character < "\u2000" for character in text) > len(text) / 2:
+            raise DataError(
+                f"{place(file, head.index(0))}: NUL bytes suggest {codec.upper()} text, not UTF-8.",
+                f"Read it with --encoding {codec}. If the NULs are data, --encoding latin-1 takes any byte.",
+            )
 
 
 def _to_utf8(file: BinaryIO, encoding: str, errors: str) -> Iterator[bytes]:
@@ -141,7 +146,8 @@ def undecodable(file: BinaryIO, offset: int, error: UnicodeDecodeError, encoding
     return DataError(
         f"{place(file, offset + error.start)}: 0x{error.object[error.start]:02x} is not valid "
         f"{encoding.upper()}, in {near!r}.",
-        "Name the file's encoding, as in --encoding cp1252, or pass over bad bytes with --errors replace.",
+        "Name the file's encoding with --encoding (such as cp1252, shift_jis or utf-16-le), or pass over bad "
+        "bytes with --errors replace.",
     )
 
 

@@ -1,5 +1,6 @@
 """JSON Lines: one JSON value a line."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -62,12 +63,14 @@ def _parse_leniently(file: BinaryIO, offset: int, line: str) -> Any:
 
 
 def _remedy(line: str) -> str:
-    if line.startswith(("#", "//", "/*")):
-        return "JSON has no comments. Remove the line."
-    if line.endswith(("{", "[", ",")) or line.startswith(("}", "]", '"')) or line.startswith("[{"):
+    if line.startswith(("#", "//", "/*", "```")):
+        return "JSON has no comments and no Markdown fences. Remove the line."
+    if re.search(r",\s*[]}]+$", line):
+        return "JSON allows no comma before a closing bracket. Remove it."
+    if line.endswith(("{", "[", ",")) or line.startswith(("}", "]", '"', "[{")):
         return (
-            "This looks like pretty-printed JSON or an array, but JSON Lines has one whole value a line, with "
-            "no comma after it. Convert the file with `jq -c .` (`jq -c '.[]'` for an array), or read it with "
-            "WholeFiles() and json.loads."
+            "This looks like pretty-printed JSON or an array, but JSON Lines has one whole value a line, "
+            "with no comma after it. Convert the file with `jq -c .` (`jq -c '.[]'` for an array), or read "
+            "it with WholeFiles() and json.loads."
         )
     return "Repair the line, or read the file with Lines() and call json.loads in map to handle bad lines."

@@ -161,7 +161,7 @@ def _arrow_table(
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise DataError(
                 f"Parquet cannot write the column {name!r}: {str(error).rstrip('.')}.",
-                f"Keep each column to one type, name it as in Parquet(types={{{name!r}: pyarrow.float64()}}), "
+                f"Keep a column to one type, name it as in Parquet(types={{{name!r}: pyarrow.float64()}}), "
                 "or set output_format = Records().",
             ) from None
     return pa.table(columns)

@@ -121,7 +121,7 @@ def _find_index(file: BinaryIO) -> tuple[int, int]:
     _, *versions = _HEADER.unpack(header)
     if versions != [VERSION, VALUE_FORMAT]:
         raise DataError(
-            f"{place(file, len(_MAGIC))}: this is Records version {versions[0]}.{versions[1]}, and this aiomr "
+            f"{place(file, len(_MAGIC))}: this is Records version {versions[0]}.{versions[1]}; this aiomr "
             f"reads {VERSION}.{VALUE_FORMAT}.",
             "Upgrade aiomr to the release that wrote it.",
         )

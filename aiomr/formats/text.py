@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO
 
+from aiomr.errors import DataError
+from aiomr.formats.base import place
 from aiomr.formats.encoding import TextFormat
 from aiomr.job import Pair
 from aiomr.twins import compiled
@@ -21,6 +23,7 @@ else:
 
 __all__ = ["TSV", "Lines", "read_lines"]
 
+_HEAD = 4096
 _ESCAPES = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\\\": "\\"}
 
 
@@ -48,12 +51,29 @@ class TSV(TextFormat):
 
     def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
         file, end, encoding, errors = self._source(file, end)
+        _refuse_other_delimiter(file)
         pairs = read_fields(file, start, end, encoding, errors)
         return ((_unescape(key), _unescape(rest)) for key, rest in pairs) if self.unescape else pairs
 
     def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
         file, errors = self._sink(file)
         write_tsv(file, pairs, errors)
+
+
+def _refuse_other_delimiter(file: BinaryIO) -> None:
+    """Lines with no tab are one-field rows, unless they are all divided alike by something else."""
+    file.seek(0)
+    head = file.read(_HEAD)
+    if b"\t" in head:
+        return
+    lines = [line for line in head.splitlines()[: -1 if len(head) == _HEAD else None] if line]
+    for delimiter in ";|,":
+        counts = {re.sub(rb'"[^"]*"', b"", line).count(delimiter.encode()) for line in lines}
+        if len(lines) > 1 and len(counts) == 1 and counts != {0}:
+            raise DataError(
+                f"{place(file, 0)}: fields are separated by {delimiter!r}, not by tabs: {lines[0]!r:.80}.",
+                "Read it with CSV(), or with Lines() if each line is one field.",
+            )
 
 
 def _unescape(text: str) -> str:

@@ -71,7 +71,7 @@ def to_json(value: Any) -> bytes:
             text: bytes = encode(value)
             if b"null" not in text or decode(text) == value:  # msgspec writes NaN as null
                 return text
-        except UnicodeEncodeError:
+        except ValueError:  # a lone surrogate, or an array that == cannot judge
             pass
         import msgspec
 

@@ -1,0 +1,96 @@
+from itertools import groupby, pairwise
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from aiomr.errors import UsageError
+from aiomr.formats import Lines, Piece, WholeFiles, default_reducers, plan_splits
+from aiomr.units import GiB, MiB
+
+
+def file(size, name="a.txt", format=None, **more):
+    return SimpleNamespace(name=name, size=size, format=format or Lines(), **more)
+
+
+def sizes(splits):
+    return [sum(piece.end - piece.start for piece in split) for split in splits]
+
+
+def test_a_small_input_is_one_task():
+    assert plan_splits([file(500_000), file(0)], 64) == [[Piece(0, 0, 500_000), Piece(1, 0, 0)]]
+    assert plan_splits([], 4) == []
+
+
+@pytest.mark.parametrize("slots", [1, 2, 16, 500])
+@pytest.mark.parametrize("size", [0, 100, 2000])
+def test_many_small_files_make_tens_of_tasks(slots, size):
+    assert 20 <= len(plan_splits([file(size)] * 20_000, slots)) < 120
+
+
+@pytest.mark.parametrize(
+    ("size", "slots", "count"), [(70 * MiB, 2, 2), (500 * MiB, 2, 4), (GiB, 3, 9), (5 * MiB, 64, 5)]
+)
+def test_a_large_file_makes_equal_whole_waves(size, slots, count):
+    work = sizes(plan_splits([file(size)], slots))
+    assert len(work) == count
+    assert max(work) < 1.01 * min(work)
+
+
+def test_compressed_files_are_whole_and_weigh_more():
+    splits = plan_splits([file(10 * MiB, "a.gz"), file(40 * MiB)], 2)
+    assert splits == [[Piece(0, 0, 10 * MiB)], [Piece(1, 0, 40 * MiB)]]
+
+
+def test_splits_follow_chunks():
+    chunked = file(256 * MiB, boundaries=range(0, 256 * MiB, 64 * MiB))
+    assert sizes(plan_splits([chunked], 2)) == [64 * MiB] * 4
+    splits = plan_splits([chunked], 8)
+    assert len(splits) == 8
+    assert all(piece.start // (64 * MiB) == (piece.end - 1) // (64 * MiB) for [piece] in splits)
+
+
+def test_an_explicit_size_cuts_and_packs():
+    assert sizes(plan_splits([file(25), file(3), file(3), file(30, format=WholeFiles())], 2, 10)) == [
+        10,
+        10,
+        8,
+        3,
+        30,
+    ]
+
+
+@pytest.mark.parametrize("split_size", [0, 1])
+def test_absurd_sizes_are_refused(split_size):
+    with pytest.raises(UsageError):
+        plan_splits([file(GiB)], 2, split_size)
+
+
+files = st.builds(
+    file,
+    st.integers(0, 20) | st.integers(0, GiB),
+    st.sampled_from(["a.txt", "a.gz"]),
+    boundaries=st.lists(st.integers(0, GiB), max_size=3),
+)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(files, max_size=8), st.integers(1, 50), st.none() | st.integers(10 * MiB, GiB))
+def test_pieces_cover_every_file_once_and_in_order(files, slots, split_size):
+    splits = plan_splits(files, slots, split_size)
+    assert all(splits)
+    by_file = [(at, list(group)) for at, group in groupby((p for s in splits for p in s), lambda p: p.file)]
+    assert [at for at, _ in by_file] == list(range(len(files)))
+    for at, pieces in by_file:
+        assert (pieces[0].start, pieces[-1].end) == (0, files[at].size)
+        assert all(left.start < left.end == right.start < right.end for left, right in pairwise(pieces))
+        assert len(pieces) == 1 or files[at].name == "a.txt"
+
+
+@pytest.mark.parametrize(
+    ("size", "slots", "count"),
+    [(0, 8, 1), (3 * MiB, 8, 1), (70 * MiB, 2, 2), (5 * GiB, 8, 24), (5 * MiB, 500, 20)],
+)
+def test_default_reducers(size, slots, count):
+    assert default_reducers(size, slots) == count
