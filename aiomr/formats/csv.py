@@ -53,7 +53,7 @@ class CSV(TextFormat):
         if self.delimiter is not None and not _is_delimiter(self.delimiter):
             raise UsageError(
                 f"{self.delimiter!r} cannot be a CSV delimiter.",
-                "Give one ASCII character that is not a letter, a digit, a quote or a line ending.",
+                "Give one ASCII character: no letter, quote, line ending or part of a number.",
             )
         if self.skip_lines is not None and (type(self.skip_lines) is not int or self.skip_lines < 0):
             raise UsageError(
@@ -139,8 +139,8 @@ class CSV(TextFormat):
                 "delimiter is not the one shown, use CSV(skip_lines=...) or CSV(delimiter=...)."
             )
         raise DataError(
-            f"{place(file, offset)}: the row {cells!r:.120} has {plural(len(cells), 'field')}, but the header "
-            f"{layout.names!r:.120} has {width}.",
+            f"{place(file, offset)}: the row {cells!r:.120} has {plural(len(cells), 'field')}, but the "
+            f"header {layout.names!r:.120} has {width}.",
             hint,
         )
 
@@ -148,11 +148,17 @@ class CSV(TextFormat):
         table = Table(pairs, self.keys, self.columns)
         rows = chain([table.names], table) if table.of_dicts or self.columns else table.ragged_rows()
         delimiter = self.delimiter or ","
-        needs_quotes = re.compile(f'["\r\n{re.escape(DELIMITERS + delimiter)}]|^ ').search
+        special = '"\r\n' + DELIMITERS + delimiter
+        needs_quotes = re.compile(f"[{re.escape(special)}]").search
 
         def cell(value: Any) -> str:
+            kind = type(value)
+            if kind is str and (value.isalnum() or (value[:1].isalnum() and not needs_quotes(value))):
+                return value  # type: ignore[no-any-return]
+            if kind is float or (kind is int and value.bit_length() < 64):
+                return repr(value)
             text = self._text(value)
-            return '"' + text.replace('"', '""') + '"' if needs_quotes(text) else text
+            return '"' + text.replace('"', '""') + '"' if needs_quotes(text) or text[:1] == " " else text
 
         lines = ((None, (delimiter.join(map(cell, row)) or '""') + "\r") for row in rows)
         Lines(encoding=self.encoding, errors=self.errors).write(file, lines)
@@ -180,5 +186,5 @@ def _is_delimiter(text: Any) -> bool:
         and len(text) == 1
         and text.isascii()
         and not text.isalnum()
-        and text not in '"\r\n'
+        and text not in '"\r\n.+-'
     )

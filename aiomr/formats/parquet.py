@@ -140,7 +140,12 @@ def _row_groups(table: Table) -> Iterator[list[list[Any]]]:
         return value
 
     for row in table:
-        rows.append([value if type(value) in _FIXED_SIZE else capture(value) for value in row])
+        for at, value in enumerate(row):
+            if type(value) is str:
+                size += len(value)
+            elif type(value) not in _FIXED_SIZE:
+                row[at] = capture(value)
+        rows.append(row)
         size += _OBJECT_SIZE * (len(row) + 1)
         if size >= _ROW_GROUP:
             yield rows

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from aiomr.errors import DataError, UsageError
-from aiomr.formats.values import describe, flatten, plain
+from aiomr.formats.values import PLAIN, describe, flatten, plain
 from aiomr.job import Pair
 
 
@@ -54,12 +54,12 @@ class Table:
     def __iter__(self) -> Iterator[list[Any]]:
         names = self._value_names.keys()
         for key, value in self._pairs:
-            row = _fields(key, self._key_names)
-            value = plain(value)
+            row = [None] * len(self._key_names) if key is None else _fields(key, self._key_names)
+            value = value if type(value) is dict else plain(value)
             if type(value) is not dict and not self.of_dicts:
                 row += _fields(value, names)
             elif type(value) is dict and value.keys() <= names:
-                row += map(plain, map(value.get, names))
+                row += [item if type(item) in PLAIN else plain(item) for item in map(value.get, names)]
             else:
                 raise self._misfit(value)
             yield row

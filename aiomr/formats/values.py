@@ -9,7 +9,7 @@ from typing import Any
 from aiomr.errors import DataError
 from aiomr.job import Desc
 
-_PLAIN = {type(None), bool, int, float, str, bytes, tuple, list, dict}
+PLAIN = {type(None), bool, int, float, str, bytes, tuple, list, dict}
 _SUBCLASSED: dict[type, Any] = {
     str: str.__str__,
     int: int.__int__,
@@ -26,7 +26,7 @@ MAX_NESTING = 100
 
 def plain(value: Any) -> Any:
     """What a `Desc`, a NumPy value or an instance of a subclass counts as. Anything else is itself."""
-    if type(value) in _PLAIN:
+    if type(value) in PLAIN:
         return value
     if isinstance(value, Desc):
         return plain(value.value)
@@ -43,7 +43,7 @@ def plain(value: Any) -> Any:
 
 def flatten(value: Any, depth: int = 0) -> list[Any]:
     """The plain fields of a key or a value. Tuples are opened; None as a whole has no fields."""
-    value = plain(value)
+    value = value if type(value) in PLAIN else plain(value)
     if type(value) is not tuple:
         return [] if value is None and depth == 0 else [value]
     if depth >= MAX_NESTING:

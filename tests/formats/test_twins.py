@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiomr.errors import DataError
-from aiomr.formats import rows, scan
+from aiomr.formats import batches, rows, scan
 from aiomr.formats.base import MAX_RECORD
 from aiomr.formats.streams import generated
 from aiomr.job import Desc
+from aiomr.runs import ClassTable, Corrupt
 
 _scan = pytest.importorskip("aiomr.formats._scan")
 _rows = pytest.importorskip("aiomr.formats._rows")
@@ -105,6 +106,23 @@ def test_tsv_writers_agree(pairs, errors):
 @given(st.lists(st.tuples(st.none(), scalars), max_size=3), st.sampled_from(["strict", "backslashreplace"]))
 def test_line_writers_agree(pairs, errors):
     assert written(_rows.write_lines, pairs, errors) == written(rows.write_lines, pairs, errors)
+
+
+@seeded
+@given(st.lists(st.tuples(fields, fields), max_size=3), st.sampled_from([1, 1, 1, 400]))
+def test_records_batches_agree(pairs, padding):
+    _batches = pytest.importorskip("aiomr.formats._batches")
+    pairs = [*pairs, (None, bytes(200))] * (1 if len(pairs) > 1 else padding)
+    classes, ours, theirs = ClassTable(), iter(pairs), iter(pairs)
+    found = []
+    while payload := batches.pack(ours, classes):
+        assert _batches.pack(theirs, classes) == payload
+        found += _batches.unpack(payload, classes)
+        for module in (batches, _batches):
+            with pytest.raises(Corrupt):
+                module.unpack(payload[:-1], classes)
+    assert _batches.pack(theirs, classes) == b""
+    assert repr(found) == repr(pairs)
 
 
 def test_writers_agree_across_flushes():
