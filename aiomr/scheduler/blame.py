@@ -16,7 +16,7 @@ def failed(cluster: Cluster, attempt: Attempt, failure: Failure) -> None:
     job, task, worker, cause = attempt.job, attempt.task, attempt.worker, failure.cause
     sources = [t for id in failure.sources if (t := job.accepted_task(id)) and t in job.outputs.holder]
     charge: Charge | None = "attempt" if cause in ("error", "fatal", "crash", "timeout") else "retry"
-    if failure.sources and not sources:
+    if failure.sources and not sources and job.last_loss >= attempt.started:
         charge = None  # the outputs that it missed are already known to be lost
     cluster.end(attempt, Ended(attempt.id, "failed", failure=failure, charge=charge))
     # The user's traceback is kept for the job's error, to be shown once.

@@ -20,6 +20,7 @@ class Cluster:
         self.commands: list[Command] = []
         self.turn = 0
         self.expecting_until = 0.0  # a worker that has just gone may be back by then
+        self.excused_until = 0.0  # workers that go before then may have hung up on a paused coordinator
         self.offer_all = False  # there is new work, which any idle worker might take
 
     def record(self, job: Job, entry: Entry) -> None:
@@ -84,6 +85,7 @@ class Cluster:
     def lose_output(self, job: Job, task: Task) -> None:
         """The map waits at the back of the queue, and runs only if a reducer is hungry by then."""
         job.outputs.remove(task)
+        job.last_loss = self.time
         job.maps.done -= 1
         self.enqueue(job, task)
 

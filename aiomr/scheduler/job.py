@@ -41,6 +41,7 @@ class Job:
         self.slots = 0  # held by its attempts, live or not
         self.served = 0  # the turn at which it last got a slot
         self.next_announce = 0.0
+        self.last_loss = -1.0  # of a map output
         self.closing_since: float | None = None  # only its last task is left
 
     def task(self, attempt: AttemptId) -> Task:

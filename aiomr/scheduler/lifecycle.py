@@ -8,7 +8,7 @@ from aiomr.scheduler.cluster import Cluster
 from aiomr.scheduler.commands import Forget, JobEnded
 from aiomr.scheduler.entries import Ended, Stopped
 from aiomr.scheduler.job import Job
-from aiomr.scheduler.limits import DISCARD_WAIT, KILL_WAIT, MAX_MAPS, MAX_REDUCERS
+from aiomr.scheduler.limits import DISCARD_WAIT, KILL_WAIT, MAX_DISCARDS, MAX_MAPS, MAX_REDUCERS
 from aiomr.scheduler.model import JobPlan
 from aiomr.scheduler.tasks import Task
 from aiomr.scheduler.workers import Worker
@@ -50,7 +50,7 @@ def begin(cluster: Cluster, job: Job) -> None:
             job.phases[task.kind].done += 1
     job.hungry = {task for task in job.reduces.tasks if not task.accepted}
     if job.stopped:
-        _close(cluster, job, f"the job was {job.stopped.state}")
+        _close(cluster, job, "the job has stopped")
 
 
 def stop_awaiting(cluster: Cluster, job: Job, name: str) -> None:
@@ -75,7 +75,7 @@ def cancel(cluster: Cluster, job: Job, why: str) -> None:
 def stop(cluster: Cluster, job: Job, state: Literal["failed", "cancelled"], error: str) -> None:
     if not job.stopped:
         cluster.record(job, Stopped(job.id, state, error))
-        _close(cluster, job, f"the job was {state}" if state == "cancelled" else "the job failed")
+        _close(cluster, job, "the job failed" if state == "failed" else "the job was cancelled")
 
 
 def _close(cluster: Cluster, job: Job, reason: str) -> None:
@@ -111,7 +111,7 @@ def advance(cluster: Cluster, job: Job) -> None:
 
 def _nobody_to_discard(cluster: Cluster, job: Job, task: Task) -> bool:
     if cluster.pool.by_id:
-        return len(task.setbacks) >= 2
+        return len(task.setbacks) >= MAX_DISCARDS
     return cluster.time >= cluster.expecting_until
 
 

@@ -1,6 +1,6 @@
 """The scheduler's caps and waits. Times are in seconds."""
 
-MAX_MAPS = 500_000
+MAX_MAPS = 1_000_000
 MAX_REDUCERS = 100_000
 MAX_COUNT = 2**63 - 1  # the largest whole counter that a message can carry
 
@@ -8,6 +8,7 @@ MAX_COUNT = 2**63 - 1  # the largest whole counter that a message can carry
 MAX_ATTEMPTS = 4  # errors, crashes and timeouts
 MAX_DEATHS = 8  # workers lost while they ran it
 MAX_FREE_RETRIES = 30  # failed fetches, spoilt outputs and workers' own faults
+MAX_DISCARDS = 2  # tries at cleaning up after a job
 SUSPECT_DEATHS = 2  # from here on it shares no worker with another such task
 
 MAX_STRIKES = 3  # tasks in a row that fail on one worker and succeed on another
@@ -31,6 +32,8 @@ LOOKAHEAD = 8  # waiting tasks considered for one slot
 MAX_BACKUPS = 2  # for one task, one at a time
 PACE_SAMPLES = 15  # the latest finished attempts, which set the pace of a phase
 SLOW_FACTOR = 3.0  # how many times slower than that pace a straggler is
+SLOW_MARK = 60.0  # how long an outrun worker is the last choice, unless it shows that it keeps pace
+LATE = 1.0  # the least age at which one report is enough against such a worker
 # An attempt has stalled when it has not advanced for both so many seconds and so many times its due.
 STALL_WORKING = (2.0, 2.0)
 STALL_STARTING = (3.0, 2.0)  # it has reported nothing yet

@@ -70,9 +70,10 @@ def remove(cluster: Cluster, worker: Worker, reason: str) -> None:
         job.outputs.forget(worker)
         job.spools.forget(worker)
         job.links.forget(worker)
+    excused = expected or cluster.time < cluster.excused_until
     for attempt in attempts:
         if attempt.live:
-            blame.lost(cluster, attempt, reason, None if expected else "death")
+            blame.lost(cluster, attempt, reason, None if excused else "death")
 
 
 def drain(cluster: Cluster, worker: Worker) -> None:

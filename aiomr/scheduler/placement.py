@@ -66,11 +66,15 @@ def _may_retry(cluster: Cluster, job: Job, task: Task, worker: Worker, waited: f
     if task.suspect and any(attempt.task.suspect for attempt in worker.attempts.values()):
         return False
     failures = task.failures_on(worker.name)
-    last = task.charged("attempt") == MAX_ATTEMPTS - 1
-    if not failures or waited >= (job.plan.task_timeout if last else RETRY_WAIT):
+    if not failures or waited >= job.plan.task_timeout:
         return True
-    # Where it has failed everywhere, the worker is not the cause, and waiting would only delay the error.
-    return all(task.failures_on(w.name) for w in cluster.pool.usable if job.may_use(w, task.kind))
+    fewest = min(task.failures_on(w.name) for w in cluster.pool.usable if job.may_use(w, task.kind))
+    if task.charged("attempt") == MAX_ATTEMPTS - 1:
+        # The last attempt is kept for a worker that has not tried, even one that has just gone.
+        alone = failures >= MAX_ATTEMPTS - 1 and cluster.time < cluster.expecting_until
+        if alone or not fewest:
+            return False
+    return failures == fewest or waited >= RETRY_WAIT
 
 
 def _choose_map(cluster: Cluster, job: Job, worker: Worker) -> Task | None:

@@ -4,7 +4,7 @@ from aiomr.scheduler import blame, lifecycle, speculation
 from aiomr.scheduler.cluster import SLOT_KINDS, Cluster
 from aiomr.scheduler.entries import Ended, EpochRaised
 from aiomr.scheduler.job import Job
-from aiomr.scheduler.limits import SET_ASIDE
+from aiomr.scheduler.limits import SLOW_MARK
 from aiomr.scheduler.model import Report
 from aiomr.scheduler.tasks import Attempt
 
@@ -30,7 +30,7 @@ def succeeded(cluster: Cluster, attempt: Attempt, report: Report) -> None:
     for loser in task.attempts:
         cluster.kill(loser, f"{attempt.id} finished first", "outrun")
         if loser.started < attempt.started:
-            loser.worker.slow_until = cluster.time + SET_ASIDE
+            loser.worker.slow_until = cluster.time + SLOW_MARK
             cluster.note(f"The backup {attempt.id} on {attempt.worker.name} outran {loser.worker.name}.", job)
     if differs:
         cluster.note(f"{task} gave other output when it ran again, so every reducer starts afresh.", job)

@@ -9,7 +9,7 @@ from aiomr.scheduler.entries import Entry, Submitted, job_of
 from aiomr.scheduler.job import Job
 from aiomr.scheduler.leases import Leases
 from aiomr.scheduler.limits import MAX_STEP, REJOIN_WAIT
-from aiomr.scheduler.model import JobPlan, JobStatus, Report, RunningAttempt, WorkerStatus
+from aiomr.scheduler.model import Failure, JobPlan, JobStatus, Report, RunningAttempt, WorkerStatus
 from aiomr.scheduler.workers import Worker
 
 
@@ -87,6 +87,8 @@ class Scheduler:
         cluster = self._cluster
         if self._clock_set and now > cluster.now:
             cluster.time += min(now - cluster.now, MAX_STEP)
+            if now - cluster.now > cluster.worker_timeout / 2:
+                cluster.excused_until = cluster.time + cluster.worker_timeout
         cluster.now, self._clock_set = now, True
 
     def _take_commands(self) -> list[Command]:
@@ -120,7 +122,7 @@ class Scheduler:
         cluster.vacate(attempt)
         if attempt.live and isinstance(event.outcome, Report):
             results.succeeded(cluster, attempt, event.outcome)
-        elif attempt.live and not isinstance(event.outcome, Report):
+        elif attempt.live and isinstance(event.outcome, Failure):
             blame.failed(cluster, attempt, event.outcome)
         if cluster.jobs.get(attempt.job.id) is attempt.job:
             lifecycle.advance(cluster, attempt.job)

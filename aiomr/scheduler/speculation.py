@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from aiomr.scheduler.cluster import SLOT_KINDS, Cluster
 from aiomr.scheduler.job import Job
-from aiomr.scheduler.limits import MAX_BACKUPS, SLOW_FACTOR, STALL_STARTING, STALL_UNMEASURED, STALL_WORKING
+from aiomr.scheduler.limits import (
+    LATE,
+    MAX_BACKUPS,
+    SLOW_FACTOR,
+    STALL_STARTING,
+    STALL_UNMEASURED,
+    STALL_WORKING,
+)
 from aiomr.scheduler.model import Report
 from aiomr.scheduler.phase import Phase
 from aiomr.scheduler.tasks import Attempt
@@ -21,9 +28,15 @@ class Pace(NamedTuple):
 
 
 def sample(cluster: Cluster, attempt: Attempt, report: Report) -> None:
-    if attempt.task.kind in SLOT_KINDS:
-        size = _size(attempt) or report.stats.get("reduce_input_records", 0)
-        attempt.job.phases[attempt.task.kind].pace.append((cluster.time - attempt.started, size))
+    """Learn from an accepted attempt."""
+    if attempt.task.kind not in SLOT_KINDS:
+        return
+    phase, seconds = attempt.job.phases[attempt.task.kind], cluster.time - attempt.started
+    size = _size(attempt) or report.stats.get("reduce_input_records", 0)
+    worker = attempt.worker
+    if worker.slow_until and (pace := _pace(phase)) and seconds <= SLOW_FACTOR * pace.due(size):
+        worker.slow_until = 0.0
+    phase.pace.append((seconds, size))
 
 
 def back_up(cluster: Cluster, job: Job) -> None:
@@ -80,16 +93,17 @@ def _projected(attempt: Attempt) -> float | None:
     return (attempt.reported - since) * attempt.total / (attempt.done - done)
 
 
+def _behind(attempt: Attempt, due: float) -> bool:
+    """By its last report alone, which a slow start-up can mislead."""
+    return (attempt.reported or 0.0) - attempt.started > SLOW_FACTOR * due * attempt.fraction
+
+
 def _straggling(attempt: Attempt, due: float, time: float) -> str | None:
     """Why a backup, which would take `due` seconds, should finish first."""
     projected = _projected(attempt)
     if projected and projected > SLOW_FACTOR * due and projected * (1 - attempt.fraction) > due:
         return f"would take {projected:.1f} s where others take {due:.1f} s"
-    if (
-        attempt.worker.slow_until > time
-        and time - attempt.started > due
-        and attempt.fraction < 1 / SLOW_FACTOR
-    ):
+    if attempt.worker.slow_until > time and _behind(attempt, due) and time - attempt.started > max(due, LATE):
         return "is late, on a worker that was slow before"
     if attempt.done < attempt.total:
         seconds, factor = STALL_WORKING
