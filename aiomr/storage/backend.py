@@ -4,6 +4,7 @@ A URL here is an absolute local path or `scheme://...`, with names as they are, 
 Backends report trouble as `OSError`, with the URL as its filename.
 """
 
+import errno
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -32,7 +33,7 @@ class File(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True):
-    """What lies at a URL. Only local directories need a version, which reveals loops of links."""
+    """What lies at a URL. A directory's version is its identity, or empty if it has none."""
 
     url: str
     kind: Literal["file", "directory", "dangling link", "pipe or device"]
@@ -93,7 +94,7 @@ class Backend(ABC):
 
     @abstractmethod
     def children(self, url: str) -> list[Entry]:
-        """A directory's entries, examined and returned in order of name. None, if it is missing."""
+        """A directory's entries, examined and returned in order of name. Empty if it is missing."""
 
     @abstractmethod
     def open(self, file: File) -> BinaryIO:
@@ -122,6 +123,10 @@ def staging_url(url: str, job_id: str) -> str:
     """A hidden sibling of the output, with a name short enough for any file system."""
     directory, name = split(url)
     return f"{directory}.{name[:40]}.aiomr-{job_id}"
+
+
+def discarded(url: str) -> OSError:
+    return FileNotFoundError(errno.ENOENT, "The job's staging area has been removed", url)
 
 
 def changed(file: File, how: str = "changed") -> DataError:

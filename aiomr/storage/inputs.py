@@ -111,7 +111,7 @@ class _Search:
                 "Check the pattern. Wildcards skip names that start with _ or a dot.",
             )
         files = (file for name, entry in matches.items() for file in self._files_in(entry, name))
-        return list({file.name: file for file in files}.values())
+        return list({file.url: file for file in files}.values())
 
     def _matches(self, entry: Entry, name: str, steps: list[str]) -> Iterator[tuple[Entry, str]]:
         if not steps or steps == ["**"]:
@@ -154,6 +154,8 @@ class _Search:
 
     def _children(self, directory: Entry, hidden: bool = False) -> list[Entry]:
         entries = self._backend.children(directory.url)
+        if directory.version and self._backend.stat(directory.url) != directory:
+            raise manifest.Replaced(directory.url)  # or it would pass for a directory with fewer files
         self._entries_seen += len(entries)
         if self._entries_seen > MAX_ENTRIES:
             raise UsageError(
@@ -162,24 +164,5 @@ class _Search:
             )
         if hidden:
             return entries
-        entries = checked(self._backend, directory.url, entries)[1]
+        entries = manifest.checked(self._backend, directory.url, entries)[1]
         return [entry for entry in entries if not entry.name.startswith(_HIDDEN)]
-
-
-def checked(backend: Backend, url: str, entries: list[Entry]) -> tuple[manifest.Manifest | None, list[Entry]]:
-    """A directory's manifest and the entries that count. Refuses an output that is not whole."""
-    markers = {e.name: e for e in entries if e.url.endswith((manifest.SUCCESS, manifest.PUBLISHING))}
-    success = markers.get(manifest.SUCCESS)
-    found = manifest.load(backend, success)
-    if success is None or found is None:
-        if manifest.load(backend, markers.get(manifest.PUBLISHING)):
-            raise DataError(
-                f"{url} is an output that has not been published to the end.",
-                "Wait for the job that writes it, or run that job again with --overwrite.",
-            )
-        return None, entries
-    # The manifest was examined before the parts. If it is still in place, they are all its own.
-    if backend.stat(success.url) != success:
-        raise DataError(f"{url} was replaced while it was being listed.", "Try again.")
-    parts = manifest.listed_parts(url, found, entries)
-    return found, entries if backend.publishes_atomically else parts

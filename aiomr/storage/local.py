@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from aiomr.errors import UsageError
 
 from .backend import Entry, File, Staging, join
+from .manifest import SUCCESS, Replaced
 from .tree import TreeBackend, TreeStaging
 
 if TYPE_CHECKING:
@@ -45,8 +46,9 @@ class LocalBackend(TreeBackend):
             return []
         directory = join(url, "")
         entries = [entry for name in names if (entry := self.stat(directory + name))]
-        # An output that was swapped meanwhile could otherwise pass for a directory with fewer files.
-        return entries if len(entries) == len(names) else self.children(url)
+        if len(entries) < len(names) and SUCCESS in names and not any(e.name == SUCCESS for e in entries):
+            raise Replaced(url)  # an output was moved aside, and the parts seen may be the next one's
+        return entries
 
     def open(self, file: File) -> BinaryIO:
         return open(file.url, "rb", buffering=READ_BUFFER)

@@ -1,5 +1,6 @@
 """`_SUCCESS`, which says which job wrote an output and which parts make it whole."""
 
+import errno
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +30,13 @@ class _Required(msgspec.Struct):
     parts: list[Part]
 
 
+class Replaced(OSError):
+    """A directory or its manifest was moved or replaced between being listed and being read."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(errno.ESTALE, "It was replaced while it was being listed", url)
+
+
 def part_name(index: int) -> str:
     return f"part-{index:05d}"
 
@@ -44,11 +52,18 @@ def encode(manifest: Manifest) -> bytes:
 
 
 def load(backend: Backend, entry: Entry | None) -> Manifest | None:
-    """The manifest in a file, or None if aiomr did not write it: Hadoop and Spark use the name too."""
+    """The manifest in a file, or None if aiomr did not write it: Hadoop and Spark use the name too.
+
+    A listing examines `_SUCCESS` before the parts. So if it is still in place now, they are its own.
+    """
     if entry is None or entry.kind != "file" or not 0 < entry.size <= MAX_BYTES:
         return None
-    with backend.open(entry.as_file()) as file:
-        data = file.read()
+    try:
+        with backend.open(entry.as_file()) as file:
+            data = file.read()
+    finally:
+        if backend.stat(entry.url) != entry:
+            raise Replaced(entry.url)
     if FORMAT_KEY.encode() not in data:
         return None
     try:
@@ -73,8 +88,25 @@ def find(backend: Backend, entries: Sequence[Entry], name: str = SUCCESS) -> Man
 
 
 def is_published(backend: Backend, url: str, job_id: str) -> bool:
-    manifest = load(backend, backend.stat(join(url, SUCCESS)))
+    try:
+        manifest = load(backend, backend.stat(join(url, SUCCESS)))
+    except Replaced:
+        return is_published(backend, url, job_id)
     return manifest is not None and manifest["job"] == job_id
+
+
+def checked(backend: Backend, url: str, entries: list[Entry]) -> tuple[Manifest | None, list[Entry]]:
+    """A directory's manifest and the entries that count. Refuses an output that is not whole."""
+    markers = [entry for entry in entries if entry.url.endswith((SUCCESS, PUBLISHING))]
+    if manifest := find(backend, markers):
+        parts = listed_parts(url, manifest, entries)
+        return manifest, entries if backend.publishes_atomically else parts
+    if find(backend, markers, PUBLISHING):
+        raise DataError(
+            f"{url} is an output that has not been published to the end.",
+            "Wait for the job that writes it, or run that job again with --overwrite.",
+        )
+    return None, entries
 
 
 def listed_parts(url: str, manifest: Manifest, entries: Sequence[Entry]) -> list[Entry]:
@@ -91,6 +123,20 @@ def listed_parts(url: str, manifest: Manifest, entries: Sequence[Entry]) -> list
             )
         parts.append(entry)
     return parts
+
+
+def require_no_obstacle(backend: Backend, url: str, overwrite: bool) -> None:
+    """The check before the start, made again at the end."""
+    if found := obstacle(backend, url, overwrite):
+        message, hint = found
+        raise DataError(f"{message} It appeared or changed while the job ran.", hint)
+
+
+def lost_part(url: str, name: str, size: int) -> DataError:
+    return DataError(
+        f"Cannot publish {url}: {name} is missing, or no longer has the {size:,} bytes that were written.",
+        "Check that every worker sees the same storage there, and run the job again.",
+    )
 
 
 def obstacle(backend: Backend, url: str, overwrite: bool) -> tuple[str, str] | None:

@@ -11,7 +11,6 @@ from aiomr.errors import DataError, UsageError
 
 from . import manifest as manifests
 from .backend import Entry, File, Receipt, Staging, join
-from .inputs import checked
 from .schemes import absolute, backend_for
 
 
@@ -51,10 +50,11 @@ class Output:
     def prepare(self, overwrite: bool = False, inputs: Sequence[File] = ()) -> None:
         """Make the staging area, or raise `UsageError` if the job could not or must not publish here."""
         try:
+            staging = self._staging
             self._refuse_to_replace(inputs)
             if obstacle := manifests.obstacle(backend_for(self.url), self.url, overwrite):
                 raise UsageError(*obstacle)
-            self._staging.create(overwrite)
+            staging.create(overwrite)
         except OSError as error:
             raise UsageError(
                 f"Cannot write the output {self.url}: {error.strerror or error}.",
@@ -97,7 +97,7 @@ class Output:
 
     def _published(self) -> tuple[dict[str, Any], list[Entry]]:
         backend = backend_for(self.url)
-        found, entries = checked(backend, self.url, backend.children(self.url))
+        found, entries = manifests.checked(backend, self.url, backend.children(self.url))
         if found is None or found["job"] != self.job_id:
             raise DataError(
                 f"{self.url} does not hold the output of job {self.job_id}.",

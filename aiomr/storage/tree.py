@@ -4,15 +4,14 @@ The staging area holds:
 
     part-00000.1.5f3a   an attempt's part
     new/                the winners and `_SUCCESS`; made once, and renamed to become the output
-    overwrite           present if the job may replace an older output
-    old                 that older output, once it has been moved aside
+    aside/permit        present if the job may replace an older output
+    aside/old           that older output, once it has been moved aside
 
 An attempt to publish may be cut off and carry on at any later time. It can do no harm, because each
 rename that matters works only once: `new` leaves once, `old` is taken once, and the area itself is
 renamed out of reach before anything in it is deleted or put back.
 """
 
-import errno
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ from typing import BinaryIO
 from aiomr.errors import DataError
 
 from . import manifest as manifests
-from .backend import Backend, Receipt, Staging, join, staging_url
+from .backend import Backend, Receipt, Staging, discarded, join, staging_url
 from .manifest import SUCCESS, Manifest, part_name
 
 
@@ -56,12 +55,13 @@ class TreeStaging(Staging):
         self._job_id = job_id
         self._area = staging_url(url, job_id)
         self._new = join(self._area, "new")
-        self._old = join(self._area, "old")
-        self._permit = join(self._area, "overwrite")
+        self._old = join(self._area, "aside/old")
+        self._permit = join(self._area, "aside/permit")
 
     def create(self, overwrite: bool) -> None:
         self._backend.make_directories(self._new)
         if overwrite:
+            self._backend.make_directories(join(self._area, "aside"))
             with self._backend.create(self._permit):
                 pass
 
@@ -74,7 +74,7 @@ class TreeStaging(Staging):
                 yield file
             written = self._backend.stat(url)
             if written is None:
-                raise FileNotFoundError(errno.ENOENT, "The job's staging area has been removed", url)
+                raise discarded(url)
             receipt.size = written.size
         except BaseException:
             with suppress(OSError):
@@ -85,7 +85,10 @@ class TreeStaging(Staging):
         if not self._is_published():
             try:
                 self._gather(receipts, manifest)
-                self._make_way()
+                try:
+                    self._make_way()
+                except manifests.Replaced:  # another attempt has just moved it
+                    self._make_way()
                 self._backend.rename(self._new, self._url)
             except (OSError, DataError):
                 if not self._is_published():  # by another attempt, which would explain any failure
@@ -100,7 +103,7 @@ class TreeStaging(Staging):
             if backend.stat(join(self._area, "new")):
                 raise
             backend.remove(self._area)  # at most an attempt's litter
-        old = backend.stat(join(closed, "old"))
+        old = backend.stat(join(closed, "aside/old"))
         if old and old.kind == "directory" and backend.stat(join(closed, "new")):
             self._put_back(old.url)
         backend.remove(closed)
@@ -120,11 +123,7 @@ class TreeStaging(Staging):
         sizes = {entry.name: entry.size for entry in backend.children(self._new)}
         for receipt in receipts:
             if sizes.get(part_name(receipt.index)) != receipt.size:
-                raise DataError(
-                    f"Cannot publish {self._url}: {part_name(receipt.index)} is missing from {self._area}, "
-                    f"or no longer has the {receipt.size:,} bytes that were written.",
-                    "Check that every worker sees the same directory there, and run the job again.",
-                )
+                raise manifests.lost_part(self._url, part_name(receipt.index), receipt.size)
         draft = join(self._area, f"{SUCCESS}.{os.urandom(4).hex()}")
         with backend.create(draft) as file:
             file.write(manifests.encode(manifest))
@@ -133,9 +132,7 @@ class TreeStaging(Staging):
     def _make_way(self) -> None:
         backend = self._backend
         overwrite = backend.stat(self._permit) is not None
-        if obstacle := manifests.obstacle(backend, self._url, overwrite):
-            message, hint = obstacle
-            raise DataError(f"{message} It appeared or changed while the job ran.", hint)
+        manifests.require_no_obstacle(backend, self._url, overwrite)
         if not overwrite:
             return
         try:

@@ -1,0 +1,37 @@
+"""The `s3_server` and `hdfs_server` fixtures. Tests that use them carry `@pytest.mark.servers`.
+
+Each has `url`, `new_url()` and `env`, which is also set in this process, for its children to inherit.
+Under pytest-xdist, each process that needs a server starts its own.
+"""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+
+@contextmanager
+def _serving(module, directory):
+    with module.running(directory) as server, pytest.MonkeyPatch.context() as patch:
+        for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN"):
+            patch.delenv(name, raising=False)
+        for name, value in server.env.items():
+            patch.setenv(name, value)
+        yield server
+    shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from . import s3
+
+    with _serving(s3, tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def hdfs_server(tmp_path_factory):
+    from . import hdfs
+
+    with _serving(hdfs, tmp_path_factory.mktemp("hdfs")) as server:
+        yield server

@@ -1,0 +1,47 @@
+import itertools
+
+import pytest
+
+from .places import HDFSPlace, LocalPlace, S3Place
+
+
+def pytest_configure(config):
+    config.pluginmanager.import_plugin("tests.servers.fixtures")
+
+
+@pytest.fixture(
+    params=[
+        "local",
+        pytest.param("s3", marks=pytest.mark.servers),
+        pytest.param("hdfs", marks=pytest.mark.servers),
+    ]
+)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def new_place(kind, request, tmp_path):
+    if kind == "local":
+        numbers = itertools.count()
+        return lambda: LocalPlace(tmp_path / str(next(numbers)))
+    server = request.getfixturevalue(f"{kind}_server")
+    if kind == "hdfs":
+        return lambda: HDFSPlace(server)
+    client = request.getfixturevalue("s3_client")
+    return lambda: S3Place(server, client)
+
+
+@pytest.fixture
+def place(new_place):
+    return new_place()
+
+
+@pytest.fixture(scope="session")
+def s3_client(s3_server):
+    return s3_server.client()
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("aiomr.storage.ranged.PAUSES", (0, 0, 0, 0))

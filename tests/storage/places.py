@@ -1,0 +1,162 @@
+"""A scratch directory on each kind of storage, reached without the code under test."""
+
+import os
+import posixpath
+from urllib.parse import quote
+
+import urllib3
+
+from aiomr.storage import Output
+from tests.servers.hdfs import USER
+from tests.servers.s3 import BUCKET
+
+
+class Place:
+    """`put`, `get` and `delete` take names below `url`. `names` lists every file and `litter` all else."""
+
+    url: str
+
+    def __truediv__(self, name):
+        return f"{self.url}/{name}"
+
+    def contents(self, directory):
+        prefix = f"{directory}/"
+        return {name.removeprefix(prefix): self.get(name) for name in self.names() if name.startswith(prefix)}
+
+    def parts(self, directory="out"):
+        return [data for name, data in sorted(self.contents(directory).items()) if name.startswith("part-")]
+
+    def stage(self, job, parts, overwrite=False, directory="out"):
+        """An output whose parts have been written, and their receipts."""
+        output = Output(self / directory, job)
+        output.prepare(overwrite, [])
+        return output, [write(output, index, 0, data) for index, data in enumerate(parts)]
+
+    def publish(self, job, parts, overwrite=False, directory="out"):
+        output, receipts = self.stage(job, parts, overwrite, directory)
+        output.publish(receipts, {})
+        return output
+
+
+def write(output, index, attempt, data):
+    part = output.write_part(index, attempt)
+    with part as file:
+        file.write(data)
+    return part.receipt
+
+
+class LocalPlace(Place):
+    def __init__(self, path):
+        path.mkdir()
+        self.path, self.url = path, os.path.realpath(path)
+
+    def put(self, name, data):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_bytes(data)
+
+    def make_directory(self, name):
+        (self.path / name).mkdir()
+
+    def get(self, name):
+        return (self.path / name).read_bytes()
+
+    def delete(self, name):
+        (self.path / name).unlink()
+
+    def names(self):
+        return sorted(str(path.relative_to(self.path)) for path in self.path.rglob("*") if path.is_file())
+
+    def litter(self):
+        return [path.name for path in self.path.glob(".*")]
+
+    def lose_staged_parts(self):
+        for path in self.path.glob(".*/part-*"):
+            path.write_bytes(b"")
+
+
+class S3Place(Place):
+    def __init__(self, server, client):
+        self.url, self.client = server.new_url(), client
+        self.prefix = self.url.rpartition("/")[2] + "/"
+
+    def put(self, name, data):
+        self.client.put_object(Bucket=BUCKET, Key=self.prefix + name, Body=data)
+
+    def make_directory(self, name):
+        self.put(f"{name}/", b"")
+
+    def get(self, name):
+        return self.client.get_object(Bucket=BUCKET, Key=self.prefix + name)["Body"].read()
+
+    def delete(self, name):
+        self.client.delete_object(Bucket=BUCKET, Key=self.prefix + name)
+
+    def names(self):
+        found = self.client.list_objects_v2(Bucket=BUCKET, Prefix=self.prefix).get("Contents", [])
+        return sorted(item["Key"].removeprefix(self.prefix) for item in found if item["Key"][-1] != "/")
+
+    def uploads(self):
+        found = self.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
+        return [
+            {"Bucket": BUCKET, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+            for upload in found
+            if upload["Key"].startswith(self.prefix)
+        ]
+
+    def litter(self):
+        """A process killed just as it starts an upload leaves an empty one, of which nobody can know."""
+        stored = [upload["Key"] for upload in self.uploads() if self.client.list_parts(**upload).get("Parts")]
+        return stored + [name for name in self.names() if name.startswith(".") or "_PUBLISHING" in name]
+
+    def lose_staged_parts(self):
+        for upload in self.uploads():
+            self.client.abort_multipart_upload(**upload)
+
+
+class HDFSPlace(Place):
+    def __init__(self, server):
+        self.url = server.new_url()
+        self.address, self.path = f"http://{server.address}/webhdfs/v1", self.url.removeprefix(server.url)
+        self.make_directory("")
+
+    def request(self, method, name, query, body=None):
+        url = f"{self.address}{quote(posixpath.join(self.path, name))}?user.name={USER}&op={query}"
+        reply = urllib3.request(method, url, redirect=False)
+        if reply.status == 307:
+            reply = urllib3.request(method, reply.headers["Location"], body=body)
+        assert reply.status in (200, 201), reply.data
+        return reply
+
+    def put(self, name, data):
+        # This server's DataNodes decode a path twice, so they are only ever given plain ones.
+        self.request("PUT", "upload", "CREATE", data)
+        self.make_directory(name.rpartition("/")[0])
+        self.request("PUT", "upload", f"RENAME&renameoptions=OVERWRITE&destination={self.path}/{quote(name)}")
+
+    def make_directory(self, name):
+        self.request("PUT", name, "MKDIRS")
+
+    def get(self, name):
+        inode = self.request("GET", name, "GETFILESTATUS").json()["FileStatus"]["fileId"]
+        return self.request("GET", f"/.reserved/.inodes/{inode}", "OPEN").data
+
+    def delete(self, name):
+        self.request("DELETE", name, "DELETE")
+
+    def listing(self, directory):
+        found = self.request("GET", directory, "LISTSTATUS").json()["FileStatuses"]["FileStatus"]
+        return {directory + status["pathSuffix"]: status["type"] for status in found}
+
+    def names(self, directory=""):
+        found = self.listing(directory).items()
+        return sorted(
+            n for name, kind in found for n in ([name] if kind == "FILE" else self.names(f"{name}/"))
+        )
+
+    def litter(self):
+        return [name for name in self.listing("") if name.startswith(".")]
+
+    def lose_staged_parts(self):
+        for name in self.names():
+            if name.startswith(".") and "/part-" in name:
+                self.put(name, b"")

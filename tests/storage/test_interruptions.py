@@ -1,0 +1,268 @@
+"""Publishing and writing, cut off at every step, on every backend.
+
+A step is any request that changes remote storage. Locally, where they are cheap, looks count too.
+"""
+
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from aiomr.errors import DataError, UsageError
+from aiomr.storage import expand
+from aiomr.storage.schemes import backend_for
+
+from .places import write
+from .test_inputs import read
+
+OLD, NEW, LATER = [b"same", b"old 1", b"old 2"], [b"same", b"new"], [b"later"]
+
+
+class Killed(BaseException):
+    pass
+
+
+class Steps:
+    def __init__(self):
+        self.left = self.interruption = None
+
+    def wrap(self, function, counts=lambda *args: True):
+        def step(*args, **kwargs):
+            if self.left is not None and counts(*args):
+                self.left -= 1
+                if self.left < 0:
+                    self.left = None
+                    self.interruption()
+            return function(*args, **kwargs)
+
+        return step
+
+    def pause(self, number, action, meanwhile):
+        """Run `action`, and `meanwhile` just before that step of it. False if it has fewer steps."""
+        self.left, self.interruption = number, meanwhile
+        try:
+            action()
+            return self.left is None
+        finally:
+            self.left = None
+
+    def kill(self, number, action):
+        """Stop `action` before that step, and every step by which it would tidy up."""
+
+        def die():
+            self.left = 0
+            raise Killed
+
+        try:
+            return self.pause(number, action, die)
+        except Killed:
+            return True
+
+
+@pytest.fixture
+def steps(kind, place, monkeypatch):
+    steps, backend = Steps(), backend_for(place.url)
+    if kind == "local":
+        for name in ("stat", "children", "open", "create", "rename", "remove"):
+            monkeypatch.setattr(backend, name, steps.wrap(getattr(backend, name)))
+    elif kind == "hdfs":
+        monkeypatch.setattr(backend, "_call", steps.wrap(backend._call, lambda method, *_: method != "GET"))
+    else:
+        call = steps.wrap(backend._client.call, lambda name, *_: not name.startswith(("get", "head")))
+        monkeypatch.setattr(backend._client, "call", call)
+        monkeypatch.setattr("aiomr.storage.s3_staging.CONNECTIONS", 1)
+    return steps
+
+
+class Scene:
+    """A job that is ready to publish."""
+
+    def __init__(self, place, old):
+        self.place, self.old = place, old
+        if old:
+            place.publish("old", old)
+        self.output, self.receipts = place.stage("new", NEW, overwrite=True)
+
+    def publish(self):
+        self.output.publish(self.receipts, {})
+
+    def try_to_publish(self):
+        with suppress(DataError, OSError):
+            self.publish()
+
+    def seen(self):
+        """What a reader gets, or None if it is turned away."""
+        try:
+            return [read(file) for file in expand(self.place / "out")]
+        except (UsageError, DataError):
+            return None
+
+    def assert_ends_with(self, parts):
+        assert (self.seen() or []) == self.place.parts() == parts
+        assert self.place.litter() == []
+
+
+def every_step(new_place, old, trial):
+    """Call `trial(scene, step)` for each step, until it returns that there was no such step."""
+    for step in itertools.count():
+        if not trial(Scene(new_place(), old), step):
+            assert step >= 4
+            return
+
+
+@pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
+def test_killed_and_repeated(new_place, steps, old):
+    def trial(scene, step):
+        killed = steps.kill(step, scene.publish)
+        assert scene.seen() in (old or None, None, NEW)
+        scene.publish()
+        scene.assert_ends_with(NEW)
+        return killed
+
+    every_step(new_place, old, trial)
+
+
+def test_killed_and_discarded(new_place, steps, kind):
+    outcomes = []
+
+    def trial(scene, step):
+        killed = steps.kill(step, scene.publish)
+        before = scene.seen()
+        scene.output.discard()
+        outcomes.append((before, scene.seen()))
+        scene.assert_ends_with(scene.seen())
+        return killed
+
+    every_step(new_place, OLD, trial)
+    # S3 cannot put the old output back, so once it has decided to publish it goes forward.
+    between = [(OLD, NEW), (None, NEW)] if kind == "s3" else [(None, OLD)]
+    assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [(OLD, OLD), *between, (NEW, NEW)]
+
+
+@pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
+def test_overtaken_by_another_attempt(new_place, steps, old):
+    def trial(scene, step):
+        paused = steps.pause(step, scene.publish, scene.publish)
+        scene.assert_ends_with(NEW)
+        return paused
+
+    every_step(new_place, old, trial)
+
+
+def test_overtaken_by_a_later_job(new_place, steps):
+    def trial(scene, step):
+        def meanwhile():
+            scene.publish()
+            scene.place.publish("later", LATER, overwrite=True)
+
+        paused = steps.pause(step, scene.try_to_publish, meanwhile)
+        scene.assert_ends_with(LATER if paused else NEW)
+        return paused
+
+    every_step(new_place, OLD, trial)
+
+
+def test_what_discard_leaves_is_final(new_place, steps):
+    def trial(scene, step):
+        left = []
+
+        def meanwhile():
+            scene.output.discard()
+            left.append(scene.seen())
+
+        if paused := steps.pause(step, scene.try_to_publish, meanwhile):
+            assert left[0] in (OLD, NEW)
+            scene.assert_ends_with(left[0])
+        return paused
+
+    every_step(new_place, OLD, trial)
+
+
+def test_a_file_that_arrives_at_any_step_survives(new_place, steps):
+    def trial(scene, step):
+        paused = steps.pause(step, scene.try_to_publish, lambda: scene.place.put("out/notes", b"precious"))
+        scene.output.discard()
+        if paused:
+            assert scene.place.get("out/notes") == b"precious"
+            assert (scene.place.parts() or scene.place.parts("out.before-new")) in (OLD, NEW)
+        return paused
+
+    every_step(new_place, OLD, trial)
+
+
+def test_an_attempt_leaves_nothing_whenever_its_job_ends(new_place, steps):
+    def trial(place, step):
+        output, _ = place.stage("job", [])
+
+        def attempt():
+            with suppress(OSError):
+                write(output, 0, 0, b"data")
+
+        if paused := steps.pause(step, attempt, output.discard):
+            assert place.names() == place.litter() == []
+        return paused
+
+    assert len(list(itertools.takewhile(lambda step: trial(new_place(), step), itertools.count()))) >= 1
+
+
+def test_attempts_race_while_someone_reads(new_place, kind):
+    for _ in range(30 if kind == "local" else 3):
+        scene = Scene(new_place(), OLD)
+        with ThreadPoolExecutor(3) as pool:
+            attempts = [pool.submit(scene.publish) for _ in range(3)]
+            while not all(attempt.done() for attempt in attempts):
+                assert scene.seen() in (OLD, None, NEW)
+        for attempt in attempts:
+            attempt.result()
+        scene.assert_ends_with(NEW)
+
+
+@pytest.mark.parametrize("kind", ["local"])
+class TestEveryPairOfSteps:
+    """Too many cases for a server. HDFS shares this code."""
+
+    @pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
+    def test_a_late_attempt_meets_one_that_was_killed(self, new_place, steps, old, monkeypatch):
+        backend = backend_for("/")
+        monkeypatch.undo()
+        first, second = Steps(), Steps()
+        monkeypatch.setattr(backend, "rename", first.wrap(second.wrap(backend.rename)))
+        monkeypatch.setattr(backend, "remove", second.wrap(backend.remove))
+        for kill_at in range(12):
+
+            def trial(scene, step, kill_at=kill_at):
+                paused = first.pause(step, scene.publish, lambda: second.kill(kill_at, scene.publish))
+                scene.assert_ends_with(NEW)
+                return paused
+
+            every_step(new_place, old, trial)
+
+    def test_discard_is_killed_while_the_old_output_is_aside(self, new_place, steps):
+        def aside_at(step):
+            scene = Scene(new_place(), OLD)
+            steps.kill(step, scene.publish)
+            return scene.seen() is None
+
+        moved = next(filter(aside_at, range(100)))
+
+        def trial(scene, step):
+            steps.kill(moved, scene.publish)
+            killed = steps.kill(step, scene.output.discard)
+            scene.output.discard()
+            scene.assert_ends_with(OLD)
+            return killed
+
+        every_step(new_place, OLD, trial)
+
+    @pytest.mark.parametrize("finish", [False, True])
+    def test_a_reader_is_overtaken_by_publishing(self, new_place, steps, finish):
+        def trial(scene, step):
+            seen = []
+            meanwhile = scene.publish if finish else lambda: os.rename(scene.output.url, scene.place / "gone")
+            paused = steps.pause(step, lambda: seen.append(scene.seen()), meanwhile)
+            assert seen[0] in (OLD, None, NEW)
+            return paused
+
+        every_step(new_place, OLD, trial)
