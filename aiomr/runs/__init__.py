@@ -4,8 +4,8 @@ docs/file-formats.md describes the bytes.
 """
 
 from aiomr.runs.blocks import BLOCK_SIZE, Block, BlockWriter, read_block
-from aiomr.runs.classes import ClassTable
 from aiomr.runs.chosen import Groups, decode_key, decode_value, encode_key, encode_value, route
+from aiomr.runs.classes import ClassTable
 from aiomr.runs.collector import Collected, Collector
 from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, MAX_VALUE_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
 from aiomr.runs.runfile import Run, locate, read_digest, read_index

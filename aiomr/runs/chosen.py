@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from aiomr.twins import compiled
 
-_MODULES = ("_keys", "_values", "_records", "_table", "_buffer", "_groups")
+_MODULES = ("_keys", "_values", "_records", "_table", "_drain", "_buffer", "_groups")
 
 if TYPE_CHECKING or not all(compiled(f"aiomr.runs.{name}") for name in _MODULES):
     from aiomr.runs.buffer import Buffer

@@ -64,7 +64,11 @@ class Collector:
         """Take pairs, capturing each before pulling the next."""
         if self.failed:
             raise self.failed
-        self._buffer.extend(pairs, self._spill)
+        try:
+            self._buffer.extend(pairs, self._spill)
+        except MemoryError as error:
+            self.failed = error  # Earlier pairs may have been lost with it.
+            raise
 
     def finish(self) -> Collected:
         if self.failed:

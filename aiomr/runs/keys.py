@@ -21,7 +21,7 @@ END, NONE, ZERO, NAN, DATE, NAIVE, AWARE, BYTES, STR, TUPLE = 0, 1, 12, 23, 24, 
 LONG, INFINITE = 9, 10  # A number's tag is ZERO plus or minus one of these, or its width in bytes.
 AS_INT, AS_FLOAT, AS_BOOL, AS_NEGATIVE_ZERO = range(4)
 
-_INVERT = bytes(range(255, -1, -1))
+INVERT = bytes(range(255, -1, -1))
 _UP = bytes((byte + 1) % 256 for byte in range(256))
 _DOWN = bytes((byte - 1) % 256 for byte in range(256))
 _DATE, _TIME = struct.Struct(">HBB"), struct.Struct(">HBBBBBI")
@@ -43,7 +43,7 @@ def _encode(key: Any, marks: bytearray, depth: int) -> bytes:
     if key is not None and type(key) not in (bool, int, float, str, bytes, tuple):
         key = plain(key)
     if isinstance(key, Desc):
-        return _encode(key.value, marks, depth + 1).translate(_INVERT)
+        return _encode(key.value, marks, depth + 1).translate(INVERT)
     if isinstance(key, tuple):
         data = bytearray([TUPLE])
         for field in key:
@@ -53,7 +53,7 @@ def _encode(key: Any, marks: bytearray, depth: int) -> bytes:
         return bytes(data) + bytes([END])
     if isinstance(key, int | float):
         marks.append(_mark(key))
-        return _encode_number(key)
+        return encode_number(key)
     return _encode_other(key)
 
 
@@ -75,7 +75,7 @@ def _mark(number: int | float) -> int:
     return AS_BOOL if isinstance(number, bool) else AS_INT
 
 
-def _encode_number(number: int | float) -> bytes:
+def encode_number(number: int | float) -> bytes:
     """Twice the whole part, plus one if there is a fraction, in which case the float itself follows."""
     if number != number:
         return bytes([NAN])
@@ -88,12 +88,12 @@ def _encode_number(number: int | float) -> bytes:
         body = doubled.to_bytes(width) + (struct.pack(">d", size) if doubled % 2 else b"")
         if width >= LONG:
             width, body = LONG, width.to_bytes(4) + body
-    return bytes([ZERO - width]) + body.translate(_INVERT) if number < 0 else bytes([ZERO + width]) + body
+    return bytes([ZERO - width]) + body.translate(INVERT) if number < 0 else bytes([ZERO + width]) + body
 
 
 def tokens(data: bytes) -> Iterator[tuple[int, bytes, int]]:
     """Each token's tag and body as they would be without Desc, and the offset of its end."""
-    both_ways = data, data.translate(_INVERT)
+    both_ways = data, data.translate(INVERT)
     start = 0
     while start < len(data):
         upright = both_ways[data[start] >> 7]
@@ -142,7 +142,7 @@ def _decode(tag: int, body: bytes, marks: Iterator[int]) -> Any:
     if tag == NONE:
         return None
     if tag <= NAN:
-        return _decode_number(tag, body, next(marks, AS_INT))
+        return decode_number(tag, body, next(marks, AS_INT))
     if tag == STR:
         return body[:-1].translate(_DOWN).decode("utf-8", "surrogatepass")
     if tag == BYTES:
@@ -154,12 +154,12 @@ def _decode(tag: int, body: bytes, marks: Iterator[int]) -> Any:
     raise ValueError
 
 
-def _decode_number(tag: int, body: bytes, mark: int) -> int | float:
+def decode_number(tag: int, body: bytes, mark: int) -> int | float:
     width, sign = abs(tag - ZERO), -1 if tag < ZERO else 1
     if width >= INFINITE:
         return math.nan if tag == NAN else sign * math.inf
     if sign < 0:
-        body = body.translate(_INVERT)
+        body = body.translate(INVERT)
     if width < LONG and len(body) > width:
         return sign * float(struct.unpack(">d", body[width:])[0])
     whole = sign * (int.from_bytes(body[4:] if width == LONG else body) // 2)

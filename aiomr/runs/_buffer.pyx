@@ -1,0 +1,282 @@
+# cython: auto_pickle=False
+"""The pairs that a map attempt holds in memory. `buffer.py` is the definition.
+
+A pair is encoded at once, but waits in a batch before it goes into the table, so that the cache misses of
+many look-ups overlap.
+"""
+
+cimport cython
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from libc.string cimport memcpy
+
+from aiomr.runs._bytes cimport *
+from aiomr.runs._drain cimport CELL, PLAIN, ROW, TOTAL, Drain
+from aiomr.runs._keys cimport Router, write_key
+from aiomr.runs._table cimport Entry, Slot, Table, key_of, marks_of, value_of
+from aiomr.runs._totals cimport *
+from aiomr.runs._values cimport BYTES, DICT, NONE, STR, TALLY, write_value
+
+from aiomr.folds import Max, Min, Sum
+from aiomr.runs.combining import NEVER_SUMMED
+
+cdef enum:
+    BATCH = 128
+    BATCH_BYTES = 1 << 16
+
+# A pair in the batch, or one item of a pair whose value is a flat dict.
+# Its bytes are the key, the item's name, the marks and the value, in that order.
+cdef struct Waiting:
+    size_t start
+    u32 key_size, name_size, marks_size, value_size
+    u32 hash  # Of the key and the name.
+    u8 dict_tag  # 0 for a whole pair.
+
+
+@cython.final
+cdef class Buffer:
+    """Gathers values by key. At the budget it calls `spill`, which must call `drain`."""
+
+    cdef readonly size_t records
+    cdef Table table
+    cdef Router router
+    cdef Drain drainer
+    cdef object classes
+    cdef Folding fold
+    cdef bint sort_values
+    cdef bint rows_allowed  # Off for good after a dict that is not flat, so that no later one overtakes it.
+    cdef u64 row_weight  # Bounds the sum in any cell.
+    cdef Waiting batch[BATCH]
+    cdef size_t waiting, batch_limit
+    cdef Bytes staged, marks, scratch
+
+    def __init__(self, shuffle, combine, budget, always_combine, classes):
+        self.table = Table(budget, shuffle.reducers)
+        self.router = Router(shuffle)
+        self.drainer = Drain(self.table, shuffle, combine, budget, always_combine, classes)
+        self.classes, self.sort_values = classes, shuffle.sort_values
+        self.fold = SUM if combine is Sum else MIN if combine is Min else MAX if combine is Max else NO_FOLD
+        self.rows_allowed = self.fold == SUM
+        self.batch_limit = 1 if self.router.custom else BATCH  # A partitioner's error is its own pair's.
+
+    def __dealloc__(self):
+        release(&self.staged)
+        release(&self.marks)
+        release(&self.scratch)
+
+    @property
+    def work(self):
+        return self.records + self.drainer.work
+
+    @property
+    def combining(self):
+        return self.drainer.combining
+
+    def extend(self, pairs, spill):
+        for pair in pairs:
+            if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
+                raise TypeError("pairs must be tuples of two")
+            self.add(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1), spill)
+            pair = None  # So that zip and its like can reuse their tuple.
+            if self.waiting >= self.batch_limit or self.staged.size >= BATCH_BYTES:
+                self.flush(spill)
+            self.records += 1
+
+    def settle(self, spill):
+        """Call this after the last `extend`."""
+        self.flush(spill)
+
+    def drain(self, file):
+        """Write a combined, sorted run for each partition, and start afresh."""
+        self.drainer.write(file)
+
+    def close(self):
+        self.table.close()
+
+    cdef inline int add(self, object key, object value, object spill) except -1:
+        """After an error, what it staged is unused bytes."""
+        cdef Waiting* w = self.batch + self.waiting
+        cdef size_t start = self.staged.size
+        write_key(&self.staged, &self.marks, key)
+        if type(key) is not tuple or <size_t>PyTuple_GET_SIZE(key) < self.router.least_fields:
+            if self.router.least_fields:
+                self.router.check(key, self.staged.data + start, self.staged.size - start)
+        if self.sort_values:
+            write_key(&self.staged, &self.scratch, value)
+        w[0] = Waiting(start, self.staged.size - start, 0, self.marks.size, 0, 0, 0)
+        if self.marks.size:
+            put(&self.staged, self.marks.data, self.marks.size)
+            self.drainer.has_marks = True
+        start = self.staged.size
+        if self.sort_values:
+            put_byte(&self.staged, 0)
+            put(&self.staged, self.scratch.data, self.scratch.size)
+        else:
+            write_value(&self.staged, value, self.classes)
+        w.value_size = self.staged.size - start
+        if self.fold == SUM and type(value) is not int and type(value) is not tuple and type(value) is not float:
+            if isinstance(value, dict):
+                self.rows_allowed = self.rows_allowed and self.is_flat(self.staged.data + start, w.value_size)
+                if self.rows_allowed:
+                    return self.add_items(w[0], spill)
+            elif type(value) in NEVER_SUMMED:
+                Sum(key, [value])
+        self.waiting += 1
+        return 0
+
+    cdef inline bint is_flat(self, const u8* value, size_t size) except -1:
+        """Whether a dict has only numbers that cannot overflow, under names that are equal just when their bytes are."""
+        cdef Cursor c = Cursor(value + 1, value + size)
+        cdef Number n
+        cdef i64 _
+        if not DICT <= value[0] <= TALLY:
+            return False
+        for _ in range(take_varint(&c)):
+            if not skip_name(&c):
+                return False
+            n = number_at(c.at)
+            if n.tag == INT64:
+                self.row_weight += n.bits if <i64>n.bits >= 0 else -n.bits
+            if not n.size or self.row_weight >> 63:
+                return False
+            c.at += n.size
+        return True
+
+    cdef inline int add_items(self, Waiting pair, object spill) except -1:
+        """Replace a staged pair by one waiting item for each of its dict's. An empty dict has one with no name."""
+        cdef size_t size = self.staged.size - pair.start
+        cdef Cursor c
+        cdef const u8* key
+        cdef const u8* name
+        cdef u8* to
+        self.scratch.size, self.staged.size = 0, pair.start
+        put(&self.scratch, self.staged.data + pair.start, size)
+        key = self.scratch.data
+        c = Cursor(key + pair.key_size + pair.marks_size, key + size)
+        pair.dict_tag, pair.value_size = take(&c, 1)[0], 0
+        take_varint(&c)
+        while True:
+            name = c.at
+            if c.at < c.end:
+                skip_name(&c)
+                pair.name_size, pair.value_size = c.at - name, number_at(c.at).size
+            pair.start = self.staged.size
+            to = extend(&self.staged, <size_t>pair.key_size + pair.name_size + pair.marks_size + pair.value_size)
+            to = copy(to, key, pair.key_size)
+            to = copy(to, name, pair.name_size)
+            to = copy(to, key + pair.key_size, pair.marks_size)
+            copy(to, take(&c, pair.value_size), pair.value_size)
+            self.batch[self.waiting] = pair
+            self.waiting += 1
+            if c.at == c.end:
+                return 0
+            if self.waiting == BATCH or self.staged.size >= BATCH_BYTES:
+                self.flush(spill)
+
+    cdef int flush(self, object spill) except -1:
+        cdef Table table = self.table
+        cdef size_t i, size, count = self.waiting
+        cdef Waiting* w
+        cdef u8* entry
+        self.waiting = self.staged.size = 0
+        if table.slots != NULL:
+            for i in range(count):
+                w = self.batch + i
+                w.hash = hash_bytes(self.staged.data + w.start, w.key_size + w.name_size)
+                prefetch(table.slots + (<u64>w.hash >> table.shift))
+            for i in range(count):
+                entry = <u8*>table.entry(table.slots[<u64>self.batch[i].hash >> table.shift].entry)
+                prefetch(entry)
+                prefetch(entry + 48)
+        elif count:
+            table.make_room(0)
+            self.waiting = count
+            return self.flush(spill)
+        for i in range(count):
+            w = self.batch + i
+            size = 2 * <size_t>w.key_size + w.name_size + w.marks_size + w.value_size
+            if not table.has_room(size) and not table.make_room(size):
+                spill()
+                table.make_room(size)
+            if w.dict_tag:
+                self.store_item(w, self.staged.data + w.start)
+            else:
+                self.store_pair(w, self.staged.data + w.start)
+        if self.staged.capacity > 16 * BATCH_BYTES:
+            release(&self.staged)
+        return 0
+
+    cdef inline int store_pair(self, Waiting* w, const u8* key) except -1:
+        cdef const u8* value = key + w.key_size + w.marks_size
+        cdef Slot* slot = self.table.find(key, w.key_size, w.hash)
+        cdef Entry* entry
+        cdef u8 total[MAX_TOTAL + SLACK]
+        cdef size_t size
+        if slot.entry:
+            entry = self.table.entry(slot.entry)
+            if entry.kind != TOTAL or entry.last_chunk or not fold_into(value_of(entry), self.fold, value):
+                self.table.append(entry, value, w.value_size)
+        elif size := start_total(total, self.fold, value):
+            self.insert(slot, w.hash, w, key, TOTAL, total, size)
+        else:
+            self.insert(slot, w.hash, w, key, PLAIN, value, w.value_size)
+        return 0
+
+    cdef inline int store_item(self, Waiting* w, const u8* key) except -1:
+        cdef size_t size = w.key_size + w.name_size
+        cdef const u8* value = key + size + w.marks_size
+        cdef Slot* slot = self.table.find(key, size, w.hash)
+        cdef Entry* row
+        cdef Entry* cell
+        if slot.entry and w.name_size:
+            fold_into(value_of(self.table.entry(slot.entry)), SUM, value)
+            return 0
+        row = self.find_row(w, key)
+        if row.kind != ROW:  # Leave it to Sum to say that a dict does not go with what came before.
+            self.table.append(row, [w.dict_tag, 0], 2)
+        elif w.name_size:
+            slot = self.table.find(key, size, w.hash)
+            cell = self.table.insert(slot, w.hash, Entry(size, 0, WIDE, 0, load32(value_of(row) + 1), CELL))
+            store_number(copy(key_of(cell), key, size), number_at(value))
+            store32(value_of(row) + 1, slot.entry)
+        return 0
+
+    cdef inline Entry* find_row(self, Waiting* w, const u8* key) except NULL:
+        cdef u32 hash = hash_bytes(key, w.key_size)
+        cdef Slot* slot = self.table.find(key, w.key_size, hash)
+        cdef u8 empty[SLACK]
+        if not slot.entry:
+            empty[0] = w.dict_tag
+            store32(empty + 1, 0)
+            self.insert(slot, hash, w, key, ROW, empty, 5)
+        return self.table.entry(slot.entry)
+
+    cdef inline int insert(
+        self, Slot* slot, u32 hash, Waiting* w, const u8* key, u32 kind, const u8* value, size_t size
+    ) except -1:
+        cdef u32 partition = self.router.partition(key, w.key_size)
+        cdef Entry* entry = self.table.insert(slot, hash, Entry(w.key_size, w.marks_size, size, partition, 0, kind))
+        copy(key_of(entry), key, w.key_size)
+        copy(marks_of(entry), key + w.key_size + w.name_size, w.marks_size)
+        copy(value_of(entry), value, size)
+        return 0
+
+
+cdef inline u8* copy(u8* to, const u8* source, size_t size) noexcept:
+    """Both places need slack after them."""
+    if size <= SLACK:
+        memcpy(to, source, SLACK)
+    else:
+        memcpy(to, source, size)
+    return to + size
+
+
+cdef inline bint skip_name(Cursor* c) except -1:
+    """Step over a dict's key if it is a str, bytes, None or an int of 64 bits."""
+    cdef u8 tag = take(c, 1)[0]
+    if tag == STR or tag == BYTES:
+        take(c, take_varint(c))
+    elif tag == INT32 or tag == INT64:
+        take(c, 4 if tag == INT32 else 8)
+    else:
+        return tag >= SMALL or tag == NONE
+    return True

@@ -1,0 +1,30 @@
+cimport cython
+
+from aiomr.runs._bytes cimport Bytes, u8
+from aiomr.runs._records cimport RecordWriter
+from aiomr.runs._table cimport HIDDEN, Entry, Item, Table
+
+# An entry's first value is one of these. Any that could not be folded into it follow in its chunks.
+cdef enum Kind:
+    PLAIN  # An encoded value.
+    TOTAL  # As in _totals.pxd.
+    ROW  # A sum of flat dicts: their tag, and the Ref of the newest cell.
+    CELL = HIDDEN  # One item of a row. Its key is the row's and then the item's; `last_chunk` is the cell before.
+
+
+@cython.final
+cdef class Drain:
+    cdef Table table
+    cdef RecordWriter writer
+    cdef object combine, classes, combining
+    cdef bint is_fold, combines_one, has_headings, has_marks
+    cdef size_t group_by, piece_size, work
+    cdef Bytes heading, scratch, marks, cells
+
+    cdef int write(self, object file) except -1
+    cdef int write_heading(self, Item* item, Item* end) except -1
+    cdef int write_entry(self, Entry* entry) except -1
+    cdef int write_folded(self, Entry* entry) except -1
+    cdef int write_combined(self, Entry* entry) except -1
+    cdef int check_key(self, Entry* entry, object other) except -1
+    cdef list row_pieces(self, Entry* row)

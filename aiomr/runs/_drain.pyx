@@ -1,0 +1,204 @@
+# cython: auto_pickle=False
+"""Empty a table into sorted, combined runs. `Buffer.drain` in `buffer.py` is the definition."""
+
+cimport cython
+from libc.string cimport memcmp
+
+from aiomr.runs._bytes cimport *
+from aiomr.runs._keys cimport prefix_size, read_key, remove_desc, write_key
+from aiomr.runs._table cimport Ref, Walk, key_of, marks_of, value_of
+from aiomr.runs._totals cimport WIDE, write_total
+from aiomr.runs._values cimport read_value, write_value
+
+from functools import partial
+from itertools import chain
+from types import GeneratorType as _GeneratorType
+
+from aiomr.folds import Fold, Sum
+from aiomr.runs import combining
+from aiomr.runs._values import decode_value, encode_value
+
+cdef object GeneratorType = _GeneratorType
+
+cdef enum:
+    AHEAD = 16  # How many entries are on their way from memory.
+
+
+@cython.final
+cdef class Drain:
+    def __init__(self, Table table, shuffle, combine, budget, always_combine, classes):
+        self.table, self.combine, self.classes = table, combine, classes
+        self.is_fold = isinstance(combine, Fold)
+        self.combines_one = combine is Sum or always_combine
+        self.group_by = shuffle.group_by or 0
+        self.has_headings = shuffle.group_by or shuffle.sort_values
+        self.piece_size = combining.piece_size(budget)
+
+    def __dealloc__(self):
+        release(&self.heading)
+        release(&self.scratch)
+        release(&self.marks)
+        release(&self.cells)
+
+    cdef int write(self, object file) except -1:
+        cdef Table table = self.table
+        cdef size_t partition, i, count
+        cdef u8* ahead
+        table.sort()
+        count = table.bounds[table.partitions]
+        self.writer, self.heading.size = RecordWriter(file), 0
+        for partition in range(table.partitions):
+            for i in range(table.bounds[partition], table.bounds[partition + 1]):
+                if i + AHEAD < count:
+                    ahead = <u8*>table.entry(table.items[i + AHEAD].entry)
+                    prefetch(ahead)
+                    prefetch(ahead + 64)
+                    prefetch(ahead + 128)
+                    prefetch(table.entry(table.entry(table.items[i + AHEAD // 2].entry).last_chunk))
+                if self.has_headings:
+                    self.write_heading(table.items + i, table.items + table.bounds[partition + 1])
+                self.write_entry(table.entry(table.items[i].entry))
+                self.work += 1
+            self.writer.end_run()
+        self.writer = None
+        table.clear()
+        return 0
+
+    cdef int write_heading(self, Item* item, Item* end) except -1:
+        """If a group starts here, open it with the marks of its first key in input order."""
+        cdef Entry* entry = self.table.entry(item.entry)
+        cdef Entry* first = entry
+        if self.heading.size and starts_with(key_of(entry), entry.key_size, &self.heading):
+            return 0
+        self.heading.size = 0
+        put(&self.heading, key_of(entry), prefix_size(key_of(entry), entry.key_size, self.group_by))
+        while self.has_marks and item < end:
+            entry = self.table.entry(item.entry)
+            if not starts_with(key_of(entry), entry.key_size, &self.heading):
+                break
+            first = min(first, entry)
+            item += 1
+        self.writer.set_key(self.heading.data, self.heading.size, marks_of(first), first.marks_size)
+        return self.writer.add(NULL, 0)
+
+    cdef inline int write_entry(self, Entry* entry) except -1:
+        cdef Walk walk
+        cdef const u8* value = value_of(entry)
+        cdef size_t size = entry.value_size
+        self.writer.set_key(key_of(entry), entry.key_size, marks_of(entry), entry.marks_size)
+        if entry.kind == TOTAL and not entry.last_chunk:
+            self.scratch.size = 0
+            write_total(&self.scratch, value, size)
+            return self.writer.add(self.scratch.data, self.scratch.size)
+        if self.combine is not None and (entry.last_chunk or self.combines_one):
+            return self.write_folded(entry) if self.is_fold else self.write_combined(entry)
+        self.writer.add(value, size)
+        if entry.last_chunk:
+            walk = self.table.walk(entry)
+            while (value := self.table.next_value(&walk, &size)) != NULL:
+                self.writer.add(value, size)
+        return 0
+
+    cdef int write_folded(self, Entry* entry) except -1:
+        cdef bytes data
+        values = self.row_pieces(entry) if entry.kind == ROW else [to_bytes(value_of(entry), entry.value_size)]
+        if entry.last_chunk or entry.kind != ROW:
+            self.combining = read_key(key_of(entry), entry.key_size, marks_of(entry), entry.marks_size)
+            values = combining.fold_in_pieces(
+                self.combine,
+                self.combining,
+                chain(values, values_of(self, entry, False)),
+                self.piece_size,
+                partial(encode_value, classes=self.classes),
+                partial(decode_value, classes=self.classes),
+            )
+        for data in values:
+            self.writer.add(data, len(data))
+        self.combining = None
+        return 0
+
+    cdef list row_pieces(self, Entry* row):
+        """A row's cells as encoded dicts, in the order in which they first came."""
+        cdef Ref ref = load32(value_of(row) + 1)
+        cdef Entry* cell
+        cdef size_t count, start
+        cdef u8 head[16]
+        pieces = []
+        self.cells.size = 0
+        while ref:
+            store32(extend(&self.cells, sizeof(Ref)), ref)
+            ref = self.table.entry(ref).last_chunk
+        while self.cells.size or not pieces:
+            self.scratch.size, count = 0, 0
+            while self.cells.size and self.scratch.size <= self.piece_size:
+                self.cells.size -= sizeof(Ref)
+                cell = self.table.entry(load32(self.cells.data + self.cells.size))
+                put(&self.scratch, key_of(cell) + row.key_size, cell.key_size - row.key_size)
+                write_total(&self.scratch, value_of(cell), WIDE)
+                count += 1
+            head[0] = value_of(row)[0]
+            pieces.append(to_bytes(head, store_varint(head + 1, count) - head) + to_bytes(self.scratch.data, self.scratch.size))
+        return pieces
+
+    cdef int write_combined(self, Entry* entry) except -1:
+        cdef Values values = values_of(self, entry, True)
+        key = self.combining = read_key(key_of(entry), entry.key_size, marks_of(entry), entry.marks_size)
+        try:
+            pairs = self.combine(key, values)
+            for pair in pairs if type(pairs) is GeneratorType else combining.pairs_of(pairs):
+                other, value = pair if type(pair) is tuple and len(<tuple>pair) == 2 else combining.as_pair(pair)
+                if other is not key:
+                    self.check_key(entry, other)
+                self.scratch.size = 0
+                write_value(&self.scratch, value, self.classes)
+                self.writer.add(self.scratch.data, self.scratch.size)
+        finally:
+            values.drain = None
+        self.combining = None
+        return 0
+
+    cdef int check_key(self, Entry* entry, object other) except -1:
+        cdef size_t size = entry.key_size
+        self.scratch.size = 0
+        put(&self.scratch, key_of(entry), size)
+        write_key(&self.scratch, &self.marks, other)
+        remove_desc(self.scratch.data, self.scratch.size)
+        if self.scratch.size != 2 * size or memcmp(self.scratch.data, self.scratch.data + size, size):
+            raise combining.changed_key(self.combining, other)
+        return 0
+
+
+cdef Values values_of(Drain drain, Entry* entry, bint decoded):
+    """All of an entry's values, decoded, or else those after the first as bytes."""
+    cdef Values values = Values.__new__(Values)
+    values.drain, values.decoded, values.walk = drain, decoded, drain.table.walk(entry)
+    if decoded:
+        values.value, values.size = value_of(entry), entry.value_size
+    else:
+        values.value = drain.table.next_value(&values.walk, &values.size)
+    return values
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(4)
+cdef class Values:
+    cdef Drain drain  # None once the table may have moved on.
+    cdef bint decoded
+    cdef Walk walk
+    cdef const u8* value
+    cdef size_t size
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef const u8* value = self.value
+        cdef size_t size = self.size
+        if value == NULL:
+            raise StopIteration
+        if self.drain is None or self.drain.table.arena == NULL:
+            raise combining.stale_values()
+        self.drain.work += 1
+        self.value = self.drain.table.next_value(&self.walk, &self.size)
+        return read_value(value, size, self.drain.classes) if self.decoded else to_bytes(value, size)

@@ -1,0 +1,296 @@
+"""The encoding of values. `values.py` is the definition."""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.datetime cimport (
+    PyDate_CheckExact, PyDateTime_CheckExact, datetime_fold, datetime_tzinfo, import_datetime,
+)
+from cpython.dict cimport PyDict_Next, PyDict_SetItem, PyDict_Size
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
+from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DecodeUTF8
+
+from aiomr.runs._bytes cimport *
+
+import collections
+
+from aiomr.runs import classes as pickles
+from aiomr.runs import limits
+
+import_datetime()
+
+cdef object Counter = collections.Counter, defaultdict = collections.defaultdict
+cdef object new_tuple = tuple.__new__, new_object = object.__new__, new_dict = dict.__new__
+cdef size_t MAX_SIZE = limits.MAX_VALUE_SIZE, ID_SIZE = pickles.ID_SIZE
+cdef int MAX_DEPTH = limits.MAX_TAGGED_DEPTH, NAMED_TUPLE = pickles.NAMED_TUPLE, DATACLASS = pickles.DATACLASS
+
+cdef enum:
+    WRITTEN = 0, NEEDS_PICKLE = 1  # What the writing functions return.
+    FEW = 8
+
+cdef struct Writer:
+    Bytes* out
+    size_t limit  # Of out.size.
+    PyObject* classes
+    size_t mutables  # How many were met. The first few addresses are in `few`, and the rest in a set.
+    void* few[FEW]
+    PyObject* more
+
+
+cdef int write_value(Bytes* out, object value, object classes) except -1:
+    cdef size_t start = out.size
+    if write_scalar(out, value) != WRITTEN and write_tagged(out, value, classes) != WRITTEN:
+        out.size = start
+        pickled = pickles.dumps(value, classes)
+        put_byte(out, PICKLE)
+        put(out, PyBytes_AS_STRING(pickled), PyBytes_GET_SIZE(pickled))
+    if out.size - start > MAX_SIZE:
+        raise limits.value_too_large()
+    return 0
+
+
+cdef int write_tagged(Bytes* out, object value, object classes) except -1:
+    cdef Writer w
+    w.out, w.limit, w.classes, w.mutables, w.more = out, out.size + MAX_SIZE, <PyObject*>classes, 0, NULL
+    try:
+        return write_container(&w, value, 0)
+    finally:
+        Py_XDECREF(w.more)
+
+
+cdef inline int write_item(Writer* w, object value, int depth) except -1:
+    return WRITTEN if write_scalar(w.out, value) == WRITTEN else write_container(w, value, depth)
+
+
+cdef inline int write_scalar(Bytes* out, object value) except -1:
+    cdef int overflow
+    cdef i64 n
+    cdef u8* to
+    if type(value) is int:
+        n = PyLong_AsLongLongAndOverflow(value, &overflow)
+        return write_long(out, value) if overflow else write_int(out, n)
+    if type(value) is str and PyUnicode_IS_COMPACT_ASCII(value):
+        return write_sized(out, STR, PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
+    if type(value) is float:
+        to = extend(out, 9)
+        to[0] = FLOAT
+        store64(to + 1, as_bits(PyFloat_AS_DOUBLE(value)))
+        return WRITTEN
+    if type(value) is tuple or type(value) is dict:
+        return NEEDS_PICKLE
+    return write_other_scalar(out, value)
+
+
+cdef int write_other_scalar(Bytes* out, object value) except -1:
+    if value is None or type(value) is bool:
+        return put_byte(out, NONE if value is None else TRUE if value is True else FALSE)
+    if type(value) is str:
+        value = PyUnicode_AsEncodedString(value, "utf-8", "surrogatepass")
+        return write_sized(out, STR, PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
+    if type(value) is bytes:
+        return write_sized(out, BYTES, PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
+    if PyDate_CheckExact(value):
+        put_byte(out, DATE)
+        store_date(extend(out, DATE_SIZE), value)
+        return WRITTEN
+    if PyDateTime_CheckExact(value) and datetime_tzinfo(value) is None and not datetime_fold(value):
+        put_byte(out, DATETIME)
+        store_datetime(extend(out, DATETIME_SIZE), value)
+        return WRITTEN
+    return NEEDS_PICKLE
+
+
+cdef int write_long(Bytes* out, object n) except -1:
+    data = n.to_bytes(n.bit_length() // 8 + 1, "little", signed=True)
+    return write_sized(out, LONG, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+
+
+cdef inline int write_head(Bytes* out, u8 tag, size_t count) except -1:
+    put_byte(out, tag)
+    return put_varint(out, count)
+
+
+cdef inline int write_sized(Bytes* out, u8 tag, const void* data, size_t size) except -1:
+    if size > MAX_SIZE:
+        raise limits.value_too_large()
+    write_head(out, tag, size)
+    return put(out, data, size)
+
+
+cdef int write_container(Writer* w, object value, int depth) except -1:
+    if depth >= MAX_DEPTH or w.out.size > w.limit:
+        return NEEDS_PICKLE
+    if type(value) is tuple:
+        put_byte(w.out, TUPLE)
+        return write_fields(w, value, depth + 1)
+    if not isinstance(value, tuple) and type(value) is not frozenset and met_before(w, value):
+        return NEEDS_PICKLE
+    if type(value) is dict or type(value) is Counter:
+        put_byte(w.out, DICT if type(value) is dict else COUNTER)
+        return write_items(w, value, depth + 1)
+    if type(value) is list or type(value) is set or type(value) is frozenset:
+        put_byte(w.out, LIST if type(value) is list else SET if type(value) is set else FROZENSET)
+        return write_fields(w, tuple(value), depth + 1)
+    if type(value) is defaultdict and value.default_factory is int:
+        put_byte(w.out, TALLY)
+        return write_items(w, value, depth + 1)
+    return write_instance(w, value, depth + 1)
+
+
+cdef int write_instance(Writer* w, object value, int depth) except -1:
+    classes = <object>w.classes
+    if classes is None:
+        return NEEDS_PICKLE
+    described = (<dict>classes.described).get(type(value)) or classes.describe(type(value))
+    cdef int form = <object>PyTuple_GET_ITEM(described, 0)
+    if form != NAMED_TUPLE and form != DATACLASS:
+        return NEEDS_PICKLE
+    put_byte(w.out, NAMED if form == NAMED_TUPLE else INSTANCE)
+    put(w.out, PyBytes_AS_STRING(<object>PyTuple_GET_ITEM(described, 1)), ID_SIZE)
+    return write_fields(w, value, depth) if form == NAMED_TUPLE else write_items(w, value.__dict__, depth)
+
+
+cdef inline int write_fields(Writer* w, object fields, int depth) except -1:
+    cdef Py_ssize_t i
+    put_varint(w.out, PyTuple_GET_SIZE(fields))
+    for i in range(PyTuple_GET_SIZE(fields)):
+        if write_item(w, <object>PyTuple_GET_ITEM(fields, i), depth) != WRITTEN:
+            return NEEDS_PICKLE
+    return WRITTEN
+
+
+cdef int write_items(Writer* w, object items, int depth) except -1:
+    cdef Py_ssize_t position = 0
+    cdef PyObject* name
+    cdef PyObject* item
+    put_varint(w.out, PyDict_Size(items))
+    while PyDict_Next(items, &position, &name, &item):
+        held = <object>item
+        if write_item(w, <object>name, depth) != WRITTEN or write_item(w, held, depth) != WRITTEN:
+            return NEEDS_PICKLE
+    return WRITTEN
+
+
+cdef inline bint met_before(Writer* w, object value) except -1:
+    cdef size_t i
+    for i in range(min(w.mutables, <size_t>FEW)):
+        if w.few[i] == <void*>value:
+            return True
+    w.mutables += 1
+    if w.mutables > FEW:
+        return met_among_many(w, <size_t><void*>value)
+    w.few[w.mutables - 1] = <void*>value
+    return False
+
+
+cdef bint met_among_many(Writer* w, object address) except -1:
+    if w.more == NULL:
+        more = set()
+        Py_INCREF(more)
+        w.more = <PyObject*>more
+    if address in <set>w.more:
+        return True
+    (<set>w.more).add(address)
+    return False
+
+
+cdef object read_value(const u8* data, size_t size, object classes):
+    cdef Cursor c = Cursor(data, data + size)
+    if size == 1 and data[0] >= SMALL:
+        return <long>data[0] - SMALL
+    if size and data[0] == PICKLE:
+        return pickles.loads(to_bytes(data + 1, size - 1))
+    try:
+        value = read_item(&c, classes, 0)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise limits.Corrupt(f"A value is malformed: {error}") from None
+    if c.at != c.end:
+        malformed("A value has bytes left over.")
+    return value
+
+
+cdef object read_item(Cursor* c, object classes, int depth):
+    cdef u8 tag = take(c, 1)[0]
+    cdef size_t size
+    if tag >= SMALL:
+        return <long>tag - SMALL
+    if tag == STR or tag == BYTES or tag == LONG:
+        size = take_varint(c)
+        if tag == STR:
+            return PyUnicode_DecodeUTF8(<const char*>take(c, size), size, "surrogatepass")
+        data = to_bytes(take(c, size), size)
+        return data if tag == BYTES else int.from_bytes(data, "little", signed=True)
+    if tag == INT32:
+        return <int>load32(take(c, 4))
+    if tag == INT64:
+        return <i64>load64(take(c, 8))
+    if tag == FLOAT:
+        return as_double(load64(take(c, 8)))
+    if tag <= TRUE:
+        return None if tag == NONE else tag == TRUE
+    if tag == DATE:
+        return load_date(take(c, DATE_SIZE))
+    if tag == DATETIME:
+        return load_datetime(take(c, DATETIME_SIZE), None)
+    if tag >= PICKLE or depth >= MAX_DEPTH:
+        malformed("A value has an unknown tag, or is nested too deeply.")
+    return read_container(c, tag, classes, depth + 1)
+
+
+cdef object read_container(Cursor* c, u8 tag, object classes, int depth):
+    if tag == TUPLE:
+        return read_fields(c, classes, depth)
+    if tag == DICT:
+        return read_items(c, {}, classes, depth)
+    if tag == LIST:
+        return list(read_fields(c, classes, depth))
+    if tag == SET:
+        return set(read_fields(c, classes, depth))
+    if tag == FROZENSET:
+        return frozenset(read_fields(c, classes, depth))
+    if tag == COUNTER or tag == TALLY:
+        return read_items(c, new_dict(Counter) if tag == COUNTER else defaultdict(int), classes, depth)
+    class_id = to_bytes(take(c, ID_SIZE), ID_SIZE)
+    cls = pickles.class_by_id(class_id) if classes is None else classes.resolve(class_id)
+    if tag == NAMED:
+        return new_tuple(cls, read_fields(c, classes, depth))
+    value = new_object(cls)
+    read_items(c, value.__dict__, classes, depth)
+    return value
+
+
+cdef tuple read_fields(Cursor* c, object classes, int depth):
+    cdef Py_ssize_t i, count = take_varint(c)
+    if count > c.end - c.at:
+        malformed("The data is cut short.")
+    fields = PyTuple_New(count)
+    for i in range(count):
+        field = read_item(c, classes, depth)
+        Py_INCREF(field)
+        PyTuple_SET_ITEM(fields, i, field)
+    return fields
+
+
+cdef object read_items(Cursor* c, object items, object classes, int depth):
+    cdef i64 _
+    for _ in range(take_varint(c)):
+        name = read_item(c, classes, depth)
+        PyDict_SetItem(items, name, read_item(c, classes, depth))
+    return items
+
+
+def encode_value(value, classes=None):
+    """With `classes`, instances name their class by id, and the caller must store the table too."""
+    cdef Bytes out = Bytes(NULL, 0, 0)
+    try:
+        write_value(&out, value, classes)
+        return to_bytes(out.data, out.size)
+    finally:
+        release(&out)
+
+
+def decode_value(data, classes=None):
+    """The value that `data`, all of it, encodes. Raises Corrupt."""
+    cdef bytes whole = bytes(data)
+    return read_value(whole, len(whole), classes)
