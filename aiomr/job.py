@@ -100,8 +100,8 @@ class Job:
         vars(self).update(values)
 
     def map(self, key: Any, value: Any, /) -> Pairs:
-        """Yield pairs for one input record."""
-        yield key, value
+        """Yield pairs for one input record. The default passes it on."""
+        return [(key, value)]
 
     def map_setup(self) -> Pairs:
         """Runs before a map attempt's first record. May yield pairs."""

@@ -2,19 +2,21 @@
 
 import re
 
+from aiomr.errors import UsageError
+
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,19}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 def parse_size(size: str | int) -> int:
-    """Bytes in `64MB`, `1GiB` or `4096`. Raises ValueError for anything else, and for zero."""
+    """Bytes in `64MB`, `1GiB` or `4096`. Anything else is refused, and so is zero."""
     if match := _SIZE.fullmatch(str(size).strip()):
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
         if count := round(float(number) * (1024 if binary else 1000) ** power):
             return int(count)
-    raise ValueError(f"{size!r} is not a size; write it like 64MB, 1GiB or 4096")
+    raise UsageError(f"{size!r:.80} is not a size.", "Write it like 64MB, 1GiB or 4096.")
 
 
 def format_size(size: float) -> str:

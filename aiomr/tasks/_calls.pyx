@@ -1,0 +1,76 @@
+# cython: boundscheck=False, wraparound=False
+"""The loop that calls a hook on each record. `calls.py` is its readable twin."""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF
+
+from aiomr.tasks.contract import as_iterator, as_pair, stop_escaped
+
+
+cdef extern from "Python.h":
+    PyObject* PyIter_Next(object) except? NULL
+    bint PyGen_CheckExact(object)
+
+
+cdef inline tuple checked(PyObject* item, str hook):
+    """Takes over the reference to `item`."""
+    pair = <object>item
+    Py_DECREF(pair)
+    if type(pair) is tuple and len(<tuple>pair) == 2:
+        return <tuple>pair
+    return as_pair(pair, hook)
+
+
+@cython.final
+cdef class Calls:
+    cdef readonly str hook
+    cdef readonly Py_ssize_t records, pairs
+    cdef readonly bint in_record
+    cdef readonly object key, value, results
+    cdef object _function, _records
+
+    def __cinit__(self, str hook, function, records):
+        self.hook = hook
+        self._function = function
+        self._records = iter(records)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef PyObject* item
+        cdef tuple record
+        while True:
+            if self.results is not None:
+                item = PyIter_Next(self.results)
+                if item != NULL:
+                    self.pairs += 1
+                    return checked(item, self.hook)
+                self.results = None
+            self.in_record = False
+            item = PyIter_Next(self._records)
+            if item == NULL:
+                raise StopIteration
+            record = checked(item, "The input format")
+            self.key = record[0]
+            self.value = record[1]
+            self.records += 1
+            self.in_record = True
+            if self._function is None:
+                self.pairs += 1
+                return record
+            self._call()
+
+    cdef inline int _call(self) except -1:
+        try:
+            returned = self._function(self.key, self.value)
+        except StopIteration as error:
+            raise stop_escaped(self.hook) from error
+        if PyGen_CheckExact(returned):
+            self.results = returned
+        elif type(returned) is list:
+            self.results = iter(returned)
+        elif returned is not None:
+            self.results = as_iterator(returned, self.hook)
+        return 0

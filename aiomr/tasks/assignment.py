@@ -1,0 +1,81 @@
+"""What passes between a task process and whoever runs it. Light to import."""
+
+import re
+import socket
+from pathlib import Path
+
+from msgspec import Struct
+
+import aiomr
+from aiomr.scheduler.model import AttemptId, Failure, Totals
+
+# Files in an attempt's scratch directory, which outlive a crash of its process.
+STACK_FILE = "stack"
+CURSOR_FILE = "cursor"  # 8 bytes: the number of the record in `map`, from 1; or 0
+
+ENGINE_DIRECTORY = f"{Path(aiomr.__file__).parent}/"
+
+_FAULT_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+
+
+class Source(Struct, frozen=True, array_like=True):
+    """Where a reducer finds one map attempt's run."""
+
+    index: int
+    number: int
+    path: str
+    extent: tuple[int, int, int] | None = None  # offset, length and records in a spool; None in a run file
+
+
+class Assignment(Struct, frozen=True, tag=True):
+    attempt: AttemptId
+    worker: str
+    scratch: str  # an empty directory
+    bundle: str = ""
+    runs_file: str = ""  # where a map leaves its runs
+    sources: list[Source] = []  # a reducer's input, in map order
+    totals: Totals | None = None  # what the publish task records
+    deadly: list[int] = []  # records that crash `map`, by their number
+
+
+class Pulse(Struct, frozen=True, tag=True):
+    done: int
+    total: int
+    work: int  # changes whenever anything has moved
+    stack: str
+
+
+def worker_fault(error: OSError, worker: str, directory: Path | str) -> Failure:
+    where = error.filename or directory
+    return Failure(
+        "worker",
+        f"The worker {worker}, on the host {socket.gethostname()}, cannot use {where}: "
+        f"{error.strerror or error}.\n"
+        "Make room or mend the fault there, or give the worker another --work-dir.",
+    )
+
+
+def crash_stack(scratch: Path) -> str:
+    """The user's frames among those that faulthandler wrote as the process died."""
+    try:
+        frames = _FAULT_FRAME.findall((scratch / STACK_FILE).read_text(errors="replace"))
+    except FileNotFoundError:
+        return ""
+    return "".join(
+        f'  File "{file}", line {line}, in {function}\n'
+        for file, line, function in reversed(frames)
+        if not is_engine_file(file)
+    )
+
+
+def crashed_record(scratch: Path) -> int | None:
+    """Which record `map` had in hand, if the job skips bad records."""
+    try:
+        return memoryview((scratch / CURSOR_FILE).read_bytes()).cast("q")[0] or None
+    except (FileNotFoundError, IndexError, TypeError):
+        return None
+
+
+def is_engine_file(file: str) -> bool:
+    compiled = file.startswith("aiomr/") and file.endswith((".pyx", ".pxd", ".pxi"))
+    return compiled or file.startswith((ENGINE_DIRECTORY, "<frozen "))

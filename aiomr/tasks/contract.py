@@ -1,0 +1,31 @@
+"""What a hook may give back. These are the slow paths of `Calls` and of its compiled twin."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from aiomr.errors import DataError
+from aiomr.job import Pair
+
+
+def as_iterator(returned: Any, hook: str) -> Iterator[Any]:
+    if isinstance(returned, tuple | Mapping | str | bytes | set) or not hasattr(returned, "__iter__"):
+        raise DataError(
+            f"{hook} returned the {type(returned).__name__} {returned!r:.80}.",
+            "Write `yield key, value` in place of `return`, or return a list of pairs.",
+        )
+    iterator: Iterator[Any] = iter(returned)
+    return iterator
+
+
+def as_pair(item: Any, hook: str) -> Pair:
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return item[0], item[1]
+    raise DataError(
+        f"{hook} yielded {item!r:.80}, which is not a pair.",
+        "Write `yield key, value`. Several fields go in a tuple: `yield key, (a, b)`.",
+    )
+
+
+def stop_escaped(hook: str) -> RuntimeError:
+    """Left as it is, a StopIteration would pass for the end of the input."""
+    return RuntimeError(f"{hook} raised StopIteration")

@@ -1,0 +1,83 @@
+"""From an exception in an attempt to what the user reads: their own frames, and where in the data."""
+
+import errno
+import inspect
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+from aiomr.errors import AiomrError, DataError
+from aiomr.scheduler.model import Failure
+from aiomr.tasks.assignment import is_engine_file
+
+MAX_MESSAGE = 32_000  # characters
+
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EFBIG, errno.EMFILE)
+
+
+class AttemptFailed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+def is_machine_fault(error: BaseException) -> bool:
+    """Whether the engine's own file work met a full or broken disk."""
+    if not isinstance(error, OSError) or error.errno not in _MACHINE_FAULTS:
+        return False
+    return is_engine_file(traceback.extract_tb(error.__traceback__)[-1].filename)
+
+
+def describe(error: BaseException, where: str, results: Iterator[object] | None) -> Failure:
+    """`results` is what the hook in hand returned: a generator shows the `yield` that the engine refused."""
+    if isinstance(error, AiomrError):
+        frames = _user_frames(traceback.extract_tb(error.__traceback__))
+        if not frames and inspect.isgenerator(results) and results.gi_frame:
+            frames = traceback.extract_stack(results.gi_frame, limit=1)
+        cause = user_traceback(error.__cause__) if error.__cause__ else ""
+        text = f"{cause}{''.join(frames.format())}{error}"
+    else:
+        text = user_traceback(error)
+    return Failure(
+        "fatal" if isinstance(error, DataError) else "error", sendable(f"{where}:\n{text}".rstrip())
+    )
+
+
+def user_traceback(error: BaseException) -> str:
+    """The usual traceback without the engine's frames, unless those are all there is to show."""
+    summary = traceback.TracebackException.from_exception(error)
+    chain = list(_linked(summary))
+    if any(_user_frames(link.stack) for link in chain) or isinstance(
+        error, SyntaxError | ImportError | OSError
+    ):
+        for link in chain:
+            link.stack = _user_frames(link.stack)
+    return "".join(summary.format())
+
+
+def user_stack(frame: FrameType) -> str:
+    return sendable(
+        "".join(
+            f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+            for frame, line in reversed(list(traceback.walk_stack(frame)))
+            if not is_engine_file(frame.f_code.co_filename)
+        )
+    )
+
+
+def sendable(text: str) -> str:
+    """Short enough for a message, and free of lone surrogates."""
+    if len(text) > MAX_MESSAGE:
+        text = f"{text[: MAX_MESSAGE // 2]}\n[...]\n{text[-MAX_MESSAGE // 2 :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _user_frames(frames: traceback.StackSummary) -> traceback.StackSummary:
+    return traceback.StackSummary.from_list([frame for frame in frames if not is_engine_file(frame.filename)])
+
+
+def _linked(summary: traceback.TracebackException) -> Iterator[traceback.TracebackException]:
+    pending = [summary]
+    while pending:
+        yield (link := pending.pop())
+        pending += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])

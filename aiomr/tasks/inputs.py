@@ -1,0 +1,40 @@
+"""An input with a format and a name of its own."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from aiomr.errors import UsageError
+from aiomr.formats import InputFormat, Lines, read_records
+from aiomr.job import Pair
+from aiomr.storage import File, expand, open_file
+
+
+class Input:
+    """For joins, and for side data, as which it iterates as pairs.
+
+    `path` may also be a Result, or pairs in memory. With no `format` an input is read in its job's input
+    format, and side data as lines. `name` is what `map` sees as `self.task.input_name`.
+    """
+
+    def __init__(self, path: Any, format: InputFormat | None = None, name: str | None = None) -> None:
+        if format is not None and not isinstance(format, InputFormat):
+            raise UsageError(f"{format!r} is not an input format.", "Give an instance, such as CSV().")
+        self.path = path
+        self.format = format
+        self.name = name
+
+    def __iter__(self) -> Iterator[Pair]:
+        if isinstance(self.path, str | os.PathLike):
+            return read_files(expand(self.path), self.format or Lines())
+        pairs: Iterable[Pair] = self.path.items() if isinstance(self.path, Mapping) else self.path
+        return iter(pairs)
+
+    def __repr__(self) -> str:
+        return f"Input({self.path!r:.200}, {self.format!r}, name={self.name!r})"
+
+
+def read_files(files: Iterable[File], format: InputFormat) -> Iterator[Pair]:
+    for file in files:
+        with open_file(file) as raw:
+            yield from read_records(format, raw, file.name, file.size, 0, file.size)

@@ -1,0 +1,45 @@
+"""A reduce attempt's stream: its merged runs, through the job's `reduce`."""
+
+from collections.abc import Iterable, Iterator
+
+from aiomr.folds import Fold
+from aiomr.job import Job, Pair
+from aiomr.runs import CorruptRun, Groups, Run, locate
+from aiomr.tasks.assignment import Assignment, Source
+from aiomr.tasks.spec import JobSpec
+from aiomr.tasks.stream import Stream, brief
+
+
+class ReduceStream(Stream):
+    def __init__(self, spec: JobSpec, job: Job, assignment: Assignment) -> None:
+        super().__init__(job, "reduce")
+        partition = assignment.attempt.index
+        self.runs = [_find(source, position, partition) for position, source in enumerate(assignment.sources)]
+        self.size = sum(run.records for run in self.runs)
+        self.groups = Groups(self.runs, spec.shuffle(job), spec.budget, assignment.scratch)
+
+    def where(self) -> str:
+        calls = self.calls
+        if not calls.in_record:
+            return "reduce failed"
+        return (
+            f"reduce failed on the key {brief(calls.key)}"
+            if calls.hook == "reduce"
+            else f"{calls.hook} failed"
+        )
+
+    def _record_stretches(self) -> Iterator[Iterable[Pair]]:
+        if isinstance(self.job.reduce, Fold):
+            yield self._begin("reduce", None, self.groups.pairs(self.job.reduce))
+        else:
+            yield self._begin("reduce", self.job.reduce, self.groups)
+
+
+def _find(source: Source, position: int, partition: int) -> Run:
+    if source.extent:
+        return Run(source.path, *source.extent)
+    try:
+        return locate(source.path, partition)
+    except CorruptRun as error:
+        error.position = position
+        raise

@@ -1,0 +1,68 @@
+"""`--skip-bad-records`: leave out records on which `map` raises or crashes, and all it made of them."""
+
+import mmap
+import sys
+import traceback
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from aiomr.errors import DataError
+from aiomr.job import Pair
+from aiomr.tasks.assignment import CURSOR_FILE, Assignment
+from aiomr.tasks.contract import as_iterator, as_pair
+from aiomr.tasks.mapping import MapStream
+
+_IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None)))
+
+
+class Skipper:
+    """Stands in for `map`."""
+
+    def __init__(
+        self, function: Callable[[Any, Any], Any], stream: MapStream, assignment: Assignment, limit: int
+    ) -> None:
+        self.skipped = 0
+        self._function = function
+        self._stream = stream
+        self._deadly = set(assignment.deadly)
+        self._limit = limit
+        self._number = 0
+        with (Path(assignment.scratch) / CURSOR_FILE).open("w+b", buffering=0) as file:
+            file.write(bytes(8))
+            self._cursor = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+
+    def __call__(self, key: Any, value: Any) -> list[Pair] | None:
+        self._number += 1
+        if self._number in self._deadly:
+            self._skip("it crashes the task's process", None)
+            return None
+        self._cursor[0] = self._number
+        try:
+            returned = self._function(key, value)
+            items = () if returned is None else as_iterator(returned, "map")
+            return [_captured(as_pair(item, "map")) for item in items]
+        except DataError:  # the engine's complaint about the job, not the job's about a record
+            raise
+        except Exception as error:
+            self._skip(traceback.format_exception_only(error)[-1].strip(), error)
+            return None
+        finally:
+            self._cursor[0] = 0
+
+    def _skip(self, reason: str, error: Exception | None) -> None:
+        self.skipped += 1
+        if self.skipped > self._limit:
+            raise DataError(
+                f"There are more bad records than the {self._limit:,} that may be skipped: {reason}.",
+                "Mend the job or its input, or raise --skip-bad-records.",
+            ) from error
+        print(f"Skipped {self._stream.record()}: {reason}", file=sys.stderr)
+
+
+def _captured(item: Any) -> Any:
+    """`item` as it is now, since it waits for the end of its record while `map` may change it."""
+    if type(item) is tuple:
+        return tuple(map(_captured, item))
+    return item if type(item) in _IMMUTABLE else deepcopy(item)

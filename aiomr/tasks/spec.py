@@ -1,0 +1,82 @@
+"""All that is fixed when a job is submitted."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from aiomr.formats import InputFormat, OutputFormat, Piece
+from aiomr.job import Job
+from aiomr.runs import Shuffle
+from aiomr.scheduler.model import Totals
+from aiomr.storage import File, Output
+
+# Every result has these stats, even where no task reported them.
+STATS = (
+    "map_tasks",
+    "local_maps",
+    "rerun_maps",
+    "reduce_tasks",
+    "failed_attempts",
+    "backup_attempts",
+    "input_bytes",
+    "map_input_records",
+    "map_output_records",
+    "skipped_records",
+    "spills",
+    "shuffle_records",
+    "shuffle_bytes",
+    "reduce_input_records",
+    "reduce_input_groups",
+    "reduce_output_records",
+)
+
+
+class InputFile(NamedTuple):
+    file: File
+    format: int  # an index into `Program.input_formats`
+    input_name: str | None
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """The engine's half of a job: it can be loaded without running any of the user's code."""
+
+    id: str
+    name: str
+    files: list[InputFile]
+    splits: list[list[Piece]]
+    reducers: int  # 0 if the maps write the output
+    budget: int
+    output: Output
+    skip_bad_records: int = 0
+    cuts: list[bytes] | None = None
+    sample_size: int = 0  # makes this the pass that samples about so many keys for `cuts`
+    always_combine: bool = False
+    original: Totals | None = None  # of the job whose result this one only writes out
+    settings: dict[str, Any] = field(default_factory=dict)  # for the manifest
+
+    def split_size(self, index: int) -> int:
+        return sum(piece.end - piece.start for piece in self.splits[index])
+
+    def shuffle(self, job: Job) -> Shuffle:
+        return Shuffle(
+            max(self.reducers, 1), job.partition_by, job.group_by, job.sort_values, self.cuts, job.partition
+        )
+
+
+class Program(NamedTuple):
+    """The user's half of a job."""
+
+    job: Job
+    input_formats: list[InputFormat]
+    output_format: OutputFormat
+
+
+class Loader(Protocol):
+    @property
+    def spec(self) -> JobSpec: ...
+
+    def load(self) -> Program:
+        """A fresh copy, for one attempt."""
+
+    def as_submitted(self, text: str) -> str:
+        """`text` with the paths of shipped modules as their author knows them."""
