@@ -113,10 +113,11 @@ class Listener:
                 self._background.start(self._admit(sock, str(Address(*peer[:2]))))
 
     async def _admit(self, sock: socket.socket, peer: str) -> None:
+        connection = Connection(peer)
         try:
             _tune(sock)
-            _, connection = await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: Connection(peer), sock, ssl=self._key.server, ssl_handshake_timeout=HANDSHAKE_TIMEOUT
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: connection, sock, ssl=self._key.server, ssl_handshake_timeout=HANDSHAKE_TIMEOUT
             )
         except OSError as error:
             log.warning("Refused %s, which did not show this cluster's key: %s.", peer, _reason(error))

@@ -12,7 +12,7 @@ from aiomr.net.connection import PATIENCE, PIECE, Connection, Rejected
 _QUICK = 64 * 1024
 
 
-async def send_range(connection: Connection, path: Path | str, offset: int, size: int) -> None:
+async def send_range(connection: Connection, path: str | os.PathLike[str], offset: int, size: int) -> None:
     """Send exactly `size` bytes, or raise."""
     with open(path, "rb", buffering=0) as file:
         file.seek(offset)

@@ -1,6 +1,6 @@
 """Framing, with no sockets: a kind byte, a 32-bit big-endian length, and that many bytes.
 
-A message frame holds one MessagePack value. Data frames hold bulk bytes, whose amount a message has announced.
+A message frame holds one MessagePack value. Data frames hold bulk bytes, as many as a message announced.
 """
 
 import struct

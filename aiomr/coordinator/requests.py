@@ -1,0 +1,144 @@
+"""The coordinator's answers to clients, and to workers that fetch a bundle."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from aiomr.coordinator.hub import Hub
+from aiomr.coordinator.journal import KEPT_JOBS, LOG_PAGE
+from aiomr.coordinator.workers import require_same_python
+from aiomr.net.connection import Connection, Rejected
+from aiomr.net.files import receive_file, send_range
+from aiomr.net.messages import (
+    Cancel,
+    Done,
+    FetchBundle,
+    JobListing,
+    Jobs,
+    Lease,
+    ListJobs,
+    ListWorkers,
+    Payload,
+    Submit,
+    Update,
+    Watch,
+    Workers,
+)
+from aiomr.scheduler.events import ClientJoined, ClientLost, JobCancelled
+
+Request = Submit | Watch | Cancel | ListJobs | ListWorkers | Lease | FetchBundle
+
+UPDATE_INTERVAL = 0.1
+QUIET_INTERVAL = 1.0  # between updates that say nothing new
+
+
+class Requests:
+    def __init__(self, hub: Hub, *, sync: bool) -> None:
+        self._hub = hub
+        self._sync = sync
+        self._leases: Counter[str] = (
+            Counter()
+        )  # a client that reconnects may have two connections for a while
+
+    async def answer(self, connection: Connection, request: Request) -> None:
+        match request:
+            case Submit():
+                await self._submit(connection, request)
+            case Watch():
+                await self._watch(connection, request)
+            case Cancel(job):
+                self._hub.tell(JobCancelled(self._job(job).status.id))
+                self._hub.flush()
+                connection.send(Done())
+            case ListJobs(prefix):
+                connection.send(Jobs(self._hub.jobs(prefix)))
+            case ListWorkers():
+                connection.send(Workers(self._hub.scheduler.workers()))
+            case Lease(client):
+                await self._hold_lease(connection, client)
+            case FetchBundle(job):
+                await self._send_bundle(connection, job)
+
+    async def _submit(self, connection: Connection, submit: Submit) -> None:
+        plan, bundle = submit.plan, self._hub.bundles / submit.plan.id
+        try:
+            await receive_file(connection, bundle, submit.bundle_size)
+            if self._sync:
+                await asyncio.to_thread(_make_durable, bundle)
+            if not self._hub.journal.jobs(plan.id):
+                require_same_python(submit.python, "This submit")
+                if refusal := self._hub.scheduler.refusal(plan):
+                    raise Rejected(refusal)
+                self._hub.submit(plan)
+        except OSError as error:
+            raise Rejected(f"The coordinator cannot store the job in {bundle.parent}: {error}.") from None
+        finally:
+            if self._hub.scheduler.status(plan.id) is None:
+                bundle.unlink(missing_ok=True)
+        connection.send(Done())
+
+    async def _watch(self, connection: Connection, watch: Watch) -> None:
+        seen, last_status, last_sent = watch.after, None, 0.0
+        while True:
+            job = self._job(watch.job)
+            lines = self._hub.journal.read_log(job.status.id, seen)
+            caught_up = len(lines) < LOG_PAGE
+            last = caught_up and (job.ended is not None or not watch.follow)
+            if last or lines or job.status != last_status or time.monotonic() - last_sent > QUIET_INTERVAL:
+                connection.send(Update(job.status, lines, last))
+                seen, last_status, last_sent = (
+                    lines[-1].number if lines else seen,
+                    job.status,
+                    time.monotonic(),
+                )
+            if last:
+                return
+            ending = self._hub.ending(job.status.id) if caught_up else None
+            await connection.drain()
+            if ending:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(ending.wait(), UPDATE_INTERVAL)
+
+    async def _hold_lease(self, connection: Connection, client: str) -> None:
+        goodbye = False
+        self._leases[client] += 1
+        self._hub.tell(ClientJoined(client))
+        try:
+            connection.send(Done())
+            # No heartbeats, since the client's own code may hold up its loop. TCP keep-alive bounds the wait.
+            await connection.receive(Done, None)
+            goodbye = True
+        finally:
+            self._leases[client] -= 1
+            if goodbye or not self._leases[client]:
+                self._hub.tell(ClientLost(client, goodbye))
+            if not self._leases[client]:
+                del self._leases[client]
+
+    async def _send_bundle(self, connection: Connection, job: str) -> None:
+        try:
+            size = (self._hub.bundles / job).stat().st_size
+            connection.send(Payload(size))
+            await send_range(connection, self._hub.bundles / job, 0, size)
+        except FileNotFoundError:
+            raise Rejected(f"The coordinator no longer has the job {job}.") from None
+
+    def _job(self, prefix: str) -> JobListing:
+        match self._hub.jobs(prefix):
+            case [job]:
+                return job
+            case []:
+                raise Rejected(f"There is no job {prefix!r}.", f"`aiomr jobs` lists the last {KEPT_JOBS}.")
+        raise Rejected(f"Several jobs' ids start with {prefix!r}.", "Give more of the id.")
+
+
+def _make_durable(file: Path) -> None:
+    for path in file, file.parent:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

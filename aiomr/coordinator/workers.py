@@ -1,0 +1,86 @@
+"""The coordinator's end of each worker's session."""
+
+import itertools
+
+import msgspec
+
+from aiomr.coordinator.hub import Hub
+from aiomr.errors import ClusterError
+from aiomr.net.address import Address
+from aiomr.net.connection import Connection, Rejected
+from aiomr.net.endpoints import dial
+from aiomr.net.key import Key
+from aiomr.net.messages import PYTHON, Beat, Done, Drain, Ended, Identify, Printed, Register, Welcome
+from aiomr.scheduler.events import AttemptEnded, Heartbeat, WorkerDraining, WorkerJoined, WorkerLost
+from aiomr.scheduler.model import WorkerInfo
+
+DIAL_BACK_TIMEOUT = 5.0
+
+
+def require_same_python(python: str, who: str) -> None:
+    """Pickled code runs only on the Python that made it."""
+    if python != PYTHON:
+        raise Rejected(
+            f"{who} runs {python}, but this cluster runs {PYTHON}.",
+            "Use the same version of Python for the coordinator, its workers and submit.",
+        )
+
+
+class WorkerSessions:
+    def __init__(self, hub: Hub, key: Key, timeout: float) -> None:
+        self._hub = hub
+        self._key = key
+        self._timeout = timeout
+        self._live: dict[str, tuple[str, str]] = {}  # name: the worker's home and id
+
+    async def serve(self, connection: Connection, register: Register) -> None:
+        require_same_python(register.python, f"The worker {register.info.name}")
+        await self._dial_back(register.info)
+        info = msgspec.structs.replace(register.info, name=self._free_name(register))
+        self._live[info.name] = register.home, info.id
+        self._hub.workers[info.id] = connection
+        try:
+            connection.send(Welcome(info.name, min(1.0, self._timeout / 10), self._timeout))
+            self._hub.tell(WorkerJoined(info, register.holds, register.jobs))
+            while True:
+                # The scheduler bounds this wait: it dismisses a silent worker.
+                self._on_message(info, await connection.receive(Beat | Ended | Printed | Drain, None))
+        finally:
+            del self._hub.workers[info.id]
+            if self._live.get(info.name) == (register.home, info.id):
+                del self._live[info.name]
+            self._hub.tell(WorkerLost(info.id))
+
+    def _on_message(self, worker: WorkerInfo, message: Beat | Ended | Printed | Drain) -> None:
+        match message:
+            case Beat(progress):
+                self._hub.workers[worker.id].send(Done())
+                self._hub.tell(Heartbeat(worker.id, progress))
+            case Ended(attempt, outcome):
+                self._hub.tell(AttemptEnded(worker.id, attempt, outcome))
+            case Printed(attempt, text):
+                self._hub.journal.log(attempt.job, f"{attempt} on {worker.name}", text)
+            case Drain():
+                self._hub.tell(WorkerDraining(worker.id))
+
+    async def _dial_back(self, worker: WorkerInfo) -> None:
+        try:
+            connection = await dial(Address.parse(worker.address), self._key, DIAL_BACK_TIMEOUT)
+            try:
+                await connection.ask(Identify(worker.id), Done, DIAL_BACK_TIMEOUT)
+            finally:
+                connection.close()
+        except ClusterError as error:
+            raise Rejected(
+                f"The worker {worker.name} is not to be found at the address it gave. {error.message}",
+                "Start it with --advertise HOST:PORT, an address at which the other hosts can reach it.",
+            ) from None
+
+    def _free_name(self, register: Register) -> str:
+        """The name asked for, with a number if a different worker has it."""
+        wanted = register.info.name
+        for name, (home, _) in self._live.items():
+            if home == register.home:
+                return name
+        names = itertools.chain([wanted], (f"{wanted}-{n}" for n in itertools.count(2)))
+        return next(name for name in names if name not in self._live)

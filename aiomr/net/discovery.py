@@ -1,0 +1,45 @@
+"""How `submit` finds the coordinator that this user has running on this machine."""
+
+import fcntl
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from aiomr.locks import try_lock
+from aiomr.net.address import Address
+from aiomr.net.key import home
+
+
+def _notice() -> Path:
+    return home() / f"coordinator@{socket.gethostname()}"  # several hosts may share one home
+
+
+@contextmanager
+def announce(address: Address, key: Path) -> Iterator[None]:
+    """Be the coordinator that is found, unless another one already is."""
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+    notice = try_lock(_notice())
+    if notice is None:
+        yield
+        return
+    with notice:
+        if address.is_wildcard:
+            address = Address("::1" if ":" in address.host else "127.0.0.1", address.port)
+        notice.truncate(0)
+        print(address, key, sep="\n", file=notice, flush=True)
+        yield
+
+
+def running_coordinator() -> tuple[Address, Path] | None:
+    """Its address and its key."""
+    try:
+        with _notice().open() as notice:
+            try:
+                fcntl.flock(notice, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if len(lines := notice.read().splitlines()) == 2:
+                    return Address.parse(lines[0]), Path(lines[1])
+    except FileNotFoundError:
+        pass
+    return None
