@@ -1,6 +1,78 @@
-"""A fast MapReduce engine for Python."""
+"""A fast MapReduce engine for Python. Write a `Job`, then `aiomr submit` it or give it to `aiomr.run`."""
 
-from aiomr.errors import AiomrError, CheckFailed, JobFailed, UsageError
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from aiomr.errors import AiomrError, CheckFailed, ClusterError, DataError, JobFailed, UsageError
+from aiomr.folds import Identity, Max, Min, Sum
 from aiomr.job import Desc, Job
 
+if TYPE_CHECKING:
+    from aiomr.client.api import Client, connect, run
+    from aiomr.client.check import check
+    from aiomr.client.result import Result
+    from aiomr.formats import (
+        CSV,
+        TSV,
+        FixedRecords,
+        InputFormat,
+        JSONLines,
+        Lines,
+        OutputFormat,
+        Parquet,
+        Records,
+        WholeFiles,
+    )
+    from aiomr.tasks.inputs import Input
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "CSV",
+    "TSV",
+    "AiomrError",
+    "CheckFailed",
+    "Client",
+    "ClusterError",
+    "DataError",
+    "Desc",
+    "FixedRecords",
+    "Identity",
+    "Input",
+    "InputFormat",
+    "JSONLines",
+    "Job",
+    "JobFailed",
+    "Lines",
+    "Max",
+    "Min",
+    "OutputFormat",
+    "Parquet",
+    "Records",
+    "Result",
+    "Sum",
+    "UsageError",
+    "WholeFiles",
+    "check",
+    "connect",
+    "run",
+]
+
+if not TYPE_CHECKING:
+    # Imported on first use, since start-up time is a feature. The names not listed here are formats.
+    _HOMES = {
+        "Client": "client.api",
+        "check": "client.check",
+        "connect": "client.api",
+        "run": "client.api",
+        "Result": "client.result",
+        "Input": "tasks.inputs",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'aiomr' has no attribute {name!r}")
+        return getattr(import_module(f"aiomr.{_HOMES.get(name, 'formats')}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,142 @@
+"""`aiomr.connect`, its Client, and the blocking `aiomr.run`."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Coroutine, Generator
+from dataclasses import replace
+from typing import Any, Self
+
+from aiomr.client.blocking import run_blocking
+from aiomr.client.choosing import KeyPath, Where
+from aiomr.client.planning import RunOptions
+from aiomr.client.result import Result
+from aiomr.client.session import Session
+from aiomr.client.watcher import Watcher
+from aiomr.errors import UsageError
+from aiomr.job import Job
+
+OutputPath = str | os.PathLike[str]
+
+
+class Client:
+    """Runs jobs, several at once if asked. Get one from `aiomr.connect`, with `async with` or `await`."""
+
+    def __init__(self, session: Session | Where, defaults: RunOptions | None = None) -> None:
+        self._session = session
+        self._defaults = defaults or RunOptions()
+        self._running: set[asyncio.Task[Result]] = set()
+        self._closed = False
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        if isinstance(self._session, Where):
+            runner = self._session.runner()
+            await runner.open()
+            self._session = Session(runner, Watcher())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def run(
+        self,
+        job: Job,
+        inputs: Any = None,
+        *,
+        output: OutputPath | None = None,
+        overwrite: bool = False,
+        reducers: int | None = None,
+        split_size: int | str | None = None,
+        skip_bad_records: int = 0,
+        speculation: bool = True,
+        task_timeout: float | None = None,
+    ) -> Result:
+        """Run a job to its end. Raises JobFailed, or UsageError before the start. Cancelling stops it.
+
+        `inputs` is a path, a glob, a Result, an Input, a list of those, or pairs. With no `output`, the result
+        is temporary: it lasts until it is dropped or this client closes.
+        """
+        defaults = self._defaults
+        takes_reducers = isinstance(job, Job) and job.reduce is not None and job.reducers is None
+        options = replace(
+            defaults,
+            output=None if output is None else os.fspath(output),
+            overwrite=overwrite or defaults.overwrite,
+            reducers=defaults.reducers if reducers is None and takes_reducers else reducers,
+            split_size=defaults.split_size if split_size is None else split_size,
+            skip_bad_records=skip_bad_records or defaults.skip_bad_records,
+            speculation=speculation and defaults.speculation,
+            task_timeout=defaults.task_timeout if task_timeout is None else task_timeout,
+        )
+        return await self._track(self._open_session().run(job, inputs, options))
+
+    async def save(self, result: Result, path: OutputPath, *, overwrite: bool = False) -> Result:
+        """Write a result in its job's output format, part for part."""
+        return await self._track(
+            self._open_session().save(result, os.fspath(path), overwrite or self._defaults.overwrite)
+        )
+
+    async def close(self) -> None:
+        """Cancel this client's jobs, and drop its temporary results."""
+        if self._closed or isinstance(self._session, Where):
+            return
+        self._closed = True
+        for task in self._running:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._session.close()
+
+    def _open_session(self) -> Session:
+        if self._closed or isinstance(self._session, Where):
+            raise UsageError(
+                "This client is not open.", "Use it inside `async with aiomr.connect() as client:`."
+            )
+        return self._session
+
+    def _track(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        return task
+
+
+def connect(
+    address: str | None = None,
+    *,
+    local: bool = False,
+    inline: bool = False,
+    workers: int | None = None,
+    slots: int | None = None,
+    memory: int | str | None = None,
+    key: KeyPath = None,
+    spark: Any = None,
+) -> Client:
+    """A client of the coordinator at `address`, else at AIOMR_CONNECT, else on this machine.
+
+    With none of those, or with `local`, `workers`, `slots` or `memory`, it has an embedded cluster.
+    With `inline`, tasks run in this process, and with `spark` on that master or SparkSession.
+    """
+    return Client(Where(address, local, inline, workers, slots, memory, key, spark))
+
+
+def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
+    """Run one job, blocking. Takes the keywords of `connect` and of `Client.run`.
+
+    A temporary result lasts until it is dropped.
+    """
+    client = connect(**{name: keywords.pop(name) for name in _CONNECT_KEYWORDS & keywords.keys()})
+
+    async def run_once() -> Result:
+        async with client:
+            result = await client.run(job, inputs, **keywords)
+            await client._open_session().release(result)
+            return result
+
+    return run_blocking(run_once())
+
+
+_CONNECT_KEYWORDS = set(inspect.signature(connect).parameters)

@@ -1,0 +1,69 @@
+"""Which runner the user's arguments and surroundings call for. Each is imported only when chosen."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from aiomr.errors import UsageError
+from aiomr.net.address import Address
+from aiomr.net.discovery import running_coordinator
+from aiomr.net.key import Key
+from aiomr.worker.launch import ForkServer, budget, check_slots, cores
+
+if TYPE_CHECKING:
+    from aiomr.client.runner import Runner
+
+KeyPath = str | os.PathLike[str] | None
+
+
+def find_coordinator(address: str | None, key: KeyPath) -> tuple[Address, Key] | None:
+    """The one named, else AIOMR_CONNECT, else the one that this user has running on this machine."""
+    if address := address or os.environ.get("AIOMR_CONNECT"):
+        parsed = Address.parse(address)
+        return parsed, Key.find(key, create=parsed.is_loopback)
+    if running := running_coordinator():
+        return running[0], Key.find(key or running[1], create=False)
+    return None
+
+
+@dataclass(frozen=True)
+class Where:
+    address: str | None = None
+    local: bool = False
+    inline: bool = False
+    workers: int | None = None
+    slots: int | None = None
+    memory: int | str | None = None
+    key: KeyPath = None
+    spark: Any = None
+
+    def runner(self) -> "Runner":
+        sized = self.workers is not None or self.slots is not None
+        on_spark = self.spark is not None
+        embedded = self.local or sized or (self.memory is not None and not self.inline and not on_spark)
+        if sum([self.address is not None, embedded, self.inline, on_spark]) > 1:
+            raise UsageError(
+                "A job can run in only one place: --connect, --local, --inline or --spark.",
+                "Choose one. --workers, --slots and --memory belong to --local.",
+            )
+        memory = budget(self.memory)
+        workers = 1 if self.workers is None else check_slots(self.workers, "workers")
+        slots = max(1, cores() // workers) if self.slots is None else self.slots
+        check_slots(workers * slots)
+        if self.inline:
+            from aiomr.client.inline import InlineRunner
+
+            return InlineRunner(memory)
+        if on_spark:
+            from aiomr.client.spark import SparkRunner
+
+            return SparkRunner(self.spark, memory)
+        if not embedded and (found := find_coordinator(self.address, self.key)):
+            from aiomr.client.remote import ClusterRunner
+
+            return ClusterRunner(*found)
+        key = Key.find(self.key, create=True)
+        forks = ForkServer()  # its imports overlap ours
+        from aiomr.client.embedded import EmbeddedRunner
+
+        return EmbeddedRunner(forks, key, workers, slots, memory)

@@ -1,0 +1,85 @@
+"""The local modules that a job needs: those that are its author's own, and not installed."""
+
+import ast
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from aiomr.units import MiB
+
+_CODE = (".py", ".so")
+_LARGEST_DATA_FILE = 1 * MiB  # inside a package; larger data is given as a Path parameter
+
+
+def local_roots(module: str) -> list[Path]:
+    """The file or directories of this module's top-level package, if it is local."""
+    top = module.partition(".")[0]
+    if top in ("", "aiomr", "__main__") or top in sys.stdlib_module_names:
+        return []
+    try:
+        spec = find_spec(top)
+    except (ImportError, ValueError):
+        return []
+    if spec is None:
+        return []
+    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
+    return [Path(place) for place in places if not is_installed(place) and os.path.exists(place)]
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_installed_roots()) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+@cache
+def _installed_roots() -> tuple[str, ...]:
+    return (sysconfig.get_path("stdlib") + "/", f"{Path(__file__).parent.parent}/")
+
+
+def local_files(modules: Iterable[str]) -> dict[str, tuple[Path, list[Path]]]:
+    """These modules' roots and files, and those of all they import, by the root's name."""
+    found: dict[str, tuple[Path, list[Path]]] = {}
+    seen, pending = set(), list(modules)
+    while pending:
+        top = pending.pop().partition(".")[0]
+        if top in seen:
+            continue
+        seen.add(top)
+        for root in local_roots(top)[:1]:
+            files = list(_files_in(root))
+            found[root.name if root.is_file() else top] = root, files
+            pending += (name for file in files if file.suffix == ".py" for name in _imports(file))
+    return found
+
+
+def _files_in(root: Path) -> Iterator[Path]:
+    if root.is_file():
+        yield root
+        return
+    takes_data = (root / "__init__.py").exists()
+    for directory, subdirectories, names in os.walk(root):
+        subdirectories[:] = [name for name in subdirectories if not name.startswith((".", "__pycache__"))]
+        for file in (Path(directory, name) for name in names if not name.startswith(".")):
+            if file.is_file() and (
+                file.suffix in _CODE or (takes_data and file.stat().st_size <= _LARGEST_DATA_FILE)
+            ):
+                yield file
+
+
+def _imports(file: Path) -> list[str]:
+    return _imports_in(file.read_bytes())
+
+
+@cache
+def _imports_in(source: bytes) -> list[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return []  # if the job does import it, it will say so itself
+    plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return plain + [
+        node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level
+    ]

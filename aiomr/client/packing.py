@@ -1,0 +1,121 @@
+"""Packing a job into the bundle that each worker fetches once."""
+
+import copy
+import os
+import pickle
+import shutil
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from aiomr.client.modules import local_files
+from aiomr.client.pickling import ProgramPickler
+from aiomr.client.result import Result
+from aiomr.client.sources import Sources, home_of
+from aiomr.errors import UsageError
+from aiomr.formats import Lines
+from aiomr.job import Job, parameters
+from aiomr.storage import File, open_file
+from aiomr.tasks import bundle
+from aiomr.tasks.inputs import Input
+from aiomr.tasks.spec import JobSpec, Program
+from aiomr.units import GiB, format_size
+
+MAX_BUNDLE = 4 * GiB
+
+
+def with_side_paths(job: Job) -> Job:
+    """A copy whose Path parameters are absolute. A class's own default is relative to the class's file."""
+    job = copy.copy(job)
+    for name in parameters(type(job)):
+        value, base = getattr(job, name), home_of(job, name) or Path()
+        if isinstance(value, Path):
+            vars(job)[name] = _existing(base / value.expanduser(), name)
+        elif type(value) in (list, tuple) and value and all(isinstance(item, Path) for item in value):
+            vars(job)[name] = type(value)(_existing(base / item.expanduser(), name) for item in value)
+    return job
+
+
+def _existing(path: Path, parameter: str) -> Path:
+    if not path.is_file() and not path.is_dir():
+        raise UsageError(
+            f"The parameter {parameter} names {path}, which is no file or directory.",
+            "A Path parameter is shipped to the workers. For a path that is only a name, use a str.",
+        )
+    return Path(os.path.abspath(path))
+
+
+class Packer:
+    """Pickles a program at once, so that later changes to the job do not count, and writes it later."""
+
+    def __init__(self, program: Program, sources: Sources) -> None:
+        self._sources = sources
+        self._side_files: dict[str, Path | File] = {}  # by their name in the bundle
+        self._side_count = 0
+        values = [getattr(program.job, name) for name in parameters(type(program.job))]
+        self._paths = {id(path) for value in values for path in _paths_in(value)}
+        self._pickler = ProgramPickler(self._stand_in)
+        self._program = self._pickler.pickle(program)
+
+    def write(self, path: Path, spec: JobSpec) -> None:
+        modules = local_files(self._pickler.modules)
+        files = dict(self._side_files)
+        for name, (root, members) in modules.items():
+            files |= {str(bundle.MODULES / Path(name) / file.relative_to(root)): file for file in members}
+        _refuse_oversize(spec.name, len(self._program), files)
+        origins = {name: str(root) for name, (root, _) in modules.items()}
+        with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+            archive.writestr(bundle.SPEC, pickle.dumps(spec))
+            archive.writestr(bundle.PROGRAM, self._program)
+            archive.writestr(
+                bundle.SOURCES, pickle.dumps(bundle.Sources(self._pickler.source_lines, origins))
+            )
+            for name, file in files.items():
+                _add(archive, name, file)
+
+    def _stand_in(self, obj: Any) -> Any:
+        if id(obj) not in self._paths and not isinstance(obj, Input | Result):
+            return None
+        self._side_count += 1
+        if isinstance(obj, Path):
+            return bundle.side_path, (self._ship_path(obj, f"{self._side_count}/{obj.name}"),)
+        source = self._sources.find(obj if isinstance(obj, Input) else Input(obj), Lines())
+        shipped = []
+        for position, file in enumerate(source.files):
+            shipped.append(f"{self._side_count}/{position}/{os.path.basename(file.url)}")
+            self._side_files[f"{bundle.SIDE_DATA}/{shipped[-1]}"] = file
+        return bundle.side_input, (shipped, [file.name for file in source.files], source.format, source.name)
+
+    def _ship_path(self, path: Path, relative: str) -> str:
+        for member in path, *(path.rglob("*") if path.is_dir() else ()):
+            self._side_files[str(Path(bundle.SIDE_DATA, relative, member.relative_to(path)))] = member
+        return relative
+
+
+def _paths_in(value: Any) -> Iterator[Path]:
+    items = value if type(value) in (list, tuple) else [value]
+    if all(isinstance(item, Path) for item in items):
+        yield from items
+
+
+def _refuse_oversize(job_name: str, pickled: int, files: dict[str, Path | File]) -> None:
+    size = pickled + sum(
+        file.size if isinstance(file, File) else file.lstat().st_size for file in files.values()
+    )
+    if size > MAX_BUNDLE:
+        raise UsageError(
+            f"{job_name} and its side data are {format_size(size)}; the limit is {MAX_BUNDLE // GiB} GiB.",
+            "Every worker gets a copy of side data. Make large data an input, and join it.",
+        )
+
+
+def _add(archive: zipfile.ZipFile, name: str, file: Path | File) -> None:
+    try:
+        if isinstance(file, Path):
+            archive.write(file, name)
+            return
+        with open_file(file) as source, archive.open(name, "w", force_zip64=True) as member:
+            shutil.copyfileobj(source, member)
+    except OSError as error:
+        raise UsageError(f"Cannot ship {error.filename or name} with the job: {error.strerror}.") from None

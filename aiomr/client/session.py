@@ -1,0 +1,151 @@
+"""A job's way from the user's object to its Result, whatever runs it."""
+
+import asyncio
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+from aiomr.client.packing import Packer, with_side_paths
+from aiomr.client.planning import DEFAULT_TASK_TIMEOUT, RunOptions, check_reducers, new_job_id, plan
+from aiomr.client.result import Result, Stored, stored
+from aiomr.client.runner import Runner, Submission
+from aiomr.client.scratch import Scratch
+from aiomr.client.sources import Sources
+from aiomr.client.validation import validate
+from aiomr.client.watcher import Watcher, require_success
+from aiomr.errors import AiomrError
+from aiomr.formats import TSV, InputFormat, OutputFormat, Records, with_encoding
+from aiomr.job import Job, Pair
+from aiomr.scheduler.model import JobStatus, Totals
+from aiomr.storage import File, Output
+from aiomr.tasks.inputs import Input, read_files
+from aiomr.tasks.sampling import choose_cuts, sample_size
+from aiomr.tasks.spec import STATS, Program
+from aiomr.units import MiB
+
+
+class Session:
+    def __init__(self, runner: Runner, watcher: Watcher) -> None:
+        self.runner = runner
+        self.watcher = watcher
+        self._temporaries: weakref.WeakSet[Scratch] = weakref.WeakSet()
+
+    async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
+        validate(job)
+        job_format = _own_format(job, options)
+        scratch = Scratch() if options.output is None else None
+        format = Records() if scratch and options.typed else job_format
+        output = Output(scratch.path / "result" if scratch else options.output or "", new_job_id())
+        status = await self._submit(job, inputs, format, output, options)
+        parts = await asyncio.to_thread(output.parts)
+        if scratch:
+            self._temporaries.add(scratch)
+        where = Stored(status.name, parts, format, job_format, scratch)
+        return Result(where, status.counters, dict.fromkeys(STATS, 0) | status.stats)
+
+    async def start(self, job: Job, inputs: Any, options: RunOptions) -> str:
+        """Start a detached job, and give its id."""
+        validate(job)
+        assert options.detach and options.output is not None
+        output = Output(options.output, new_job_id())
+        return (await self._submit(job, inputs, _own_format(job, options), output, options)).id
+
+    async def _submit(
+        self, job: Job, inputs: Any, format: OutputFormat, output: Output, options: RunOptions
+    ) -> JobStatus:
+        """Run a valid job to its end, or only start it if it is to be detached."""
+        check_reducers(job, options.reducers)
+        with closing(Scratch()) as scratch:
+            finder = Sources(scratch.path, options.encoding, options.errors)
+            sources = finder.of_job(job, inputs)
+            program = Program(with_side_paths(job), [source.format for source in sources], format)
+            packer = Packer(program, Sources(scratch.path))
+            files = [file for source in sources for file in source.files]
+            with _staged(output, options.overwrite, files):
+                capacity = await self.runner.capacity(self.watcher)
+                spec = plan(job, sources, output, options, capacity)
+                timeout = options.task_timeout or DEFAULT_TASK_TIMEOUT
+                submission = Submission(
+                    spec, program, packer, scratch.path, options.speculation, timeout, options.detach
+                )
+                if job.total_order and spec.reducers > 1:
+                    submission = await self._with_cuts(submission)
+                return await self._run_to_success(submission)
+
+    async def save(self, result: Result, path: str, overwrite: bool) -> Result:
+        where = stored(result)
+        copy = Save()
+        copy.output_format = where.job_format if where.format is not where.job_format else _Blocks()
+        inputs = Input(result, _Blocks() if where.format is where.job_format else None)
+        options = RunOptions(path, overwrite, original=Totals([], dict(result.counters), result.stats))
+        saved = stored(await self.run(copy, inputs, options))
+        where = Stored(where.job_name, saved.parts, where.job_format, where.job_format, None)
+        return Result(where, dict(result.counters), result.stats)
+
+    async def release(self, result: Result) -> None:
+        """Let a temporary result outlast this session."""
+        if scratch := stored(result).scratch:
+            self._temporaries.discard(scratch)
+
+    async def close(self) -> None:
+        await self.runner.close()
+        for scratch in list(self._temporaries):
+            scratch.close()
+
+    async def _with_cuts(self, submission: Submission) -> Submission:
+        """Run a small job of its own, which samples the keys."""
+        spec = submission.spec
+        with closing(Scratch()) as scratch:
+            output = Output(scratch.path / "sample", new_job_id())
+            sampling = replace(
+                spec,
+                id=output.job_id,
+                name=f"{spec.name} (sample)",
+                output=output,
+                reducers=0,
+                sample_size=sample_size(spec.reducers),
+            )
+            with _staged(output, False, []):
+                await self._run_to_success(replace(submission, spec=sampling, detach=False))
+            cuts = choose_cuts(read_files(output.parts(), Records()), spec.reducers)
+        settings = spec.settings | {"cuts": [cut.hex() for cut in cuts]}
+        return replace(submission, spec=replace(spec, cuts=cuts, settings=settings))
+
+    async def _run_to_success(self, submission: Submission) -> JobStatus:
+        return require_success(await self.runner.run(submission, self.watcher))
+
+
+def _own_format(job: Job, options: RunOptions) -> OutputFormat:
+    format: OutputFormat = job.output_format or TSV()
+    if options.errors == "surrogateescape" and hasattr(format, "errors"):
+        return with_encoding(format, None, options.errors)  # so that undecodable bytes pass through
+    return format
+
+
+@contextmanager
+def _staged(output: Output, overwrite: bool, inputs: list[File]) -> Iterator[None]:
+    """The cluster discards a failed job's staging area too, but it may have no worker left to do so."""
+    output.prepare(overwrite, inputs)
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError, AiomrError):
+            output.discard()
+        raise
+
+
+class Save(Job):
+    """Writes out a result."""
+
+
+class _Blocks(InputFormat, OutputFormat):
+    """A file's bytes as they are."""
+
+    def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
+        while block := file.read(MiB):
+            yield None, block
+
+    def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
+        file.writelines(block for _, block in pairs)
