@@ -1,0 +1,3 @@
+from aiomr.cli import main
+
+main()

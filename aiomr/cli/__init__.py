@@ -1,0 +1,19 @@
+"""The `aiomr` command. Each command imports what it needs when it runs, so that all of them start quickly."""
+
+import sys
+
+from aiomr.errors import AiomrError, UsageError
+
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+
+
+def main() -> None:
+    from aiomr.cli.app import app
+
+    try:
+        app(prog_name="aiomr")
+    except AiomrError as error:
+        print(f"aiomr: {error}", file=sys.stderr)
+        sys.exit(REFUSED if isinstance(error, UsageError) else FAILED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

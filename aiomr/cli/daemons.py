@@ -1,0 +1,131 @@
+"""`aiomr coordinator` and `aiomr worker`."""
+
+import logging
+import signal
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from aiomr.cli import options as o
+from aiomr.cli.running import allow_many_files, run_until_signal
+from aiomr.errors import UsageError
+
+MIN_WORKER_TIMEOUT = 0.5
+
+log = logging.getLogger("aiomr")
+
+
+def coordinator(
+    listen: Annotated[
+        str, Option(metavar="HOST:PORT", help="Use 0.0.0.0 to admit other hosts.")
+    ] = "127.0.0.1:7460",
+    state_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="Holds the journal. Default: AIOMR_HOME/coordinator.")
+    ] = None,
+    worker_timeout: Annotated[
+        float, Option(metavar="SECONDS", help="How long a silent worker counts as alive.")
+    ] = 10.0,
+    key: o.KeyFile = None,
+) -> None:
+    """Run the cluster's coordinator. Stopped or killed, and started again, it resumes its jobs."""
+    import socket
+
+    from aiomr.coordinator.daemon import Coordinator
+    from aiomr.net.address import Address
+    from aiomr.net.discovery import announce
+    from aiomr.net.key import Key, home
+
+    if not MIN_WORKER_TIMEOUT <= worker_timeout < float("inf"):
+        raise UsageError(
+            f"--worker-timeout cannot be {worker_timeout}.", f"Give {MIN_WORKER_TIMEOUT} s or more."
+        )
+    _prepare_daemon()
+    cluster_key = Key.find(key, create=True)
+    daemon = Coordinator(
+        Address.parse(listen), cluster_key, state_dir or home() / "coordinator", worker_timeout
+    )
+
+    async def serve() -> None:
+        async with daemon:
+            with announce(daemon.address, cluster_key.path):
+                address = daemon.address
+                log.info("Listening on %s.", address)
+                if address.is_wildcard:
+                    address = Address(socket.getfqdn(), address.port)
+                log.info("Add a worker with: aiomr worker --connect %s%s", address, _key_flag(key))
+                if address.is_loopback:
+                    log.info("Only this machine can connect. To admit others, use --listen 0.0.0.0.")
+                else:
+                    log.info("Each other host needs a copy of %s, in its AIOMR_HOME.", cluster_key.path)
+                await daemon.serve_forever()
+
+    with suppress(KeyboardInterrupt):
+        run_until_signal(serve())
+    log.info("Stopped.")
+
+
+def worker(
+    connect: Annotated[str, Option(metavar="HOST[:PORT]", envvar="AIOMR_CONNECT", help="The coordinator.")],
+    slots: o.Slots = None,
+    memory: o.Memory = None,
+    work_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="On a fast local disk. Default: under AIOMR_HOME/workers.")
+    ] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="Default: the host's name.")] = None,
+    listen: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Default: the address that reaches the coordinator.")
+    ] = None,
+    advertise: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where other hosts reach this worker, as behind NAT.")
+    ] = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Run a worker. SIGTERM lets it finish its work and leave; Ctrl-C stops it at once."""
+    import asyncio
+
+    from aiomr.net.address import Address
+    from aiomr.net.key import Key
+    from aiomr.worker.daemon import Worker, WorkerOptions
+    from aiomr.worker.launch import ForkServer, budget, check_slots, cores
+
+    if name is not None and not (name.isprintable() and 0 < len(name) <= 100):
+        raise UsageError(f"{name!r:.120} cannot name a worker.", "Use 1 to 100 printable characters.")
+    options = WorkerOptions(
+        Address.parse(connect),
+        check_slots(cores() if slots is None else slots),
+        budget(memory),
+        work_dir,
+        name,
+        Address.parse(listen, default_port=0) if listen else None,
+        Address.parse(advertise, default_port=0) if advertise else None,
+    )
+    _prepare_daemon()
+    cluster_key = Key.find(key, create=options.coordinator.is_loopback)
+
+    async def serve(forks: ForkServer) -> None:
+        daemon, loop = Worker(options, cluster_key, forks), asyncio.get_running_loop()
+
+        def drain(*_: object) -> None:
+            signal.signal(signal.SIGTERM, stop)
+            loop.call_soon_threadsafe(daemon.drain)
+
+        stop = signal.signal(signal.SIGTERM, drain)
+        await daemon.run()
+
+    with closing(ForkServer()) as forks, suppress(KeyboardInterrupt):
+        run_until_signal(serve(forks))
+    log.info("Stopped.")
+
+
+def _prepare_daemon() -> None:
+    allow_many_files()
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log.setLevel(logging.INFO)
+
+
+def _key_flag(key: Path | None) -> str:
+    import shlex
+
+    return f" --key {shlex.quote(str(key.absolute()))}" if key else ""

@@ -1,0 +1,61 @@
+"""The commands that ask a coordinator about its jobs and workers."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from aiomr.cli import options as o
+
+
+def jobs(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
+    """List running and recent jobs."""
+    from aiomr.cli import asking, listings
+
+    listings.print_jobs(asking.run(connect, key, asking.list_jobs), json)
+
+
+def workers(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
+    """List the live workers."""
+    from aiomr.cli import asking, listings
+
+    listings.print_workers(asking.run(connect, key, asking.list_workers), json)
+
+
+def status(job: o.JobId, connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
+    """Show how a job is going, or how it ended."""
+    from aiomr.cli import asking, listings
+
+    listings.print_status(asking.run(connect, key, lambda remote: asking.find_job(remote, job)), json)
+
+
+def wait(
+    job: o.JobId,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Wait for a job to end. Exits with 1 unless it succeeds. Ctrl-C leaves it running."""
+    from aiomr.cli import asking
+
+    asking.run(connect, key, lambda remote: asking.wait(remote, job, verbose - quiet))
+
+
+def logs(
+    job: o.JobId,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+    follow: Annotated[bool, Option("-f", "--follow", help="Go on until the job ends.")] = False,
+) -> None:
+    """Print what a job's tasks have printed, and the coordinator's notes on it."""
+    from aiomr.cli import asking
+
+    asking.run(connect, key, lambda remote: asking.print_log(remote, job, follow))
+
+
+def cancel(job: o.JobId, connect: o.Connect = None, key: o.KeyFile = None) -> None:
+    """Stop a job and remove what it has written."""
+    from aiomr.cli import asking
+
+    print(asking.run(connect, key, lambda remote: asking.cancel(remote, job)), file=sys.stderr)

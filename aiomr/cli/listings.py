@@ -1,0 +1,89 @@
+"""Jobs and workers as tables, and as JSON."""
+
+import json
+import time
+from typing import Any
+
+import msgspec
+
+from aiomr.cli.summary import duration, figures, indented
+from aiomr.cli.terminal import describe_progress
+from aiomr.net.messages import JobListing
+from aiomr.scheduler.model import WorkerStatus
+from aiomr.units import format_size
+
+
+def print_workers(workers: list[WorkerStatus], as_json: bool) -> None:
+    workers = sorted(workers, key=lambda worker: worker.info.name)
+    if as_json:
+        _print_json([msgspec.to_builtins(w.info) | {"state": w.state, "running": w.running} for w in workers])
+        return
+    rows = [
+        [
+            w.info.name,
+            w.info.host,
+            w.info.address,
+            f"{w.running}/{w.info.slots}",
+            format_size(w.info.memory),
+            w.state,
+        ]
+        for w in workers
+    ]
+    print_table(["NAME", "HOST", "ADDRESS", "BUSY", "MEMORY", "STATE"], rows)
+
+
+def print_jobs(jobs: list[JobListing], as_json: bool) -> None:
+    if as_json:
+        _print_json(list(map(_job_as_json, jobs)))
+        return
+    rows = [
+        [
+            job.status.id,
+            job.status.name,
+            job.status.state,
+            _when(job),
+            _took(job),
+            describe_progress(job.status),
+        ]
+        for job in jobs
+    ]
+    print_table(["ID", "NAME", "STATE", "SUBMITTED", "TIME", "PROGRESS"], rows)
+
+
+def print_status(job: JobListing, as_json: bool) -> None:
+    status = job.status
+    if as_json:
+        _print_json(_job_as_json(job))
+        return
+    rows = [
+        ("progress", describe_progress(status)),
+        *figures(status.stats, status.counters),
+        ("output", job.output),
+    ]
+    if status.waiting_for:
+        rows.insert(0, ("waiting", f"for {status.waiting_for}"))
+    print(f"{status.name} ({status.id}): {status.state} after {_took(job)}, submitted {_when(job)}")
+    print(*indented(rows), *filter(None, [status.error]), sep="\n")
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in header, *rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _job_as_json(job: JobListing) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(job)
+    return {**fields.pop("status"), **fields}
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def _when(job: JobListing) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.submitted))
+
+
+def _took(job: JobListing) -> str:
+    return duration(max(0, (job.ended or time.time()) - job.submitted))

@@ -1,0 +1,5 @@
+CONTEXT: dict[str, bool] = {}
+
+
+def streaming() -> None:
+    pass

@@ -1,0 +1,62 @@
+"""`aiomr submit`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from aiomr.cli import options as o
+
+
+def submit(
+    job: o.JobFile,
+    inputs: o.Inputs = None,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="DIR", help="Where the result goes. Default: stdout.")
+    ] = None,
+    overwrite: o.Overwrite = False,
+    param: o.Parameters = None,
+    reducers: Annotated[int | None, Option(metavar="N", help="How many reduce tasks.")] = None,
+    split_size: o.SplitSize = None,
+    encoding: o.Encoding = None,
+    errors: o.Errors = None,
+    skip_bad_records: Annotated[
+        int, Option(metavar="N", help="Skip up to N records on which map raises or crashes.")
+    ] = 0,
+    speculation: o.Speculation = True,
+    task_timeout: o.TaskTimeout = None,
+    detach: o.Detach = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+    local: o.Local = False,
+    workers: o.Workers = None,
+    slots: o.Slots = None,
+    memory: o.Memory = None,
+    inline: o.Inline = False,
+    spark: o.Spark = None,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Run a job or a workflow.
+
+    \b
+    aiomr submit examples/wordcount.py books/ -o counts
+    aiomr submit examples/cooccur_pairs.py 'logs/*.gz' -p window=3 | head
+    """
+    from aiomr.cli.running import allow_many_files, reserved_stdout
+    from aiomr.client.choosing import Where
+
+    allow_many_files()
+    with reserved_stdout() as stdout:
+        runner = Where(connect, local, inline, workers, slots, memory, key, spark).runner()
+
+        from aiomr.cli.submitting import run_command
+        from aiomr.client.loading import load
+        from aiomr.client.planning import RunOptions
+
+        options = RunOptions(
+            *(output, overwrite, reducers, split_size, skip_bad_records, speculation, task_timeout),
+            encoding=encoding,
+            errors=errors,
+            detach=detach,
+        )
+        run_command(load(job, param or ()), inputs or [], runner, options, stdout, verbose - quiet)

@@ -1,0 +1,51 @@
+"""What a job did, in a few lines."""
+
+from collections.abc import Mapping
+
+from aiomr.units import format_size, plural
+
+_MISHAPS = {
+    "failed_attempts": "failed attempt",
+    "backup_attempts": "backup attempt",
+    "rerun_maps": "rerun map",
+    "skipped_records": "skipped record",
+}
+
+
+def summary(
+    name: str, stats: Mapping[str, int], counters: Mapping[str, float], seconds: float, output: str | None
+) -> str:
+    rows = [*figures(stats, counters), *([("output", output)] if output else [])]
+    return "\n".join([f"{name} finished in {duration(seconds)}.", *indented(rows)])
+
+
+def figures(stats: Mapping[str, int], counters: Mapping[str, float]) -> list[tuple[str, str]]:
+    def count(stat: str, noun: str) -> str:
+        return plural(stats.get(stat, 0), noun)
+
+    def size(stat: str) -> str:
+        return format_size(stats.get(stat, 0))
+
+    read = f"{count('map_input_records', 'record')} in ({size('input_bytes')})"
+    rows = [("map", f"{count('map_tasks', 'task')}, {read}, {count('map_output_records', 'pair')} out")]
+    if stats.get("reduce_tasks"):
+        spills = f", {count('spills', 'spill')}" if stats.get("spills") else ""
+        keys, written = count("reduce_input_groups", "key"), count("reduce_output_records", "pair")
+        rows.append(("shuffle", f"{count('shuffle_records', 'pair')} ({size('shuffle_bytes')}){spills}"))
+        rows.append(("reduce", f"{count('reduce_tasks', 'task')}, {keys} in, {written} out"))
+    if mishaps := [count(stat, noun) for stat, noun in _MISHAPS.items() if stats.get(stat)]:
+        rows.append(("mishaps", ", ".join(mishaps)))
+    for position, (counter, value) in enumerate(sorted(counters.items())):
+        rows.append(("" if position else "counters", f"{counter}: {value:,}"))
+    return rows
+
+
+def indented(rows: list[tuple[str, str]]) -> list[str]:
+    return [f"  {label:9}{text}" for label, text in rows]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.9:
+        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
