@@ -23,7 +23,7 @@ def _s3() -> Backend:
     except ModuleNotFoundError as error:
         raise UsageError(
             f"s3:// needs the package {error.name}, which is not installed.",
-            "Run `pip install 'aiomr[s3]'` on the client and on every worker.",
+            "Install aiomr with its extra [s3], or run `pip install boto3`, here and on every worker.",
         ) from None
     return S3Backend()
 

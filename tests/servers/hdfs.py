@@ -149,8 +149,6 @@ def _configure(conf, rpc, http):
         "dfs.replication": 2,
         "dfs.blocksize": BLOCK_SIZE,
         "dfs.heartbeat.interval": 1,
-        # A writer waits this long before it asks again whether its file is complete.
-        "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 10,
     }
     settings |= {f"dfs.namenode.{port}-bind-host": "127.0.0.1" for port in ("rpc", "http", "https")}
     settings |= {f"dfs.datanode.{port}.address": "${node.host}:0" for port in ("http", "https", "ipc")}

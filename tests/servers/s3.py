@@ -68,6 +68,7 @@ def running(directory):
             for role, (_, grpc) in ports.items():  # SeaweedFS makes these whatever TMPDIR says
                 processes.callback(Path(f"/tmp/seaweedfs-{role}-grpc-{grpc}.sock").unlink, missing_ok=True)
             env = {"HOME": str(directory), "TMPDIR": str(directory), "AWS_EC2_METADATA_DISABLED": "true"}
+            env["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # making several volumes at once takes 15 s
             processes.start("weed", [weed, "server", *_options(ports)], env)
             server = S3Server(f"http://127.0.0.1:{ports['s3'][0]}")
             client = server.client()
@@ -83,7 +84,7 @@ def _options(ports):
         "ip": "127.0.0.1",
         "ip.bind": "127.0.0.1",
         "master.telemetry": "false",
-        "master.volumeSizeLimitMB": 64,
+        "master.volumeSizeLimitMB": 4096,
         "volume.max": 100,
         "filer": "true",
         "filer.localSocket": "filer.sock",

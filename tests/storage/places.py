@@ -96,7 +96,7 @@ class S3Place(Place):
         return sorted(item["Key"].removeprefix(self.prefix) for item in found if item["Key"][-1] != "/")
 
     def uploads(self):
-        found = self.client.list_multipart_uploads(Bucket=BUCKET).get("Uploads", [])
+        found = self.client.list_multipart_uploads(Bucket=BUCKET, Prefix=self.prefix).get("Uploads", [])
         return [
             {"Bucket": BUCKET, "Key": upload["Key"], "UploadId": upload["UploadId"]}
             for upload in found

@@ -104,6 +104,13 @@ class Scene:
         assert self.place.litter() == []
 
 
+def mostly(old):
+    """Local runs with and without an older output. Servers, where each step is slow, take only `old`."""
+    cases = [pytest.param("local", [], id="local-first"), pytest.param("local", OLD, id="local-overwrite")]
+    cases += [pytest.param(kind, old, id=kind, marks=pytest.mark.servers) for kind in ("s3", "hdfs")]
+    return pytest.mark.parametrize(("kind", "old"), cases)
+
+
 def every_step(new_place, old, trial):
     """Call `trial(scene, step)` for each step, until it returns that there was no such step."""
     for step in itertools.count():
@@ -112,7 +119,7 @@ def every_step(new_place, old, trial):
             return
 
 
-@pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
+@mostly(OLD)
 def test_killed_and_repeated(new_place, steps, old):
     def trial(scene, step):
         killed = steps.kill(step, scene.publish)
@@ -141,7 +148,7 @@ def test_killed_and_discarded(new_place, steps, kind):
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [(OLD, OLD), *between, (NEW, NEW)]
 
 
-@pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
+@mostly([])
 def test_overtaken_by_another_attempt(new_place, steps, old):
     def trial(scene, step):
         paused = steps.pause(step, scene.publish, scene.publish)
@@ -224,9 +231,8 @@ class TestEveryPairOfSteps:
     """Too many cases for a server. HDFS shares this code."""
 
     @pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
-    def test_a_late_attempt_meets_one_that_was_killed(self, new_place, steps, old, monkeypatch):
+    def test_a_late_attempt_meets_one_that_was_killed(self, new_place, old, monkeypatch):
         backend = backend_for("/")
-        monkeypatch.undo()
         first, second = Steps(), Steps()
         monkeypatch.setattr(backend, "rename", first.wrap(second.wrap(backend.rename)))
         monkeypatch.setattr(backend, "remove", second.wrap(backend.remove))

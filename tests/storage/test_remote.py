@@ -11,8 +11,9 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from aiomr.errors import DataError, UsageError
-from aiomr.storage import Block, File, Output, expand, open_file
+from aiomr.storage import Block, File, Output, expand
 from aiomr.storage.ranged import BUFFER, open_ranged
+from aiomr.storage.schemes import backend_for
 from aiomr.storage.webhdfs import WebHDFSBackend
 from tests.servers.hdfs import BLOCK_SIZE
 
@@ -61,12 +62,12 @@ def test_s3_listings_are_paged(place):
 @on_s3
 def test_s3_never_serves_bytes_of_another_version(place):
     place.put("a", DATA)
-    with pytest.raises(DataError), open_file(expand(place / "a")[0]) as reader:
-        reader.read(10)
+    [file] = expand(place / "a")
+    with backend_for(file.url).open(file) as reader:
+        assert reader.read(10) == DATA[:10]
         place.put("a", DATA[::-1])
         with pytest.raises(DataError, match="has changed"):
             reader.read()
-        place.put("a", b"")
 
 
 @on_s3
