@@ -68,13 +68,14 @@ def running(directory):
             for role, (_, grpc) in ports.items():  # SeaweedFS makes these whatever TMPDIR says
                 processes.callback(Path(f"/tmp/seaweedfs-{role}-grpc-{grpc}.sock").unlink, missing_ok=True)
             env = {"HOME": str(directory), "TMPDIR": str(directory), "AWS_EC2_METADATA_DISABLED": "true"}
-            env["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # making several volumes at once takes 15 s
+            env["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # one volume is enough
             processes.start("weed", [weed, "server", *_options(ports)], env)
             server = S3Server(f"http://127.0.0.1:{ports['s3'][0]}")
             client = server.client()
             not_yet = (BotoCoreError, ClientError)
             processes.wait_until(lambda: client.create_bucket(Bucket=BUCKET), not_yet)
             processes.wait_until(lambda: client.put_object(Bucket=BUCKET, Key="ready", Body=b"."), not_yet)
+        client.put_object(Bucket=BUCKET, Key="warm/up", Body=b"up")  # a new server stalls once, for 15 s
         yield server
 
 

@@ -235,6 +235,7 @@ class TestEveryPairOfSteps:
         backend = backend_for("/")
         first, second = Steps(), Steps()
         monkeypatch.setattr(backend, "rename", first.wrap(second.wrap(backend.rename)))
+        monkeypatch.setattr(backend, "children", first.wrap(backend.children))
         monkeypatch.setattr(backend, "remove", second.wrap(backend.remove))
         for kill_at in range(12):
 
