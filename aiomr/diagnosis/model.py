@@ -66,5 +66,5 @@ def read_evidence(details: bytes) -> Evidence | None:
     """None for an attempt that gave none, or gave it in another version."""
     try:
         return _decode(details) if details else None
-    except ValueError:
+    except msgspec.DecodeError:
         return None
