@@ -53,7 +53,6 @@ __all__ = [
     "Sum",
     "UsageError",
     "WholeFiles",
-    "check",
     "connect",
     "run",
 ]

@@ -54,10 +54,10 @@ class Client:
         speculation: bool = True,
         task_timeout: float | None = None,
     ) -> Result:
-        """Run a job to its end. Raises JobFailed, or UsageError before the start. Cancelling stops it.
+        """Run a job to its end. Raises JobFailed, or UsageError before the start; cancel it to stop it.
 
-        `inputs` is a path, a glob, a Result, an Input, a list of those, or pairs. With no `output`, the result
-        is temporary: it lasts until it is dropped or this client closes.
+        `inputs` is a path, a glob, a Result, an Input, a list of those, or pairs. With no `output`, the
+        result is temporary: it lasts until it is dropped or this client closes.
         """
         defaults = self._defaults
         takes_reducers = isinstance(job, Job) and job.reduce is not None and job.reducers is None

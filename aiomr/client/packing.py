@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import zipfile
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,14 @@ from aiomr.units import GiB, format_size
 
 MAX_BUNDLE = 4 * GiB
 
+_CONTAINERS = (list, dict, set, bytearray, deque)
 
-def with_side_paths(job: Job) -> Job:
-    """A copy whose Path parameters are absolute. A class's own default is relative to the class's file."""
+
+def self_contained(job: Job) -> Job:
+    """A copy whose Path parameters are absolute; a class's own default is relative to the class's file.
+
+    It also takes over its class's lists, dicts and sets, so that each attempt gets its own.
+    """
     job = copy.copy(job)
     for name in parameters(type(job)):
         value, base = getattr(job, name), home_of(job, name) or Path()
@@ -34,6 +40,9 @@ def with_side_paths(job: Job) -> Job:
             vars(job)[name] = _existing(base / value.expanduser(), name)
         elif type(value) in (list, tuple) and value and all(isinstance(item, Path) for item in value):
             vars(job)[name] = type(value)(_existing(base / item.expanduser(), name) for item in value)
+    for name in dir(type(job)):
+        if not name.startswith("__") and isinstance(value := getattr(type(job), name), _CONTAINERS):
+            vars(job).setdefault(name, value)
     return job
 
 

@@ -3,6 +3,7 @@
 import dis
 import io
 import linecache
+import marshal
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -52,6 +53,8 @@ class ProgramPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         self._latest = obj
+        if isinstance(obj, CodeType):  # cloudpickle would drop its file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, ModuleType):
             self.modules.add(obj.__name__)
         elif isinstance(obj, FunctionType | type):

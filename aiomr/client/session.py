@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from aiomr.client.packing import Packer, with_side_paths
+from aiomr.client.packing import Packer, self_contained
 from aiomr.client.planning import DEFAULT_TASK_TIMEOUT, RunOptions, check_reducers, new_job_id, plan
 from aiomr.client.result import Result, Stored, stored
 from aiomr.client.runner import Runner, Submission
@@ -60,7 +60,7 @@ class Session:
         with closing(Scratch()) as scratch:
             finder = Sources(scratch.path, options.encoding, options.errors)
             sources = finder.of_job(job, inputs)
-            program = Program(with_side_paths(job), [source.format for source in sources], format)
+            program = Program(self_contained(job), [source.format for source in sources], format)
             packer = Packer(program, Sources(scratch.path))
             files = [file for source in sources for file in source.files]
             with _staged(output, options.overwrite, files):

@@ -73,7 +73,9 @@ def _check_hook(job: Job, name: str, hook: str) -> None:
     if isinstance(function, Fold) and hook in ("combine", "reduce"):
         return
     remedy = f"Write it as `def {hook}({', '.join(filter(None, ['self', arguments]))})`."
-    if not callable(function) or isinstance(function, Fold):
+    if inspect.isbuiltin(function) or isinstance(function, Fold) or not callable(function):
+        if hook in ("combine", "reduce"):
+            remedy += " Or use aiomr's Sum, Min or Max."
         raise UsageError(f"{name}.{hook} cannot be {function!r:.80}.", remedy)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{name}.{hook} is async, but hooks are plain functions.", remedy)
