@@ -112,7 +112,7 @@ class Process:
 
 
 class Cluster:
-    """Daemons that end with the `with` block. Their logs are printed then, for pytest to show on a failure."""
+    """Daemons that end with the `with` block. Their logs are then printed, for pytest to show."""
 
     def __init__(self, directory):
         self.directory = directory

@@ -8,6 +8,8 @@ import aiomr
 from aiomr.net.key import Key
 from tests.cluster import Cluster
 
+pytest_plugins = ["tests.servers.fixtures"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
