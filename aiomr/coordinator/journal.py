@@ -103,6 +103,15 @@ class Journal:
         )
         return (decode(entry) for (entry,) in rows)
 
+    def history(self, job: str, after: int = 0) -> Iterator[tuple[int, float, Entry]]:
+        """A job's later entries, with their numbers and times, read only as far as they are wanted."""
+        decode = msgspec.msgpack.Decoder(Entry).decode
+        rows = self._db.execute(
+            "SELECT number, time, entry FROM entries WHERE job = ? AND number > ? ORDER BY number",
+            (job, after),
+        )
+        return ((number, when, decode(entry)) for number, when, entry in rows)
+
     def log(self, job: str, source: str, text: str) -> None:
         row = self._db.execute("SELECT logged FROM jobs WHERE id = ?", (job,)).fetchone()
         if row is None or row[0] >= LOG_LIMIT:
