@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from aiomr.client.blocking import run_blocking
 from aiomr.client.choosing import KeyPath, Where
+from aiomr.client.notebook import default_watcher
 from aiomr.client.planning import RunOptions
 from aiomr.client.result import Result
 from aiomr.client.session import Session
-from aiomr.client.watcher import Watcher
 from aiomr.errors import UsageError
 from aiomr.job import Job
 
@@ -35,7 +35,7 @@ class Client:
         if isinstance(self._session, Where):
             runner = self._session.runner()
             await runner.open()
-            self._session = Session(runner, Watcher())
+            self._session = Session(runner, default_watcher())
         return self
 
     async def __aexit__(self, *_: object) -> None:

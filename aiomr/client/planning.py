@@ -36,6 +36,7 @@ class RunOptions:
     detach: bool = False
     typed: bool = True  # whether a temporary result is Records, or in the job's own format
     always_combine: bool = False
+    profile: bool = False
     original: Totals | None = None  # makes this a job that writes out a result, part for part
 
     def __post_init__(self) -> None:
@@ -97,6 +98,8 @@ def plan(job: Job, sources: list[Source], output: Output, options: RunOptions, c
         always_combine=options.always_combine,
         original=options.original,
         settings=settings,
+        slots=capacity.slots,
+        profile=options.profile,
     )
 
 

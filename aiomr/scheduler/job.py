@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from msgspec.structs import replace
-
+from aiomr.diagnosis.model import Diagnosis
+from aiomr.diagnosis.rules import diagnose
 from aiomr.scheduler.entries import Ended, Entry, EpochRaised, Spoilt, Started, Stopped
 from aiomr.scheduler.links import Links
 from aiomr.scheduler.model import AttemptId, JobPlan, JobState, JobStatus, Kind, Stats, Totals
@@ -116,8 +116,7 @@ class Job:
         task, number = self.task(end.attempt), end.attempt.number
         if end.verdict == "accepted":
             assert end.report
-            report = replace(end.report, details=b"") if end.report.details else end.report
-            self._set_accepted(task, Accepted(number, start.worker, start.local, report))
+            self._set_accepted(task, Accepted(number, start.worker, start.local, end.report))
         elif end.verdict in ("failed", "lost"):
             self.events[f"{end.verdict}_attempts"] += 1
         if end.charge:
@@ -143,6 +142,12 @@ class Job:
         writers = self.reduces if self.plan.reducers else self.maps
         receipts = [task.accepted.report.receipt for task in writers.tasks if task.accepted]
         return Totals(receipts, tally.counters, self._stats(tally))
+
+    def diagnosis(self, slots: int) -> Diagnosis:
+        if self.stopped:
+            return Diagnosis()
+        maps = [task.accepted.report for task in self.maps.tasks if task.accepted]
+        return diagnose(maps, [task.accepted.report for task in self.reduces.tasks if task.accepted], slots)
 
     def _stats(self, tally: Tally) -> Stats:
         tasks = {"map_tasks": len(self.maps.tasks), "reduce_tasks": len(self.reduces.tasks)}

@@ -12,6 +12,7 @@ from aiomr.scheduler.limits import DISCARD_WAIT, KILL_WAIT, MAX_DISCARDS, MAX_MA
 from aiomr.scheduler.model import JobPlan
 from aiomr.scheduler.tasks import Task
 from aiomr.scheduler.workers import Worker
+from aiomr.units import plural
 
 
 def refusal(cluster: Cluster, plan: JobPlan) -> str | None:
@@ -60,9 +61,7 @@ def stop_awaiting(cluster: Cluster, job: Job, name: str) -> None:
         if not task.attempts:
             cluster.enqueue(job, task)
     if missing and job.needs_maps:
-        cluster.note(
-            f"{len(missing)} map outputs did not come back with {name}, and will be made again.", job
-        )
+        cluster.note(f"{plural(len(missing), 'map output')} did not come back with {name}.", job)
 
 
 def cancel(cluster: Cluster, job: Job, why: str) -> None:
@@ -130,5 +129,6 @@ def _closer(cluster: Cluster, job: Job, task: Task) -> Worker | None:
 def _end(cluster: Cluster, job: Job) -> None:
     del cluster.jobs[job.id]
     status = job.status(job.stopped.state if job.stopped else "succeeded")
-    cluster.commands.append(JobEnded(replace(status, counters=job.totals().counters)))
+    diagnosis = job.diagnosis(sum(worker.info.slots for worker in cluster.pool.usable))
+    cluster.commands.append(JobEnded(replace(status, counters=job.totals().counters, diagnosis=diagnosis)))
     cluster.commands.extend(Forget(worker.info.id, job.id) for worker in job.workers)

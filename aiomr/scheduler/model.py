@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from aiomr.diagnosis.model import Diagnosis
 
 # A job ends with one last task: `publish` after success, `discard` otherwise.
 Kind = Literal["map", "reduce", "publish", "discard"]
@@ -60,7 +62,7 @@ class Report(Struct, frozen=True, tag=True):
     stats: Stats = {}  # summed over the accepted attempts
     digest: str = ""  # of a map's runs
     receipt: bytes = b""  # how the publish task finds the part that this attempt wrote
-    details: bytes = b""  # opaque; kept in the job's history
+    details: bytes = b""  # the evidence for a diagnosis
 
 
 Cause = Literal[
@@ -114,6 +116,7 @@ class JobStatus(Struct, frozen=True):
     stats: Stats
     waiting_for: str = ""  # such as "a worker"
     error: str = ""
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)  # once it has succeeded
 
 
 class WorkerStatus(Struct, frozen=True):

@@ -53,6 +53,8 @@ class JobSpec:
     always_combine: bool = False
     original: Totals | None = None  # of the job whose result this one only writes out
     settings: dict[str, Any] = field(default_factory=dict)  # for the manifest
+    slots: int = 1  # that the job was planned for
+    profile: bool = False
 
     def split_size(self, index: int) -> int:
         return sum(piece.end - piece.start for piece in self.splits[index])
