@@ -69,7 +69,7 @@ def _own(value: Any) -> Any:
 
 
 def _add(total: Any, value: Any) -> Any:
-    if type(total) is type(value) is int:
+    if type(value) is type(total) and (type(value) is int or type(value) is float):
         return total + value
     if isinstance(total, dict) and isinstance(value, dict):
         for name, item in value.items():

@@ -7,10 +7,10 @@ many look-ups overlap.
 
 cimport cython
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from aiomr.runs._bytes cimport *
-from aiomr.runs._drain cimport CELL, PLAIN, ROW, TOTAL, Drain
+from aiomr.runs._drain cimport CELL, LANES, PLAIN, ROW, TOTAL, Drain, Row
 from aiomr.runs._keys cimport Router, write_key
 from aiomr.runs._table cimport Entry, Slot, Table, key_of, marks_of, value_of
 from aiomr.runs._totals cimport *
@@ -28,7 +28,7 @@ cdef enum:
 cdef struct Waiting:
     size_t start
     u32 key_size, name_size, marks_size, value_size
-    u32 hash  # Of the key and the name.
+    u32 hash, item_hash  # Of the key, and of the key with the name.
     u8 dict_tag  # 0 for a whole pair.
 
 
@@ -90,6 +90,7 @@ cdef class Buffer:
         self.drainer.write(file)
 
     def close(self):
+        self.waiting = 0
         self.table.close()
 
     cdef inline int add(self, object key, object value, object spill) except -1:
@@ -102,7 +103,7 @@ cdef class Buffer:
                 self.router.check(key, self.staged.data + start, self.staged.size - start)
         if self.sort_values:
             write_key(&self.staged, &self.scratch, value)
-        w[0] = Waiting(start, self.staged.size - start, 0, self.marks.size, 0, 0, 0)
+        w[0] = Waiting(start, self.staged.size - start, 0, self.marks.size, 0, 0, 0, 0)
         if self.marks.size:
             put(&self.staged, self.marks.data, self.marks.size)
             self.drainer.has_marks = True
@@ -113,18 +114,18 @@ cdef class Buffer:
         else:
             write_value(&self.staged, value, self.classes)
         w.value_size = self.staged.size - start
-        if self.fold == SUM and type(value) is not int and type(value) is not tuple and type(value) is not float:
+        if self.fold == SUM and type(value) is not int and not isinstance(value, tuple):
             if isinstance(value, dict):
-                self.rows_allowed = self.rows_allowed and self.is_flat(self.staged.data + start, w.value_size)
-                if self.rows_allowed:
+                if self.rows_allowed and self.is_flat(self.staged.data + start, w.value_size):
                     return self.add_items(w[0], spill)
-            elif type(value) in NEVER_SUMMED:
+                self.rows_allowed = False
+            elif type(value) is not float and type(value) in NEVER_SUMMED:
                 Sum(key, [value])
         self.waiting += 1
         return 0
 
     cdef inline bint is_flat(self, const u8* value, size_t size) except -1:
-        """Whether a dict has only numbers that cannot overflow, under names that are equal just when their bytes are."""
+        """Whether a dict holds only numbers that cannot overflow a cell, under simple names."""
         cdef Cursor c = Cursor(value + 1, value + size)
         cdef Number n
         cdef i64 _
@@ -142,7 +143,7 @@ cdef class Buffer:
         return True
 
     cdef inline int add_items(self, Waiting pair, object spill) except -1:
-        """Replace a staged pair by one waiting item for each of its dict's. An empty dict has one with no name."""
+        """Replace a staged pair by its dict's items. An empty dict becomes one item with no name."""
         cdef size_t size = self.staged.size - pair.start
         cdef Cursor c
         cdef const u8* key
@@ -160,7 +161,7 @@ cdef class Buffer:
                 skip_name(&c)
                 pair.name_size, pair.value_size = c.at - name, number_at(c.at).size
             pair.start = self.staged.size
-            to = extend(&self.staged, <size_t>pair.key_size + pair.name_size + pair.marks_size + pair.value_size)
+            to = extend(&self.staged, size_of(&pair))
             to = copy(to, key, pair.key_size)
             to = copy(to, name, pair.name_size)
             to = copy(to, key + pair.key_size, pair.marks_size)
@@ -176,24 +177,13 @@ cdef class Buffer:
         cdef Table table = self.table
         cdef size_t i, size, count = self.waiting
         cdef Waiting* w
-        cdef u8* entry
-        self.waiting = self.staged.size = 0
-        if table.slots != NULL:
-            for i in range(count):
-                w = self.batch + i
-                w.hash = hash_bytes(self.staged.data + w.start, w.key_size + w.name_size)
-                prefetch(table.slots + (<u64>w.hash >> table.shift))
-            for i in range(count):
-                entry = <u8*>table.entry(table.slots[<u64>self.batch[i].hash >> table.shift].entry)
-                prefetch(entry)
-                prefetch(entry + 48)
-        elif count:
+        if count and table.arena == NULL:
             table.make_room(0)
-            self.waiting = count
-            return self.flush(spill)
+        self.waiting = self.staged.size = 0
+        self.look_ahead(count)
         for i in range(count):
             w = self.batch + i
-            size = 2 * <size_t>w.key_size + w.name_size + w.marks_size + w.value_size
+            size = size_of(w) + w.key_size  # An item may add its row too.
             if not table.has_room(size) and not table.make_room(size):
                 spill()
                 table.make_room(size)
@@ -204,6 +194,22 @@ cdef class Buffer:
         if self.staged.capacity > 16 * BATCH_BYTES:
             release(&self.staged)
         return 0
+
+    cdef inline void look_ahead(self, size_t count) noexcept:
+        cdef size_t i
+        cdef Waiting* w
+        for i in range(count):
+            w = self.batch + i
+            w.hash = w.item_hash = hash_bytes(self.staged.data + w.start, w.key_size)
+            self.table.prefetch_slot(w.hash)
+            if w.name_size:
+                w.item_hash = hash_bytes(self.staged.data + w.start, w.key_size + w.name_size)
+                self.table.prefetch_slot(w.item_hash)
+        for i in range(count):
+            w = self.batch + i
+            self.table.prefetch_entry(w.hash)
+            if w.name_size:
+                self.table.prefetch_entry(w.item_hash)
 
     cdef inline int store_pair(self, Waiting* w, const u8* key) except -1:
         cdef const u8* value = key + w.key_size + w.marks_size
@@ -216,17 +222,19 @@ cdef class Buffer:
             if entry.kind != TOTAL or entry.last_chunk or not fold_into(value_of(entry), self.fold, value):
                 self.table.append(entry, value, w.value_size)
         elif size := start_total(total, self.fold, value):
-            self.insert(slot, w.hash, w, key, TOTAL, total, size)
+            self.insert(slot, w, key, TOTAL, total, size)
         else:
-            self.insert(slot, w.hash, w, key, PLAIN, value, w.value_size)
+            self.insert(slot, w, key, PLAIN, value, w.value_size)
         return 0
 
     cdef inline int store_item(self, Waiting* w, const u8* key) except -1:
         cdef size_t size = w.key_size + w.name_size
         cdef const u8* value = key + size + w.marks_size
-        cdef Slot* slot = self.table.find(key, size, w.hash)
+        cdef Slot* slot = self.table.find(key, size, w.item_hash)
         cdef Entry* row
         cdef Entry* cell
+        cdef Row* links
+        cdef int lane
         if slot.entry and w.name_size:
             fold_into(value_of(self.table.entry(slot.entry)), SUM, value)
             return 0
@@ -234,31 +242,38 @@ cdef class Buffer:
         if row.kind != ROW:  # Leave it to Sum to say that a dict does not go with what came before.
             self.table.append(row, [w.dict_tag, 0], 2)
         elif w.name_size:
-            slot = self.table.find(key, size, w.hash)
-            cell = self.table.insert(slot, w.hash, Entry(size, 0, WIDE, 0, load32(value_of(row) + 1), CELL))
+            slot = self.table.find(key, size, w.item_hash)
+            links = <Row*>value_of(row)
+            lane = links.cells % LANES
+            cell = self.table.insert(slot, w.item_hash, Entry(size, 0, WIDE, 0, links.newest[lane], CELL))
             store_number(copy(key_of(cell), key, size), number_at(value))
-            store32(value_of(row) + 1, slot.entry)
+            links.newest[lane] = slot.entry
+            links.cells += 1
         return 0
 
     cdef inline Entry* find_row(self, Waiting* w, const u8* key) except NULL:
-        cdef u32 hash = hash_bytes(key, w.key_size)
-        cdef Slot* slot = self.table.find(key, w.key_size, hash)
+        cdef Slot* slot = self.table.find(key, w.key_size, w.hash)
         cdef u8 empty[SLACK]
         if not slot.entry:
-            empty[0] = w.dict_tag
-            store32(empty + 1, 0)
-            self.insert(slot, hash, w, key, ROW, empty, 5)
+            memset(empty, 0, SLACK)
+            (<Row*>empty).tag = w.dict_tag
+            self.insert(slot, w, key, ROW, empty, sizeof(Row))
         return self.table.entry(slot.entry)
 
     cdef inline int insert(
-        self, Slot* slot, u32 hash, Waiting* w, const u8* key, u32 kind, const u8* value, size_t size
+        self, Slot* slot, Waiting* w, const u8* key, u32 kind, const u8* value, size_t size
     ) except -1:
         cdef u32 partition = self.router.partition(key, w.key_size)
-        cdef Entry* entry = self.table.insert(slot, hash, Entry(w.key_size, w.marks_size, size, partition, 0, kind))
+        cdef Entry header = Entry(w.key_size, w.marks_size, size, partition, 0, kind)
+        cdef Entry* entry = self.table.insert(slot, w.hash, header)
         copy(key_of(entry), key, w.key_size)
         copy(marks_of(entry), key + w.key_size + w.name_size, w.marks_size)
         copy(value_of(entry), value, size)
         return 0
+
+
+cdef inline size_t size_of(Waiting* w) noexcept:
+    return <size_t>w.key_size + w.name_size + w.marks_size + w.value_size
 
 
 cdef inline u8* copy(u8* to, const u8* source, size_t size) noexcept:
@@ -271,7 +286,7 @@ cdef inline u8* copy(u8* to, const u8* source, size_t size) noexcept:
 
 
 cdef inline bint skip_name(Cursor* c) except -1:
-    """Step over a dict's key if it is a str, bytes, None or an int of 64 bits."""
+    """Step over a dict's key if it is of a type whose bytes are equal just when it is."""
     cdef u8 tag = take(c, 1)[0]
     if tag == STR or tag == BYTES:
         take(c, take_varint(c))

@@ -15,14 +15,19 @@ ctypedef int64_t i64
 
 cdef extern from *:
     """
+    #include <stdint.h>
     #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
     #error "the compiled data path needs a little-endian machine"
     #endif
+    /* Without the empty statement, GCC drops calls to a function that does nothing but prefetch. */
+    #define aiomr_prefetch(p) do { __builtin_prefetch(p); __asm__ volatile(""); } while (0)
+    static const uint64_t aiomr_ones_then_zeros[8] = {-1ULL, -1ULL, -1ULL, -1ULL};
     """
+    const u8* ONES_THEN_ZEROS "((const uint8_t*)aiomr_ones_then_zeros)"
     u64 swap64 "__builtin_bswap64"(u64) noexcept nogil
     u32 swap32 "__builtin_bswap32"(u32) noexcept nogil
     int leading_zeros "__builtin_clzll"(u64) noexcept nogil
-    void prefetch "__builtin_prefetch"(const void*) noexcept nogil
+    void prefetch "aiomr_prefetch"(const void*) noexcept nogil
     bint add_overflows "__builtin_add_overflow"(i64, i64, i64*) noexcept nogil
 
 cdef extern from "Python.h":
@@ -130,10 +135,9 @@ cdef inline void store64(u8* p, u64 word) noexcept:
 cdef inline void store32(u8* p, u32 word) noexcept:
     memcpy(p, &word, 4)
 
-cdef inline u64 load_padded(const u8* p, Py_ssize_t size) noexcept:
-    """The first `size` of eight readable bytes, then zeros. `size` may be anything."""
-    cdef int bits = 4 * max(0, min(size, 8))
-    return load64(p) & ~(~(<u64>0) << bits << bits)
+cdef inline u64 load_word(const u8* p, size_t size, int word) noexcept:
+    """Word 0 to 3 of `size` bytes that are padded with zeros. It reads all eight, without a branch."""
+    return load64(p + 8 * word) & load64(ONES_THEN_ZEROS + 32 - min(size, <size_t>32) + 8 * word)
 
 cdef inline double as_double(u64 bits) noexcept:
     cdef double x
@@ -155,15 +159,18 @@ cdef inline int compare(const u8* a, size_t a_size, const u8* b, size_t b_size) 
 cdef inline bint starts_with(const u8* data, size_t size, const Bytes* prefix) noexcept:
     return size >= prefix.size and memcmp(data, prefix.data, prefix.size) == 0
 
+cdef inline u64 mix(u64 state) noexcept:
+    state *= 0x9E3779B97F4A7C15ULL
+    return state ^ state >> 32
+
 cdef inline u32 hash_bytes(const u8* p, Py_ssize_t size) noexcept:
     """Needs slack after the bytes. Partitions depend on it, so it must match the twin's."""
-    cdef u64 state = size
+    cdef u64 state = 0x243F6A8885A308D3ULL + size
     while size > 0:
-        state = (state ^ load_padded(p, size)) * 0x9E3779B97F4A7C15ULL
-        state ^= state >> 32
-        p += 8
-        size -= 8
-    return (state * 0x9E3779B97F4A7C15ULL) >> 32
+        state = mix(mix(mix(state ^ load_word(p, size, 0)) ^ load_word(p, size, 1)) ^ load_word(p, size, 2))
+        p += 24
+        size -= 24
+    return mix(state) >> 32
 
 
 # Keys and values lay out dates alike. A module that uses these calls import_datetime().

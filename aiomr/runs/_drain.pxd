@@ -1,15 +1,24 @@
 cimport cython
 
-from aiomr.runs._bytes cimport Bytes, u8
+from aiomr.runs._bytes cimport Bytes, u8, u32
 from aiomr.runs._records cimport RecordWriter
-from aiomr.runs._table cimport HIDDEN, Entry, Item, Table
+from aiomr.runs._table cimport HIDDEN, Entry, Item, Ref, Table
 
 # An entry's first value is one of these. Any that could not be folded into it follow in its chunks.
 cdef enum Kind:
     PLAIN  # An encoded value.
     TOTAL  # As in _totals.pxd.
-    ROW  # A sum of flat dicts: their tag, and the Ref of the newest cell.
-    CELL = HIDDEN  # One item of a row. Its key is the row's and then the item's; `last_chunk` is the cell before.
+    ROW  # A sum of flat dicts: a Row.
+    CELL = HIDDEN  # One item of a row. Its key is the row's and then the item's; `last_chunk` is its link.
+
+cdef enum:
+    LANES = 4
+
+# Cell i is linked to cell i - LANES, so that several can be on their way from memory at once.
+cdef packed struct Row:
+    u8 tag  # The first dict's.
+    u32 cells
+    Ref newest[LANES]
 
 
 @cython.final

@@ -43,18 +43,13 @@ cdef class Drain:
     cdef int write(self, object file) except -1:
         cdef Table table = self.table
         cdef size_t partition, i, count
-        cdef u8* ahead
         table.sort()
         count = table.bounds[table.partitions]
         self.writer, self.heading.size = RecordWriter(file), 0
         for partition in range(table.partitions):
             for i in range(table.bounds[partition], table.bounds[partition + 1]):
                 if i + AHEAD < count:
-                    ahead = <u8*>table.entry(table.items[i + AHEAD].entry)
-                    prefetch(ahead)
-                    prefetch(ahead + 64)
-                    prefetch(ahead + 128)
-                    prefetch(table.entry(table.entry(table.items[i + AHEAD // 2].entry).last_chunk))
+                    look_ahead(table, table.items + i)
                 if self.has_headings:
                     self.write_heading(table.items + i, table.items + table.bounds[partition + 1])
                 self.write_entry(table.entry(table.items[i].entry))
@@ -101,7 +96,10 @@ cdef class Drain:
 
     cdef int write_folded(self, Entry* entry) except -1:
         cdef bytes data
-        values = self.row_pieces(entry) if entry.kind == ROW else [to_bytes(value_of(entry), entry.value_size)]
+        if entry.kind == ROW:
+            values = self.row_pieces(entry)
+        else:
+            values = [to_bytes(value_of(entry), entry.value_size)]
         if entry.last_chunk or entry.kind != ROW:
             self.combining = read_key(key_of(entry), entry.key_size, marks_of(entry), entry.marks_size)
             values = combining.fold_in_pieces(
@@ -119,15 +117,16 @@ cdef class Drain:
 
     cdef list row_pieces(self, Entry* row):
         """A row's cells as encoded dicts, in the order in which they first came."""
-        cdef Ref ref = load32(value_of(row) + 1)
+        cdef Row links = (<Row*>value_of(row))[0]
         cdef Entry* cell
-        cdef size_t count, start
+        cdef size_t i, count
         cdef u8 head[16]
         pieces = []
         self.cells.size = 0
-        while ref:
-            store32(extend(&self.cells, sizeof(Ref)), ref)
-            ref = self.table.entry(ref).last_chunk
+        for i in reversed(range(links.cells)):
+            store32(extend(&self.cells, sizeof(Ref)), links.newest[i % LANES])
+            links.newest[i % LANES] = self.table.entry(links.newest[i % LANES]).last_chunk
+            prefetch(<u8*>self.table.entry(links.newest[i % LANES]) + 56)
         while self.cells.size or not pieces:
             self.scratch.size, count = 0, 0
             while self.cells.size and self.scratch.size <= self.piece_size:
@@ -136,8 +135,9 @@ cdef class Drain:
                 put(&self.scratch, key_of(cell) + row.key_size, cell.key_size - row.key_size)
                 write_total(&self.scratch, value_of(cell), WIDE)
                 count += 1
-            head[0] = value_of(row)[0]
-            pieces.append(to_bytes(head, store_varint(head + 1, count) - head) + to_bytes(self.scratch.data, self.scratch.size))
+            head[0] = links.tag
+            start = to_bytes(head, store_varint(head + 1, count) - head)
+            pieces.append(start + to_bytes(self.scratch.data, self.scratch.size))
         return pieces
 
     cdef int write_combined(self, Entry* entry) except -1:
@@ -146,7 +146,9 @@ cdef class Drain:
         try:
             pairs = self.combine(key, values)
             for pair in pairs if type(pairs) is GeneratorType else combining.pairs_of(pairs):
-                other, value = pair if type(pair) is tuple and len(<tuple>pair) == 2 else combining.as_pair(pair)
+                if type(pair) is not tuple or len(<tuple>pair) != 2:
+                    pair = combining.as_pair(pair)
+                other, value = <tuple>pair
                 if other is not key:
                     self.check_key(entry, other)
                 self.scratch.size = 0
@@ -166,6 +168,20 @@ cdef class Drain:
         if self.scratch.size != 2 * size or memcmp(self.scratch.data, self.scratch.data + size, size):
             raise combining.changed_key(self.combining, other)
         return 0
+
+
+cdef inline void look_ahead(Table table, Item* item) noexcept:
+    """Fetch a far entry, and what a nearer one points to."""
+    cdef u8* far = <u8*>table.entry(item[AHEAD].entry)
+    cdef Entry* near = table.entry(item[AHEAD // 2].entry)
+    cdef int lane
+    prefetch(far)
+    prefetch(far + 64)
+    prefetch(far + 128)
+    prefetch(table.entry(near.last_chunk))
+    if near.kind == ROW:
+        for lane in range(LANES):
+            prefetch(table.entry((<Row*>value_of(near)).newest[lane]))
 
 
 cdef Values values_of(Drain drain, Entry* entry, bint decoded):

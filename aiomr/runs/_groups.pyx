@@ -13,6 +13,7 @@ from itertools import chain
 
 from aiomr.folds import Identity, Sum
 from aiomr.runs._records import merge_into
+from aiomr.runs._table import release_spare
 from aiomr.runs.classes import ClassTable
 from aiomr.runs.combining import stale_values
 from aiomr.runs.keys import refuse_mixed_directions
@@ -38,6 +39,7 @@ cdef class Groups:
     cdef size_t group_start, largest_size
 
     def __init__(self, runs, shuffle, budget, scratch_dir):
+        release_spare()  # The memory is the reducer's now.
         self.classes = ClassTable()
         self.passes = Passes(budget, scratch_dir, self.classes, merge_into)
         self.runs = list(runs)
@@ -94,7 +96,8 @@ cdef class Groups:
         return total
 
     cdef object fail(self, error):
-        self.failure = self.merge.blame(error) if self.merge is not None and isinstance(error, Corrupt) else error
+        is_damage = self.merge is not None and isinstance(error, Corrupt)
+        self.failure = self.merge.blame(error) if is_damage else error
         return self.failure
 
     cdef object take(self):
@@ -153,7 +156,8 @@ cdef class Groups:
             if head.key == NULL:
                 return self.end()
             if part_in_direction(self.prefix.data, self.prefix.size, head.key, head.key_size):
-                refuse_mixed_directions(to_bytes(self.prefix.data, self.prefix.size), to_bytes(head.key, head.key_size))
+                last = to_bytes(self.prefix.data, self.prefix.size)
+                refuse_mixed_directions(last, to_bytes(head.key, head.key_size))
             self.prefix.size = 0
             put(&self.prefix, head.key, head.key_size)
             self.prefix.data[head.key_size] = END  # In the slack: it makes a tuple of group_by's fields.
@@ -174,7 +178,6 @@ cdef class Groups:
 
 
 @cython.final
-@cython.no_gc
 @cython.freelist(4)
 cdef class Values:
     """One key's values. Once the next key is out, reading any that were skipped is an error."""

@@ -26,7 +26,8 @@ cdef extern from "Python.h":
 import_datetime()
 
 cdef enum:
-    NONE = 1, ZERO = 12, NOT_A_NUMBER = 23, DATE = 24, NAIVE = 25, AWARE = 26, BYTES = 27, STR = 28, TUPLE = 29
+    NONE = 1, ZERO = 12, NOT_A_NUMBER = 23
+    DATE = 24, NAIVE = 25, AWARE = 26, BYTES = 27, STR = 28, TUPLE = 29
     LONG = 9, INFINITE = 10
     AS_INT = 0, AS_FLOAT = 1, AS_BOOL = 2, AS_NEGATIVE_ZERO = 3
 
@@ -232,7 +233,7 @@ cdef object read_key(const u8* data, size_t size, const u8* marks, size_t marks_
 
 cdef object read_field(Cursor* c, Cursor* marks, int depth):
     cdef const u8* body = c.at + 1
-    cdef int tag = next_token(c)
+    cdef int mark, tag = next_token(c)
     cdef u64 flip = -<u64>(body[-1] >> 7)
     if tag == STR:
         return read_text(body, c.at - body - 1, flip)
@@ -241,7 +242,8 @@ cdef object read_field(Cursor* c, Cursor* marks, int depth):
     if tag == TUPLE and depth <= MAX_DEPTH:
         return read_tuple(c, marks, depth + 1)
     if NONE < tag <= NOT_A_NUMBER:
-        return read_number(tag, body, c.at - body, flip, take(marks, 1)[0] if marks.at < marks.end else AS_INT)
+        mark = take(marks, 1)[0] if marks.at < marks.end else AS_INT
+        return read_number(tag, body, c.at - body, flip, mark)
     return read_other(tag, body, c.at - body, flip)
 
 
@@ -300,7 +302,8 @@ cdef object read_number(int tag, const u8* body, size_t size, u64 flip, u8 mark)
 cdef object read_other(int tag, const u8* body, size_t size, u64 flip):
     cdef bytes data = upright(body, size - (tag == BYTES), flip)
     if tag == BYTES:
-        return data.replace(b"\1\1", b"\0").replace(b"\1\2", b"\1") if memchr(<char*>data, 1, len(data)) else data
+        is_escaped = memchr(<char*>data, 1, len(data)) != NULL
+        return data.replace(b"\1\1", b"\0").replace(b"\1\2", b"\1") if is_escaped else data
     if tag == DATE:
         return load_date(data)
     if tag == NAIVE or tag == AWARE:

@@ -87,8 +87,8 @@ cdef inline int parse(Head* head) except -1:
         if head.rest.end - start < 16:
             memset(padded, 0, 16)
             start = <u8*>memcpy(padded, start, head.key_size)
-        head.high = swap64(load_padded(start, head.key_size))
-        head.low = swap64(load_padded(start + 8, <Py_ssize_t>head.key_size - 8))
+        head.high = swap64(load_word(start, head.key_size, 0))
+        head.low = swap64(load_word(start, head.key_size, 1))
     if head.key_size == 0:
         malformed("A record has no key.")
     head.value_size = take_varint(&head.rest)
@@ -142,7 +142,8 @@ cdef class Merge:
         if self.head.repeated:
             return 0
         while node:
-            swap = (winner ^ self.losers[node]) & -<u32>before(self.heads + self.losers[node], self.heads + winner)
+            swap = -<u32>before(self.heads + self.losers[node], self.heads + winner)
+            swap &= winner ^ self.losers[node]  # A branch here would be mispredicted half of the time.
             self.losers[node] ^= swap
             winner ^= swap
             node >>= 1
@@ -190,7 +191,7 @@ def merge_into(list sources, file):
     try:
         while merge.head.key != NULL:
             head = merge.head
-            repeated = head.repeated or (head.key_size == key.size and starts_with(head.key, head.key_size, &key))
+            repeated = head.repeated or (head.key_size == key.size and starts_with(head.key, key.size, &key))
             if not repeated:
                 key.size = 0
                 put(&key, head.key, head.key_size)

@@ -1,6 +1,6 @@
 cimport cython
 
-from aiomr.runs._bytes cimport Cursor, load64, load_padded, prefetch, u8, u32, u64
+from aiomr.runs._bytes cimport Cursor, load_word, prefetch, u8, u32, u64
 
 # A place in the arena, in units of four bytes. 0 is none.
 ctypedef u32 Ref
@@ -57,6 +57,17 @@ cdef class Table:
         cdef size_t reserved = (self.count + 2) * sizeof(Item) + self.slot_count * sizeof(Slot) + 4096
         return self.bottom + (self.capacity - self.top) + reserved
 
+    cdef inline void prefetch_slot(self, u32 hash) noexcept:
+        prefetch(self.slots + (<u64>hash >> self.shift))
+
+    cdef inline void prefetch_entry(self, u32 hash) noexcept:
+        """Nearly every key is in its own slot or the next."""
+        cdef size_t i = <u64>hash >> self.shift
+        cdef Slot slot = self.slots[(i + (self.slots[i].hash != hash)) & (self.slot_count - 1)]
+        cdef u8* entry = <u8*>self.entry(slot.entry * (slot.hash == hash))
+        prefetch(entry)
+        prefetch(entry + 56)
+
     cdef inline Slot* find(self, const u8* key, size_t size, u32 hash) noexcept:
         """The key's slot, or the empty one where it belongs. The key needs slack after it."""
         cdef size_t i = <u64>hash >> self.shift
@@ -77,6 +88,7 @@ cdef class Table:
     cdef void load_prefixes(self, Item* items, size_t count, size_t depth) noexcept
     cdef int resize_slots(self, size_t slot_count) except -1
     cdef void clear(self) noexcept
+    cdef void drop_arena(self) noexcept
     cdef void close(self) noexcept
 
 
@@ -91,8 +103,10 @@ cdef inline u8* value_of(Entry* entry) noexcept:
 
 cdef inline bint has_key(Entry* entry, const u8* key, Py_ssize_t size) noexcept:
     cdef const u8* held = key_of(entry)
+    cdef int word
     cdef u64 difference = entry.key_size ^ size
     while size > 0 and not difference:
-        difference = load_padded(held, size) ^ load_padded(key, size)
-        held, key, size = held + 8, key + 8, size - 8
+        for word in range(3):
+            difference |= load_word(held, size, word) ^ load_word(key, size, word)
+        held, key, size = held + 24, key + 24, size - 24
     return not difference

@@ -1,5 +1,5 @@
 # cython: auto_pickle=False
-"""Distinct keys and their values, hashed and then sorted, in memory that never passes the budget.
+"""Distinct keys and their values, hashed and then sorted, within a memory budget.
 
 Entries fill one arena from the bottom, in input order, and chunks of values fill it from the top. The items
 that are sorted go in the gap. The hash slots are mapped apart, and are the sort's second array.
@@ -23,24 +23,46 @@ cdef extern from *:
     void prefer_huge_pages(void*, size_t) noexcept
 
 cdef enum:
-    PAGE = 1 << 16  # A multiple of any machine's.
     HUGE_PAGE = 1 << 21
     FIRST_SLOTS = 1 << 8
     FIRST_CHUNK = 20
     LARGEST_CHUNK = 2048  # Table.used reserves room for one.
     FEW_ITEMS = 24
 
-cdef size_t LARGEST_ARENA = (<size_t>4 << 32) - PAGE  # As far as a Ref reaches.
+cdef size_t LARGEST_ARENA = (<size_t>4 << 32) - HUGE_PAGE  # As far as a Ref reaches.
 
 
 cdef u8* map_zeros(size_t size, size_t margin) except NULL:
-    """Pages cost nothing until touched. The margin at each end keeps small ones, so a tiny task stays cheap."""
-    cdef u8* start = <u8*>mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0)
+    """Pages cost nothing until touched. Those in the margins are small, so a tiny task stays cheap."""
+    cdef int flags = MAP_PRIVATE | MAP_ANON | MAP_NORESERVE
+    cdef u8* start = <u8*>mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0)
     if start == MAP_FAILED:
         raise MemoryError(f"cannot map {size:,} bytes")
     if size >= 2 * margin + HUGE_PAGE:
         prefer_huge_pages(start + margin, size - 2 * margin)
     return start
+
+
+# The last arena, kept for the process's next map attempt: fresh pages cost a tenth of a sort.
+cdef u8* spare = NULL
+cdef size_t spare_size = 0
+
+
+cdef u8* take_arena(size_t size) except NULL:
+    global spare
+    cdef u8* arena = spare
+    if spare == NULL or spare_size != size:
+        release_spare()
+        return map_zeros(size, HUGE_PAGE)
+    spare = NULL
+    return arena
+
+
+cpdef void release_spare() noexcept:
+    global spare
+    if spare != NULL:
+        munmap(spare, spare_size)
+    spare = NULL
 
 
 cdef inline size_t aligned(size_t size) noexcept:
@@ -68,9 +90,10 @@ cdef class Table:
             return True
         if self.slots == NULL:
             self.resize_slots(FIRST_SLOTS)
-        self.clear()
+        memset(self.slots, 0, self.slot_count * sizeof(Slot))
+        self.drop_arena()
         size = aligned(max(self.budget, self.used() + size + 4))
-        self.arena = map_zeros(size, HUGE_PAGE)
+        self.arena = take_arena(size)
         self.capacity, self.top, self.bottom = size, size, 4
         return True
 
@@ -90,13 +113,19 @@ cdef class Table:
         return 0
 
     cdef void clear(self) noexcept:
-        """The arena's pages go back, or a later fill of another shape would add to them."""
-        if self.count and self.slots != NULL:
-            memset(self.slots, 0, self.slot_count * sizeof(Slot))
-        if self.arena != NULL:
-            munmap(self.arena, self.capacity)
+        """Empty the table. Its slots are wiped only if it is used again."""
         memset(self.bounds, 0, (self.partitions + 2) * sizeof(size_t))
-        self.arena, self.capacity, self.top, self.bottom, self.count = NULL, 0, 0, 0, 0
+        self.count = 0
+        self.drop_arena()
+
+    cdef void drop_arena(self) noexcept:
+        global spare, spare_size
+        if self.arena != NULL:
+            release_spare()
+            spare, spare_size = self.arena, self.capacity
+            if self.capacity > aligned(self.budget):
+                release_spare()
+        self.arena, self.capacity, self.top, self.bottom = NULL, 0, 0, 0
 
     cdef void close(self) noexcept:
         if self.slots != NULL:
@@ -220,9 +249,9 @@ cdef inline size_t size_of(Entry* entry) noexcept:
 
 
 cdef inline void load_prefix(Item* item, Entry* entry, size_t depth) noexcept:
-    cdef Py_ssize_t left = <Py_ssize_t>entry.key_size - depth
-    store64(item.prefix, load_padded(key_of(entry) + depth, left))
-    store32(item.prefix + 8, load_padded(key_of(entry) + depth + 8, left - 8))
+    """No key is the start of another, so none that still ties has ended before `depth`."""
+    store64(item.prefix, load_word(key_of(entry) + depth, entry.key_size - depth, 0))
+    store32(item.prefix + 8, load_word(key_of(entry) + depth, entry.key_size - depth, 1))
 
 
 cdef inline bint precedes(const Item* a, const Item* b) noexcept:

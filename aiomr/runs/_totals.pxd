@@ -1,13 +1,14 @@
 # Sum, Min and Max on encoded numbers, in place.
 #
-# A total is itself an encoded value: a number, or for Sum a short tuple of them, with each number nine bytes wide.
+# A total is itself an encoded value: a number, or for Sum a short tuple of them, each nine bytes wide.
+# The values that go into it need slack after them.
 
 from libc.string cimport memcpy
 
 from aiomr.runs._bytes cimport (
     Bytes, add_overflows, as_bits, as_double, i64, load32, load64, put, store64, u8, u64,
 )
-from aiomr.runs._values cimport FALSE, FLOAT, INT32, INT64, SMALL, TRUE, TUPLE, write_int
+from aiomr.runs._values cimport FALSE, FLOAT, INT32, INT64, NAMED, SMALL, TRUE, TUPLE, write_int
 
 cdef enum Folding:
     NO_FOLD, SUM, MIN, MAX
@@ -15,7 +16,8 @@ cdef enum Folding:
 cdef enum:
     WIDE = 9
     MAX_FIELDS = 16
-    MAX_TOTAL = 2 + WIDE * MAX_FIELDS
+    NAMED_HEAD = 10
+    MAX_TOTAL = NAMED_HEAD + WIDE * MAX_FIELDS
 
 cdef struct Number:
     size_t size  # As it was encoded; 0 if that was no number.
@@ -52,15 +54,18 @@ cdef inline bint is_less(u8 tag, u64 a, u64 b) noexcept:
     return <i64>a < <i64>b if tag == INT64 else x < y or (y != y and x == x)
 
 
+cdef inline size_t head_size(const u8* value) noexcept:
+    """How many bytes come before a tuple's fields, of which the last is their count. 0 if it is no tuple."""
+    return 2 if value[0] == TUPLE else NAMED_HEAD if value[0] == NAMED else 0
+
 cdef inline size_t start_total(u8* total, Folding fold, const u8* value) noexcept:
     """Make a total of one value, and return its size, or 0 if the value is not of that simple a shape."""
-    cdef size_t i, fields = 1, head = 0
+    cdef size_t i, head = head_size(value), fields = value[head - 1] if head else 1
     cdef Number n
-    if fold == NO_FOLD or (fold != SUM and value[0] <= TRUE):
+    if fold == NO_FOLD or fields > MAX_FIELDS or (fold != SUM and (head or value[0] <= TRUE)):
         return 0
-    if fold == SUM and value[0] == TUPLE and value[1] <= MAX_FIELDS:
-        total[0], total[1], fields, head = TUPLE, value[1], value[1], 2
-        value += 2
+    memcpy(total, value, NAMED_HEAD)
+    value += head
     for i in range(fields):
         n = number_at(value)
         if not n.size:
@@ -71,8 +76,8 @@ cdef inline size_t start_total(u8* total, Folding fold, const u8* value) noexcep
 
 cdef inline bint fold_into(u8* total, Folding fold, const u8* value) noexcept:
     """Fold a value in, or return False and change nothing."""
-    if total[0] == TUPLE:
-        return value[0] == TUPLE and value[1] == total[1] and add_fields(total + 2, value + 2, total[1])
+    if head_size(total):
+        return head_size(value) and add_fields(total + head_size(total), value + head_size(value))
     cdef Number n = number_at(value)
     cdef u64 best = load64(total + 1)
     if fold == SUM:
@@ -85,9 +90,11 @@ cdef inline bint fold_into(u8* total, Folding fold, const u8* value) noexcept:
     store_number(total, n)
     return True
 
-cdef inline bint add_fields(u8* total, const u8* value, size_t fields) noexcept:
+cdef inline bint add_fields(u8* total, const u8* value) noexcept:
     cdef Number sums[MAX_FIELDS]
-    cdef size_t i
+    cdef size_t i, fields = total[-1]
+    if value[-1] != fields:
+        return False
     for i in range(fields):
         sums[i] = number_at(value)
         if not sums[i].size or not add_number(sums + i, total + WIDE * i):
@@ -99,7 +106,7 @@ cdef inline bint add_fields(u8* total, const u8* value, size_t fields) noexcept:
 
 cdef inline int write_total(Bytes* out, const u8* total, size_t size) except -1:
     """Append the usual, narrow encoding of a total."""
-    cdef size_t at = 2 if total[0] == TUPLE else 0
+    cdef size_t at = head_size(total)
     put(out, total, at)
     while at < size:
         if total[at] == INT64:

@@ -26,7 +26,7 @@ cdef size_t MAX_SIZE = limits.MAX_VALUE_SIZE, ID_SIZE = pickles.ID_SIZE
 cdef int MAX_DEPTH = limits.MAX_TAGGED_DEPTH, NAMED_TUPLE = pickles.NAMED_TUPLE, DATACLASS = pickles.DATACLASS
 
 cdef enum:
-    WRITTEN = 0, NEEDS_PICKLE = 1  # What the writing functions return.
+    WRITTEN = 0, NOT_WRITTEN = 1  # What the writing functions return. If none can, the value is pickled.
     FEW = 8
 
 cdef struct Writer:
@@ -78,7 +78,7 @@ cdef inline int write_scalar(Bytes* out, object value) except -1:
         store64(to + 1, as_bits(PyFloat_AS_DOUBLE(value)))
         return WRITTEN
     if type(value) is tuple or type(value) is dict:
-        return NEEDS_PICKLE
+        return NOT_WRITTEN
     return write_other_scalar(out, value)
 
 
@@ -98,7 +98,7 @@ cdef int write_other_scalar(Bytes* out, object value) except -1:
         put_byte(out, DATETIME)
         store_datetime(extend(out, DATETIME_SIZE), value)
         return WRITTEN
-    return NEEDS_PICKLE
+    return NOT_WRITTEN
 
 
 cdef int write_long(Bytes* out, object n) except -1:
@@ -120,12 +120,12 @@ cdef inline int write_sized(Bytes* out, u8 tag, const void* data, size_t size) e
 
 cdef int write_container(Writer* w, object value, int depth) except -1:
     if depth >= MAX_DEPTH or w.out.size > w.limit:
-        return NEEDS_PICKLE
+        return NOT_WRITTEN
     if type(value) is tuple:
         put_byte(w.out, TUPLE)
         return write_fields(w, value, depth + 1)
     if not isinstance(value, tuple) and type(value) is not frozenset and met_before(w, value):
-        return NEEDS_PICKLE
+        return NOT_WRITTEN
     if type(value) is dict or type(value) is Counter:
         put_byte(w.out, DICT if type(value) is dict else COUNTER)
         return write_items(w, value, depth + 1)
@@ -141,11 +141,11 @@ cdef int write_container(Writer* w, object value, int depth) except -1:
 cdef int write_instance(Writer* w, object value, int depth) except -1:
     classes = <object>w.classes
     if classes is None:
-        return NEEDS_PICKLE
+        return NOT_WRITTEN
     described = (<dict>classes.described).get(type(value)) or classes.describe(type(value))
     cdef int form = <object>PyTuple_GET_ITEM(described, 0)
     if form != NAMED_TUPLE and form != DATACLASS:
-        return NEEDS_PICKLE
+        return NOT_WRITTEN
     put_byte(w.out, NAMED if form == NAMED_TUPLE else INSTANCE)
     put(w.out, PyBytes_AS_STRING(<object>PyTuple_GET_ITEM(described, 1)), ID_SIZE)
     return write_fields(w, value, depth) if form == NAMED_TUPLE else write_items(w, value.__dict__, depth)
@@ -156,7 +156,7 @@ cdef inline int write_fields(Writer* w, object fields, int depth) except -1:
     put_varint(w.out, PyTuple_GET_SIZE(fields))
     for i in range(PyTuple_GET_SIZE(fields)):
         if write_item(w, <object>PyTuple_GET_ITEM(fields, i), depth) != WRITTEN:
-            return NEEDS_PICKLE
+            return NOT_WRITTEN
     return WRITTEN
 
 
@@ -168,7 +168,7 @@ cdef int write_items(Writer* w, object items, int depth) except -1:
     while PyDict_Next(items, &position, &name, &item):
         held = <object>item
         if write_item(w, <object>name, depth) != WRITTEN or write_item(w, held, depth) != WRITTEN:
-            return NEEDS_PICKLE
+            return NOT_WRITTEN
     return WRITTEN
 
 

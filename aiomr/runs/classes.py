@@ -24,12 +24,6 @@ class Definition(NamedTuple):
     pickled: bytes
 
 
-class Described(NamedTuple):
-    form: int
-    id: bytes
-    by_value: bool
-
-
 _definitions: dict[bytes, Definition] = {}
 
 
@@ -37,7 +31,8 @@ class ClassTable:
     """The classes of one stream of values. `len` grows whenever `export` would change."""
 
     def __init__(self) -> None:
-        self.described: dict[type, Described] = {}
+        self.described: dict[type, tuple[int, bytes]] = {}
+        self._named: dict[type, tuple[bytes, Definition]] = {}
         self._resolved: dict[bytes, type] = {}
         self._ids: set[bytes] = set()
         self._dump: Callable[[Any, ClassTable], bytes] | None = None
@@ -53,24 +48,28 @@ class ClassTable:
             _definitions.setdefault(id, Definition(*definition))
             self._ids.add(id)
 
-    def describe(self, cls: type) -> Described:
-        """How to write instances of `cls`. From now on it is exported, if they need that."""
-        if cls in self.described:
-            return self.described[cls]
-        if len(self._ids) >= MAX_CLASSES:
-            return Described(PICKLED, b"", False)
-        from aiomr.runs.pickling import define
+    def describe(self, cls: type) -> tuple[int, bytes]:
+        """The form in which to write instances of `cls` and, unless that is PICKLED, its id."""
+        if cls not in self.described:
+            form = _form(cls)
+            id = b"" if form == PICKLED else self.name(cls, even_if_importable=True)
+            if len(self.described) >= 4 * MAX_CLASSES:
+                self.described.clear()
+            self.described[cls] = (form if id else PICKLED), id
+        return self.described[cls]
 
-        try:
-            definition = Definition(*define(cls))
-        except Exception as error:
-            raise _unpicklable(cls, error) from error
-        id = xxhash.xxh3_64_digest(definition.tracking_id.encode() or definition.pickled)
-        described = self.described[cls] = Described(_form(cls), id, bool(definition.tracking_id))
-        if described.by_value or described.form != PICKLED:
-            _definitions.setdefault(id, definition)
-            self._ids.add(id)
-        return described
+    def name(self, cls: type, even_if_importable: bool = False) -> bytes:
+        """The id of a class, which is exported from now on. Empty if pickle is to write the class itself."""
+        if cls not in self._named:
+            if len(self._ids) >= MAX_CLASSES:
+                return b""
+            self._named[cls] = _define(cls)
+        id, definition = self._named[cls]
+        if not definition.tracking_id and not even_if_importable:
+            return b""
+        _definitions.setdefault(id, definition)
+        self._ids.add(id)
+        return id
 
     def resolve(self, id: bytes) -> type:
         if id not in self._resolved:
@@ -83,6 +82,16 @@ class ClassTable:
 
             self._dump = Dumper(class_by_id)
         return self._dump(value, self)
+
+
+def _define(cls: type) -> tuple[bytes, Definition]:
+    from aiomr.runs.pickling import define
+
+    try:
+        definition = Definition(*define(cls))
+    except Exception as error:
+        raise _unpicklable(cls, error) from error
+    return xxhash.xxh3_64_digest(definition.tracking_id.encode() or definition.pickled), definition
 
 
 def class_by_id(id: bytes) -> type:
@@ -104,6 +113,8 @@ def dumps(value: Any, classes: ClassTable | None) -> bytes:
         import cloudpickle
 
         return bytes(cloudpickle.dumps(value, 5))
+    except (DataError, MemoryError):
+        raise
     except Exception as error:
         raise _unpicklable(type(value), error) from error
 

@@ -210,7 +210,8 @@ def partition_of(data: bytes, shuffle: Shuffle) -> int:
 
 
 def _hash(data: bytes) -> int:
-    state = len(data)
+    state = 0x243F6A8885A308D3 + len(data)
+    data += bytes(-len(data) % 24)  # Three words at a time, so that most keys take one step.
     for word in [*(int.from_bytes(data[i : i + 8], "little") for i in range(0, len(data), 8)), 0]:
         state = (state ^ word) * 0x9E3779B97F4A7C15 % 2**64
         state ^= state >> 32

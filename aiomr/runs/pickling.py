@@ -30,10 +30,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     class_by_id: Callable[[bytes], type]
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type):
-            described = self.classes.describe(obj)
-            if described.by_value:
-                return self.class_by_id, (described.id,)
+        if isinstance(obj, type) and (id := self.classes.name(obj)):
+            return self.class_by_id, (id,)
         return super().reducer_override(obj)
 
 

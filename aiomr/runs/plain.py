@@ -49,7 +49,7 @@ def plain(key: Any) -> Any:
 
 
 def _plain_datetime(key: datetime) -> datetime:
-    if key != key or getattr(key, "nanosecond", 0):  # pandas has NaT, and finer times.
+    if key != key or getattr(key, "nanosecond", 0) != 0:  # pandas has NaT, and finer times.
         raise _not_a_datetime(key)
     naive = datetime(key.year, key.month, key.day, key.hour, key.minute, key.second, key.microsecond)
     offset = key.utcoffset()

@@ -75,7 +75,7 @@ class _Writer:
         if cls is defaultdict and value.default_factory is int:
             return bytes([TALLY]), value
         if self.classes is not None:
-            form, class_id, _ = self.classes.describe(cls)
+            form, class_id = self.classes.describe(cls)
             if form == NAMED_TUPLE:
                 return bytes([NAMED]) + class_id, tuple(tuple.__iter__(value))
             if form == DATACLASS:

@@ -116,7 +116,7 @@ def test_the_order_across_types(engine):
 
 def test_partitions_are_fixed_numbers_that_no_process_can_change(engine):
     parts = engine.partitions([[("a", 0), (None, 0), (("x", None), 0)]], Shuffle(1000))
-    assert {part[0][0]: i for i, part in enumerate(parts) if part} == {"a": 261, None: 0, ("x", None): 142}
+    assert {part[0][0]: i for i, part in enumerate(parts) if part} == {"a": 109, None: 665, ("x", None): 22}
 
 
 def test_multiples_of_eight_spread_evenly(engine):

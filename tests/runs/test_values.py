@@ -65,6 +65,13 @@ def test_other_types_are_pickled(impl, value):
         same(impl.decode_value(impl.encode_value(value, classes), classes), value)
 
 
+def test_an_object_travels_even_if_its_type_cannot(impl):
+    classes = ClassTable()
+    assert list(impl.decode_value(impl.encode_value(iter([1, 2]), classes), classes)) == [1, 2]
+    assert impl.decode_value(impl.encode_value(lambda: 7, classes), classes)() == 7
+    assert len(classes) == 0
+
+
 @pytest.mark.parametrize("others", [0, 20])
 def test_cycles_and_shared_objects_keep_their_shape(impl, others):
     row = [0]
