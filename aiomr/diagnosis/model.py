@@ -27,11 +27,11 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
 
     version: Literal[1]
     seconds: float
-    profile: list[FunctionTime] = []
+    profile: list[FunctionTime] | None = None  # None unless one was asked for
 
     # A map's:
     combines: bool = False
-    budget: int = 0  # given only if it spilled
+    budget: int = 0
     whole_file: str = ""  # a file that cannot be split, and that made up most of the split
     compressed: bool = False  # which is why it cannot
 

@@ -55,8 +55,9 @@ def diagnose(maps: Sequence[Reported], reduces: Sequence[Reported], slots: int) 
         findings.append(_no_combiner(mappers, reducers) or _useless_combiner(mappers, reducers))
         findings.append(_skew(mappers, reducers, slots) or _too_few_reducers(reducers, slots))
     tasks = mappers + reducers
-    profile = merge(function for task in tasks for function in task.evidence.profile)
-    return Diagnosis([found for found in findings if found], profile, _seconds(tasks) if profile else 0.0)
+    profile = merge(function for task in tasks for function in task.evidence.profile or ())
+    seconds = 0.0 if mappers[0].evidence.profile is None else _seconds(tasks)
+    return Diagnosis([found for found in findings if found], profile, seconds)
 
 
 def _tasks(reports: Sequence[Reported]) -> list[_Task]:

@@ -1,0 +1,96 @@
+"""The cluster's state in Prometheus's text format, read afresh for each scrape."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+import aiomr
+from aiomr.coordinator.daemon import Coordinator
+from aiomr.net.messages import JobListing
+from aiomr.scheduler.model import JobState, JobStatus, WorkerStatus
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_WORKER_STATES = ("working", "draining", "set aside")
+_MISHAPS = ("failed", "lost", "backup")
+
+
+def render(coordinator: Coordinator) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Cluster(coordinator))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+class _Cluster(Collector):
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+
+    def collect(self) -> Iterator[Metric]:
+        hub = self._coordinator.hub
+        jobs = hub.jobs()
+        yield _gauge("build_info", "The coordinator's version.", ["version"], {(aiomr.__version__,): 1})
+        yield from _workers(hub.scheduler.workers())
+        yield from _history(jobs)
+        yield from _running([job.status for job in jobs if job.ended is None])
+
+
+def _gauge(name: str, help: str, labels: list[str], samples: Mapping[tuple[str, ...], float]) -> Metric:
+    family = GaugeMetricFamily(f"aiomr_{name}", help, labels=labels)
+    for values, sample in samples.items():
+        family.add_metric(values, sample)
+    return family
+
+
+def _by_state(states: Iterable[str], seen: Iterable[str]) -> dict[tuple[str, ...], float]:
+    counts = Counter(seen)
+    return {(state,): counts[state] for state in states}
+
+
+def _workers(workers: list[WorkerStatus]) -> Iterator[Metric]:
+    states = _by_state(_WORKER_STATES, (worker.state for worker in workers))
+    yield _gauge("workers", "Connected workers.", ["state"], states)
+    yield _gauge("slots", "Each worker's slots.", ["worker"], {(w.info.name,): w.info.slots for w in workers})
+    yield _gauge(
+        "busy_slots", "Each worker's attempts.", ["worker"], {(w.info.name,): w.running for w in workers}
+    )
+
+
+def _history(jobs: list[JobListing]) -> Iterator[Metric]:
+    states = _by_state(get_args(JobState), (job.status.state for job in jobs))
+    yield _gauge("jobs", "Running jobs, and the ended ones that the journal keeps.", ["state"], states)
+    ends: dict[tuple[str, ...], float] = {}
+    durations: dict[tuple[str, ...], float] = {}
+    for job in sorted(jobs, key=lambda job: job.ended or 0):
+        if job.ended is not None:
+            labels = job.status.name, job.status.state
+            ends[labels], durations[labels] = job.ended, job.ended - job.submitted
+    names = ["name", "state"]
+    yield _gauge("last_job_end_timestamp_seconds", "When a job of this name last ended so.", names, ends)
+    yield _gauge("last_job_duration_seconds", "How long that job took.", names, durations)
+
+
+def _running(jobs: list[JobStatus]) -> Iterator[Metric]:
+    labels = ["id", "name"]  # Prometheus keeps `job` for itself
+    progress = GaugeMetricFamily(
+        "aiomr_job_progress_ratio", "How far each running job is.", labels=[*labels, "phase"]
+    )
+    tasks = GaugeMetricFamily(
+        "aiomr_job_tasks", "Each running job's tasks.", labels=[*labels, "phase", "state"]
+    )
+    mishaps = CounterMetricFamily(
+        "aiomr_job_mishaps", "Each running job's failed, lost and backup attempts.", labels=[*labels, "kind"]
+    )
+    for job in jobs:
+        for name, phase in ("map", job.maps), ("reduce", job.reduces):
+            progress.add_metric([job.id, job.name, name], phase.fraction)
+            waiting = max(0, phase.tasks - phase.done - phase.running)
+            for state, count in ("waiting", waiting), ("running", phase.running), ("done", phase.done):
+                tasks.add_metric([job.id, job.name, name, state], count)
+        for kind in _MISHAPS:
+            mishaps.add_metric([job.id, job.name, kind], job.stats.get(f"{kind}_attempts", 0))
+    yield from (progress, tasks, mishaps)

@@ -1,0 +1,106 @@
+// A job's attempts, built up from its journal's events.
+
+export const MOST_ATTEMPTS = 250000;
+const SLOW_FACTOR = 3; // how many times longer than its peers a straggler takes, for its size
+const SLOW_SECONDS = 1;
+
+const median = values => Float64Array.from(values).sort()[(values.length - 1) >> 1];
+
+export class History {
+  attempts = [];
+  workers = new Map(); // each name's lanes: lists of attempts that do not overlap
+  partitions = new Map(); // for each reducer, an attempt that knows the size of its input
+  cut = false; // attempts past the limit were left out
+  #open = new Map();
+  #splits = [];
+  #accepted = new Set();
+
+  add(event) {
+    if (event.type === "submitted") this.#splits = event.splits;
+    else if (event.type === "started") this.#start(event);
+    else if (event.type === "ended") this.#end(event);
+    else if (event.type === "epoch") this.partitions.clear();
+  }
+
+  #start({ name, kind, index, worker, backup, time }) {
+    if (this.attempts.length >= MOST_ATTEMPTS) return void (this.cut = true);
+    const task = `${kind}-${index}`;
+    const attempt = { name, task, kind, index, worker, backup, start: time, end: null, verdict: "running" };
+    attempt.rerun = !backup && this.#accepted.has(task);
+    if (kind === "map") attempt.bytes = this.#splits[index];
+    if (backup) attempt.original = [...this.#open.values()].find(other => other.task === task);
+    if (attempt.original) attempt.original.backedUp = true;
+    if (!this.workers.has(worker)) this.workers.set(worker, []);
+    const lanes = this.workers.get(worker);
+    const lane = lanes.find(lane => lane.at(-1).end !== null);
+    if (lane) lane.push(attempt);
+    else lanes.push([attempt]);
+    this.attempts.push(attempt);
+    this.#open.set(name, attempt);
+  }
+
+  #end({ type, time, ...outcome }) {
+    const attempt = this.#open.get(outcome.name);
+    if (!attempt) return;
+    this.#open.delete(attempt.name);
+    Object.assign(attempt, outcome, { end: time });
+    if (attempt.verdict !== "accepted") return;
+    this.#accepted.add(attempt.task);
+    if (attempt.kind === "reduce") this.partitions.set(attempt.index, attempt);
+  }
+
+  // Give each attempt its `seconds` and its `look`, which may depend on its peers.
+  judge(now, progress) {
+    for (const attempt of this.attempts) {
+      const [done, total] = progress[attempt.name] ?? [0, 0];
+      attempt.seconds = (attempt.end ?? now) - attempt.start;
+      attempt.fraction = attempt.end === null ? total && done / total : 1;
+      if (total && attempt.kind === "reduce") {
+        attempt.read = total;
+        this.partitions.set(attempt.index, attempt);
+      }
+    }
+    const due = { map: this.#pace("map", "bytes"), reduce: this.#pace("reduce", "read") };
+    for (const attempt of this.attempts) {
+      const late = attempt.seconds > Math.max(SLOW_SECONDS, SLOW_FACTOR * due[attempt.kind]?.(attempt));
+      attempt.straggler = late || attempt.backedUp;
+      attempt.look = look(attempt);
+    }
+  }
+
+  // How long an attempt should take, going by the accepted ones. A merely larger task is no straggler.
+  #pace(kind, measure) {
+    const peers = this.attempts.filter(attempt => attempt.kind === kind && attempt.verdict === "accepted");
+    const seconds = median(peers.map(peer => peer.seconds));
+    const rate = median(peers.map(peer => peer.seconds / Math.max(peer[measure], 1)));
+    return attempt => Math.max(seconds, rate * attempt[measure]); // NaN if its size is not known yet
+  }
+}
+
+function look({ verdict, kind, straggler, backup }) {
+  if (verdict === "failed" || verdict === "lost") return verdict;
+  if (backup) return "backup";
+  if (straggler) return "straggler";
+  if (verdict === "killed" || verdict === "outrun") return "stopped";
+  return kind === "map" || kind === "reduce" ? kind : "closing";
+}
+
+export const isNotable = attempt =>
+  attempt.rerun || ["failed", "lost", "backup", "straggler"].includes(attempt.look);
+
+export function story({ verdict, cause, why, backup, original, straggler, rerun }) {
+  const outcome = {
+    running: "Running.",
+    accepted: "Accepted.",
+    failed: `Failed (${cause}): ${why?.trim().split("\n").at(-1)}`,
+    lost: `Lost: ${why}.`,
+  };
+  return [
+    backup && (original ? `A backup for ${original.name}.` : "A backup."),
+    straggler && "A straggler.",
+    rerun && "Run again, since its output was lost.",
+    outcome[verdict] ?? `Stopped: ${why}.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}

@@ -1,0 +1,94 @@
+// The cluster at a glance: jobs, workers and the store.
+
+import { badge, h, heading, meter, region, set, table } from "./dom.js";
+import { count, date, duration, plural, size } from "./format.js";
+
+export function overview() {
+  document.title = "aiomr";
+  const tiles = region("div.tiles", drawTiles);
+  const running = region("section.card.running-jobs", drawRunning);
+  const workers = region("section.card.workers", drawWorkers);
+  const store = region("section.card.store", drawStore);
+  const past = region("section.card.past-jobs", drawPast);
+  return {
+    element: h("div.view", tiles, running, workers, store, past),
+    path: () => "api/cluster?",
+    take(cluster) {
+      const live = cluster.jobs.filter(job => job.state === "running");
+      tiles.show(live.length, cluster.workers, cluster.address, cluster.version);
+      running.show(live.map(job => ({ ...job, ended: cluster.now })));
+      workers.show(cluster.workers);
+      store.show(cluster.store);
+      past.show(cluster.jobs.filter(job => job.state !== "running"));
+    },
+  };
+}
+
+const tile = (label, figure, note) => h("div.card.tile", h("h2", label), h("b", figure), h("p.muted", note));
+const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
+const link = job => set(h("a.name", job.name), { href: `#${job.id}` });
+
+function drawTiles(running, workers, address, version) {
+  const slots = sum(workers, worker => worker.info.slots);
+  const hosts = new Set(workers.map(worker => worker.info.host)).size;
+  return [
+    tile("Running", plural(running, "job"), `on ${address}, aiomr ${version}`),
+    tile("Workers", count(workers.length), `on ${plural(hosts, "host")}`),
+    tile("Busy slots", count(sum(workers, worker => worker.running)), `of ${count(slots)}`),
+  ];
+}
+
+function progress(phase, kind) {
+  if (!phase.tasks) return h("span.muted", "none");
+  return h("span.progress", meter(phase.fraction, kind), `${count(phase.done)}/${count(phase.tasks)}`);
+}
+
+function drawRunning(jobs) {
+  const rows = jobs.map(job => [
+    [link(job), job.waiting_for && h("div.warning", `waiting for ${job.waiting_for}`)],
+    h("code", job.id),
+    progress(job.maps, "map"),
+    progress(job.reduces, "reduce"),
+    duration(job.ended - job.submitted),
+  ]);
+  return [
+    heading("Running jobs"),
+    jobs.length
+      ? table(["Job", "Id.wide", "Map", "Reduce", "Time.number"], rows)
+      : h("p.muted", "None. Start one with ", h("code", "aiomr submit"), "."),
+  ];
+}
+
+function drawPast(jobs) {
+  const rows = jobs.map(job => [
+    [link(job), job.findings > 0 && h("span.badge.advice", plural(job.findings, "finding"))],
+    h("code", job.id),
+    badge(job.state),
+    date(job.submitted),
+    count(job.maps.tasks + job.reduces.tasks),
+    duration(job.ended - job.submitted),
+  ]);
+  const columns = ["Job", "Id.wide", "State", "Submitted.wide", "Tasks.number.wide", "Time.number"];
+  return jobs.length > 0 && [heading("Past jobs"), table(columns, rows)];
+}
+
+function drawWorkers(workers) {
+  const rows = workers.map(({ info, state, running }) => [
+    h("span.name", info.name),
+    info.host,
+    h("code", info.address),
+    h(state === "working" ? "span" : "span.warning", state),
+    h("span.progress", meter(running / info.slots, "map"), `${running}/${info.slots}`),
+    size(info.memory),
+  ]);
+  return [
+    heading("Workers"),
+    workers.length
+      ? table(["Name", "Host.wide", "Address.wide", "State", "Busy slots", "Memory a slot.number.wide"], rows)
+      : h("p.warning", "None, so jobs will wait. Start one with ", h("code", "aiomr worker --connect"), "."),
+  ];
+}
+
+function drawStore(store) {
+  return null;
+}

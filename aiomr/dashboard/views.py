@@ -1,0 +1,130 @@
+"""What the page is told. The browser keeps a job's history and asks only for what is new, a page at a time.
+
+So no request holds the coordinator's loop for long, and the coordinator keeps nothing for its visitors.
+"""
+
+import time
+from typing import Any
+
+import aiomr
+from aiomr.coordinator.daemon import Coordinator
+from aiomr.coordinator.hub import Hub
+from aiomr.coordinator.journal import LOG_PAGE, Journal
+from aiomr.diagnosis.model import read_evidence
+from aiomr.net.messages import JobListing, LogLine
+from aiomr.scheduler.entries import Ended, Entry, EpochRaised, Started, Submitted
+
+View = dict[str, Any]
+
+PAGE = 500  # journal entries, or their weight in error messages and counters
+LOG_PAGES = 5
+
+
+def cluster(coordinator: Coordinator) -> View:
+    hub = coordinator.hub
+    return {
+        "now": time.time(),
+        "version": aiomr.__version__,
+        "address": str(coordinator.address),
+        "jobs": [_listed(job) for job in reversed(hub.jobs())],
+        "workers": sorted(hub.scheduler.workers(), key=lambda worker: worker.info.name),
+        "store": None,
+    }
+
+
+def job(hub: Hub, id: str, entry: int, line: int) -> View | None:
+    """The job as it stands, with what has followed the numbered journal entry and log line."""
+    if not (found := hub.jobs(id)):
+        return None
+    status = found[0].status
+    events, entry, more_events = _events(hub.journal, id, entry)
+    lines = _log(hub.journal, id, line)
+    return {
+        "now": time.time(),
+        "job": _listed(found[0])
+        | {
+            "output": found[0].output,
+            "error": status.error,
+            "stats": status.stats,
+            # As text, since JavaScript would round a large one.
+            "counters": [(name, f"{count:,}") for name, count in sorted(status.counters.items())],
+            "diagnosis": status.diagnosis,
+        },
+        "progress": {str(a.attempt): (a.done, a.total) for a in hub.scheduler.running(id) if a.total},
+        "events": events,
+        "log": lines,
+        "entry": entry,
+        "line": lines[-1].number if lines else line,
+        "more": more_events or len(lines) == LOG_PAGES * LOG_PAGE,
+    }
+
+
+def _listed(job: JobListing) -> View:
+    status = job.status
+    return {
+        "id": status.id,
+        "name": status.name,
+        "state": status.state,
+        "submitted": job.submitted,
+        "ended": job.ended,
+        "maps": status.maps,
+        "reduces": status.reduces,
+        "waiting_for": status.waiting_for,
+        "findings": len(status.diagnosis.findings),
+    }
+
+
+def _log(journal: Journal, job: str, after: int) -> list[LogLine]:
+    lines: list[LogLine] = []
+    for _ in range(LOG_PAGES):
+        lines += journal.read_log(job, lines[-1].number if lines else after)
+    return lines
+
+
+def _events(journal: Journal, job: str, after: int) -> tuple[list[View], int, bool]:
+    """The events, the number of the last entry read, and whether more may follow."""
+    events, weight = [], 0
+    for number, when, entry in journal.history(job, after):
+        after = number
+        if event := _event(entry):
+            events.append(event | {"time": when})
+        weight += _weight(entry)
+        if weight >= PAGE:
+            return events, after, True
+    return events, after, False
+
+
+def _weight(entry: Entry) -> int:
+    if isinstance(entry, Ended) and entry.report:
+        return 1 + len(entry.report.counters) // 20 + len(entry.report.details) // 500
+    if isinstance(entry, Ended) and entry.failure:
+        return 1 + len(entry.failure.message) // 500
+    return 1
+
+
+def _event(entry: Entry) -> View | None:
+    match entry:
+        case Submitted(plan):
+            return {"type": "submitted", "splits": plan.split_sizes}
+        case Started(attempt, worker, backup):
+            task = {"kind": attempt.kind, "index": attempt.index}
+            return {"type": "started", "name": str(attempt), "worker": worker, "backup": backup} | task
+        case Ended(attempt, verdict, _, failure):
+            why = {"cause": failure.cause, "why": failure.message} if failure else {"why": entry.reason}
+            return {"type": "ended", "name": str(attempt), "verdict": verdict} | why | _work(entry)
+        case EpochRaised():
+            return {"type": "epoch"}
+    return None
+
+
+def _work(end: Ended) -> View:
+    if end.report is None or end.attempt.kind not in ("map", "reduce"):
+        return {}
+    kind, stats = end.attempt.kind, end.report.stats
+    work: View = {
+        "read": stats.get(f"{kind}_input_records", 0),
+        "wrote": stats.get(f"{kind}_output_records", 0),
+    }
+    if kind == "reduce" and (evidence := read_evidence(end.report.details)):
+        work |= {"bytes": evidence.size, "topKey": evidence.top_key, "topValues": evidence.top_values}
+    return work
