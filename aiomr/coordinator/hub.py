@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from aiomr.coordinator.journal import Journal
-from aiomr.net.connection import Connection
+from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.messages import JobListing
 from aiomr.scheduler import Scheduler
 from aiomr.scheduler.commands import Command, Dismiss, JobEnded, Note, Order, Record
@@ -53,7 +53,17 @@ class Hub:
         with self._halt_on_error():
             self.journal.add_job(JobStatus(plan.id, plan.name, "running", maps, reduces, {}, {}), plan.output)
         self.tell(JobSubmitted(plan))
+        self.settle()
+
+    def log(self, job: str, source: str, text: str) -> None:
+        with self._halt_on_error():
+            self.journal.log(job, source, text)
+
+    def settle(self) -> None:
+        """Make all that has happened durable, or hang up: clients hear nothing that a restart undoes."""
         self.flush()
+        if self.halted.done():
+            raise Disconnected("The coordinator is stopping.")
 
     def flush(self) -> None:
         if self.halted.done():
@@ -71,6 +81,7 @@ class Hub:
             self.halted.set_result(cause)
 
     def jobs(self, prefix: str = "") -> list[JobListing]:
+        self.settle()
         return [
             msgspec.structs.replace(job, status=self.scheduler.status(job.status.id) or job.status)
             for job in self.journal.jobs(prefix)

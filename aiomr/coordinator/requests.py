@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 from collections import Counter
 from contextlib import suppress
@@ -13,6 +14,7 @@ from aiomr.coordinator.workers import require_same_python
 from aiomr.net.connection import Connection, Rejected
 from aiomr.net.files import receive_file, send_range
 from aiomr.net.messages import (
+    JOB_ID,
     Cancel,
     Done,
     FetchBundle,
@@ -39,9 +41,7 @@ class Requests:
     def __init__(self, hub: Hub, *, sync: bool) -> None:
         self._hub = hub
         self._sync = sync
-        self._leases: Counter[str] = (
-            Counter()
-        )  # a client that reconnects may have two connections for a while
+        self._leases: Counter[str] = Counter()  # a client that reconnects may have two for a while
 
     async def answer(self, connection: Connection, request: Request) -> None:
         match request:
@@ -51,7 +51,7 @@ class Requests:
                 await self._watch(connection, request)
             case Cancel(job):
                 self._hub.tell(JobCancelled(self._job(job).status.id))
-                self._hub.flush()
+                self._hub.settle()
                 connection.send(Done())
             case ListJobs(prefix):
                 connection.send(Jobs(self._hub.jobs(prefix)))
@@ -63,21 +63,30 @@ class Requests:
                 await self._send_bundle(connection, job)
 
     async def _submit(self, connection: Connection, submit: Submit) -> None:
-        plan, bundle = submit.plan, self._hub.bundles / submit.plan.id
+        """A client that has lost its connection submits again, perhaps while its first try is still here."""
+        hub, plan = self._hub, submit.plan
+        if not re.match(JOB_ID, plan.id):
+            raise Rejected(f"{plan.id!r} is not a job's id.")
+        require_same_python(submit.python, "This submit")
+        upload = hub.bundles / f"{plan.id}.{os.urandom(4).hex()}"
         try:
-            await receive_file(connection, bundle, submit.bundle_size)
+            await receive_file(connection, upload, submit.bundle_size)
             if self._sync:
-                await asyncio.to_thread(_make_durable, bundle)
-            if not self._hub.journal.jobs(plan.id):
-                require_same_python(submit.python, "This submit")
-                if refusal := self._hub.scheduler.refusal(plan):
+                await asyncio.to_thread(_make_durable, upload)
+            if not hub.jobs(plan.id):
+                if refusal := hub.scheduler.refusal(plan):
                     raise Rejected(refusal)
-                self._hub.submit(plan)
+                upload.rename(hub.bundles / plan.id)
+                if self._sync:
+                    _make_durable(hub.bundles)
+                hub.submit(plan)
         except OSError as error:
-            raise Rejected(f"The coordinator cannot store the job in {bundle.parent}: {error}.") from None
+            raise Rejected(
+                f"The coordinator cannot store the job in {hub.bundles}: {error.strerror}.",
+                "Make room there, or give the coordinator another --state-dir.",
+            ) from None
         finally:
-            if self._hub.scheduler.status(plan.id) is None:
-                bundle.unlink(missing_ok=True)
+            upload.unlink(missing_ok=True)
         connection.send(Done())
 
     async def _watch(self, connection: Connection, watch: Watch) -> None:
@@ -89,11 +98,8 @@ class Requests:
             last = caught_up and (job.ended is not None or not watch.follow)
             if last or lines or job.status != last_status or time.monotonic() - last_sent > QUIET_INTERVAL:
                 connection.send(Update(job.status, lines, last))
-                seen, last_status, last_sent = (
-                    lines[-1].number if lines else seen,
-                    job.status,
-                    time.monotonic(),
-                )
+                seen = lines[-1].number if lines else seen
+                last_status, last_sent = job.status, time.monotonic()
             if last:
                 return
             ending = self._hub.ending(job.status.id) if caught_up else None
@@ -135,10 +141,9 @@ class Requests:
         raise Rejected(f"Several jobs' ids start with {prefix!r}.", "Give more of the id.")
 
 
-def _make_durable(file: Path) -> None:
-    for path in file, file.parent:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _make_durable(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -31,13 +31,13 @@ class WorkerSessions:
         self._hub = hub
         self._key = key
         self._timeout = timeout
-        self._live: dict[str, tuple[str, str]] = {}  # name: the worker's home and id
+        self._live: dict[str, Register] = {}  # by the name that each was given
 
     async def serve(self, connection: Connection, register: Register) -> None:
         require_same_python(register.python, f"The worker {register.info.name}")
         await self._dial_back(register.info)
         info = msgspec.structs.replace(register.info, name=self._free_name(register))
-        self._live[info.name] = register.home, info.id
+        self._live[info.name] = register
         self._hub.workers[info.id] = connection
         try:
             connection.send(Welcome(info.name, min(1.0, self._timeout / 10), self._timeout))
@@ -47,7 +47,7 @@ class WorkerSessions:
                 self._on_message(info, await connection.receive(Beat | Ended | Printed | Drain, None))
         finally:
             del self._hub.workers[info.id]
-            if self._live.get(info.name) == (register.home, info.id):
+            if self._live.get(info.name) is register:
                 del self._live[info.name]
             self._hub.tell(WorkerLost(info.id))
 
@@ -59,7 +59,7 @@ class WorkerSessions:
             case Ended(attempt, outcome):
                 self._hub.tell(AttemptEnded(worker.id, attempt, outcome))
             case Printed(attempt, text):
-                self._hub.journal.log(attempt.job, f"{attempt} on {worker.name}", text)
+                self._hub.log(attempt.job, f"{attempt} on {worker.name}", text)
             case Drain():
                 self._hub.tell(WorkerDraining(worker.id))
 
@@ -79,8 +79,9 @@ class WorkerSessions:
     def _free_name(self, register: Register) -> str:
         """The name asked for, with a number if a different worker has it."""
         wanted = register.info.name
-        for name, (home, _) in self._live.items():
-            if home == register.home:
+        for name, other in self._live.items():
+            # Hosts made from one disk image have the same home, and must not keep evicting each other.
+            if (other.home, other.info.host) == (register.home, register.info.host):
                 return name
         names = itertools.chain([wanted], (f"{wanted}-{n}" for n in itertools.count(2)))
         return next(name for name in names if name not in self._live)

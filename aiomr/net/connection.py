@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any, cast
 
 from msgspec import Struct
@@ -56,7 +57,9 @@ class Connection(asyncio.Protocol):
 
     @property
     def local_host(self) -> str:
-        return str(self._transport.get_extra_info("sockname")[0])
+        if name := self._transport.get_extra_info("sockname"):
+            return str(name[0])
+        raise self._closed()
 
     def send(self, message: Struct) -> None:
         """Queue a message. On a closed connection it is dropped, and the next wait says so."""
@@ -93,6 +96,13 @@ class Connection(asyncio.Protocol):
     async def ask(self, request: Struct, expected: Any, timeout: float = PATIENCE) -> Any:
         self.send(request)
         return await self.receive(expected, timeout)
+
+    async def refuse(self, error: ClusterError) -> None:
+        """Say no, and let the peer finish what it is sending. To close on it would lose it the answer."""
+        self.send(Refusal(error.message, error.hint))
+        with suppress(ClusterError):
+            while (await self._next_frame(PATIENCE)).kind == frames.DATA:
+                pass
 
     def close(self) -> None:
         """Send what is queued, then close."""

@@ -2,6 +2,7 @@
 
 import fcntl
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,10 @@ def _notice() -> Path:
 def announce(address: Address, key: Path) -> Iterator[None]:
     """Be the coordinator that is found, unless another one already is."""
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
-    notice = try_lock(_notice())
+    for _ in range(100):
+        if (notice := try_lock(_notice())) or running_coordinator():
+            break
+        time.sleep(0.01)  # someone who is only looking holds the lock for an instant
     if notice is None:
         yield
         return

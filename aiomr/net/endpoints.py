@@ -5,15 +5,15 @@ import logging
 import os
 import socket
 import ssl
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 import aiomr
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
 from aiomr.net.background import Background
-from aiomr.net.connection import Connection, Disconnected, Message, Refusal, Rejected
+from aiomr.net.connection import Connection, Disconnected, Message, Rejected
 from aiomr.net.key import COPY_HINT, Key
 
 PROTOCOL = 1
@@ -42,7 +42,9 @@ async def dial(address: Address, key: Key, timeout: float = HANDSHAKE_TIMEOUT) -
         raise Rejected(f"{address} belongs to another cluster than the key {key.path}.", COPY_HINT) from None
     except OSError as error:
         raise Disconnected(f"Cannot reach {address}: {_reason(error)}.") from None
-    _tune(transport.get_extra_info("socket"))
+    if sock := transport.get_extra_info("socket"):
+        with suppress(OSError):  # the peer has hung up already, which the greeting will find
+            _tune(sock)
     await _greet(connection, timeout)
     return connection
 
@@ -120,6 +122,7 @@ class Listener:
                 lambda: connection, sock, ssl=self._key.server, ssl_handshake_timeout=HANDSHAKE_TIMEOUT
             )
         except OSError as error:
+            sock.close()
             log.warning("Refused %s, which did not show this cluster's key: %s.", peer, _reason(error))
             return
         try:
@@ -129,9 +132,20 @@ class Listener:
             pass
         except ClusterError as error:
             log.warning("Refused %s: %s", peer, error.message)
-            connection.send(Refusal(error.message, error.hint))
+            await connection.refuse(error)
         finally:
             connection.close()
+
+
+class Turns:
+    """A semaphore for each address, for as long as anyone holds or awaits it."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._semaphores: WeakValueDictionary[Address, asyncio.Semaphore] = WeakValueDictionary()
+
+    def __getitem__(self, address: Address) -> asyncio.Semaphore:
+        return self._semaphores.setdefault(address, asyncio.Semaphore(self._count))
 
 
 class Pool:
@@ -139,7 +153,7 @@ class Pool:
 
     def __init__(self, key: Key, per_peer: int = CONNECTIONS_PER_PEER) -> None:
         self._key = key
-        self._turns: dict[Address, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(per_peer))
+        self._turns = Turns(per_peer)
         self._idle: list[tuple[Address, Connection]] = []  # the longest unused first
 
     @asynccontextmanager
@@ -149,8 +163,11 @@ class Pool:
             connection = self._take(address) or await dial(address, self._key, timeout)
             try:
                 yield connection
-            except BaseException:
+            except BaseException as error:
                 connection.abort()
+                if isinstance(error, Disconnected):  # those kept with it are as likely to have gone stale
+                    while stale := self._take(address):
+                        stale.abort()
                 raise
             self._idle.append((address, connection))
             if len(self._idle) > IDLE_CONNECTIONS:

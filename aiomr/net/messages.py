@@ -19,7 +19,8 @@ from aiomr.scheduler.model import (
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
-JobId = Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]  # safe in a file name
+JOB_ID = r"^[0-9a-f]{12}\Z"  # safe in a file name
+JobId = Annotated[str, Meta(pattern=JOB_ID)]
 
 
 class Done(Message, frozen=True):
@@ -76,6 +77,16 @@ class Identify(Message, frozen=True):
     """Answered with Done if this is the worker that is registering under this id."""
 
     worker: str
+
+
+class Look(Message, frozen=True):
+    """Answered with Seen: whether the worker finds each of these paths, at this version."""
+
+    files: list[tuple[bytes, str]]
+
+
+class Seen(Message, frozen=True):
+    found: list[bool]
 
 
 class FetchRuns(Message, frozen=True):

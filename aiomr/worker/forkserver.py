@@ -47,7 +47,13 @@ class _Server:
             self._selector.unregister(self._control)
             return False
         channel, output, lifeline = descriptors
-        pid = os.fork()
+        try:
+            pid = os.fork()
+        except OSError as error:  # the other task processes still need this server
+            print(f"Cannot start a task process: {error.strerror}.", file=sys.stderr)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            return True
         if pid == 0:
             os.close(lifeline)
             self._become_task_process(channel, output)

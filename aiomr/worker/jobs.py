@@ -36,9 +36,16 @@ class LocalJob:
 
     async def bundle(self) -> Path:
         """The unpacked bundle, fetched once for all attempts."""
-        if self._fetch is None or (self._fetch.done() and self._fetch.exception()):
-            self._fetch = asyncio.create_task(self._fetch_bundle())
-        await asyncio.shield(self._fetch)
+        # A kept connection may have gone stale, or a fetch be left over from before the coordinator's return.
+        for tries_left in reversed(range(BUNDLE_TRIES)):
+            if self._fetch is None or (self._fetch.done() and self._fetch.exception()):
+                self._fetch = asyncio.create_task(self._fetch_bundle())
+            try:
+                await asyncio.shield(self._fetch)
+                break
+            except Disconnected:
+                if not tries_left:
+                    raise
         return self.scratch / "bundle"
 
     async def close(self) -> None:
@@ -52,15 +59,9 @@ class LocalJob:
     async def _fetch_bundle(self) -> None:
         self.scratch.mkdir(parents=True, exist_ok=True)
         archive = self.scratch / "bundle.zip"
-        for tries_left in reversed(range(BUNDLE_TRIES)):  # a kept connection may have gone stale
-            try:
-                async with self._peers.pool.borrow(self._coordinator) as connection:
-                    payload = await connection.ask(FetchBundle(self.id), Payload, self._peers.timeout)
-                    await receive_file(connection, archive, payload.size)
-                break
-            except Disconnected:
-                if not tries_left:
-                    raise
+        async with self._peers.pool.borrow(self._coordinator) as connection:
+            payload = await connection.ask(FetchBundle(self.id), Payload, self._peers.timeout)
+            await receive_file(connection, archive, payload.size)
         unpacking = asyncio.create_task(asyncio.to_thread(_unpack, archive, self.scratch / "bundle"))
         try:
             await asyncio.shield(unpacking)

@@ -3,14 +3,14 @@
 import asyncio
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.connection import PATIENCE, Connection
-from aiomr.net.endpoints import Pool
+from aiomr.net.endpoints import CONNECTIONS_PER_PEER, Pool, Turns
 from aiomr.net.files import receive_range
 from aiomr.net.messages import FetchRuns, RunFollows, RunMissing
 from aiomr.scheduler.model import AttemptId, Failure, MapOutput
@@ -25,8 +25,19 @@ class Peers:
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.turns = asyncio.Semaphore(PARALLEL_FETCHES)
         self.timeout = PATIENCE
+        self._turns = asyncio.Semaphore(PARALLEL_FETCHES)
+        self._turns_at = Turns(CONNECTIONS_PER_PEER)
+
+    @asynccontextmanager
+    async def borrow(self, address: Address) -> AsyncIterator[Connection]:
+        """Those who queue for one silent peer hold up no fetch from another."""
+        async with (
+            self._turns_at[address],
+            self._turns,
+            self.pool.borrow(address, self.timeout) as connection,
+        ):
+            yield connection
 
 
 class Shuffle:
@@ -109,6 +120,7 @@ class Spool:
         self._path = path
         self._size = 0
         self._discarded = False
+        self._changed = asyncio.Event()  # a fetch has ended, or a run has moved
         self._sources: dict[int, Source] = {}
         self._missing: dict[str, dict[int, MapOutput]] = defaultdict(dict)  # by address, then by map
         for output in shuffle.outputs.values():
@@ -117,6 +129,7 @@ class Spool:
     def expect(self, output: MapOutput, replaced: MapOutput | None = None) -> None:
         if replaced:
             self._missing[replaced.address].pop(replaced.index, None)
+            self._changed.set()
         if output.index in self._sources:
             return
         own = self._shuffle.runs_file(output.index, output.number)
@@ -131,6 +144,7 @@ class Spool:
             fetch = self.fetches.get(address)
             if missing and not self._discarded and (fetch is None or fetch.done()):
                 self.fetches[address] = asyncio.create_task(self._fetch(address))
+                self.fetches[address].add_done_callback(lambda _: self._changed.set())
 
     async def complete(self) -> Failure | None:
         """Fetch all that can be fetched, and say what stood in the way of the rest."""
@@ -138,9 +152,9 @@ class Spool:
         while needed := [self.fetches[a] for a, missing in self._missing.items() if missing]:
             if self._discarded:
                 break
-            if running := [fetch for fetch in needed if not fetch.done()]:
-                # The timeout notices when a stuck holder's runs have been announced anew elsewhere.
-                await asyncio.wait(running, timeout=0.5)
+            if not all(fetch.done() for fetch in needed):
+                self._changed.clear()
+                await self._changed.wait()
             elif isinstance(problem := needed[0].result(), OSError):
                 raise problem
             elif problem:
@@ -170,10 +184,7 @@ class Spool:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._path.touch()
             while missing:
-                async with (
-                    peers.turns,
-                    peers.pool.borrow(Address.parse(address), peers.timeout) as connection,
-                ):
+                async with peers.borrow(Address.parse(address)) as connection:
                     batch = list(itertools.islice(missing.values(), RUNS_PER_REQUEST))
                     failure = await self._fetch_batch(connection, batch, missing)
                 if failure:

@@ -37,13 +37,18 @@ class Supervisor:
         return Progress(self._start.attempt, self._pulse.done, self._pulse.total)
 
     async def run(self) -> Report | Failure:
+        outcome = None
         try:
-            return await self._run()
+            outcome = await self._run()
+            return outcome
         except OSError as error:
             return worker_fault(error, self._worker, self._job.path)
         finally:
             self._console.close()
-            remove(self._scratch)
+            if isinstance(outcome, Report):
+                remove(self._scratch)
+            else:  # its spills are still there, and deleting gigabytes would hold up the heartbeat
+                await asyncio.to_thread(remove, self._scratch)
 
     async def _run(self) -> Report | Failure:
         attempt = self._start.attempt
@@ -79,10 +84,14 @@ class Supervisor:
 
     async def _run_reduce(self, assignment: Assignment) -> Report | Failure:
         with self._job.shuffle.reading(assignment.attempt.index) as spool:
-            if failure := await spool.complete():
-                return failure
+            try:
+                if failure := await spool.complete():
+                    return failure
+            except OSError:
+                self._job.shuffle.drop(spool)  # it may be what fills the disk
+                raise
             outcome = await self._run_in_process(msgspec.structs.replace(assignment, sources=spool.sources()))
-            if isinstance(outcome, Report):
+            if isinstance(outcome, Report) or outcome.cause == "worker":
                 self._job.shuffle.drop(spool)
             else:
                 spool.distrust(outcome.sources)
