@@ -104,6 +104,13 @@ class Network(dict):
         for other in self.keys() - {name}:
             self.cut(name, other)
 
+    def mend(self, one, other):
+        """Undo the cuts between two hosts."""
+        for here, there in (one, other), (other, one):
+            elements = [f"element ip cuts {side} {{ {self[there].ip} }}" for side in ("callers", "callees")]
+            # Added first, since only what is there can be deleted.
+            self[here].run("nft", "; ".join(f"{verb} {e}" for e in elements for verb in ("add", "delete")))
+
     def heal(self):
         """Undo every cut."""
         for host in self.values():

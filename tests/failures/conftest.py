@@ -1,0 +1,24 @@
+import itertools
+
+import pytest
+
+from tests.failures.puppet import Puppet
+
+
+@pytest.fixture
+def start(cluster):
+    """Starts a coordinator and workers w0, w1, ... Unless asked, no load is enough to time one out."""
+
+    def start(workers, *, slots=1, timeout=60):
+        cluster.start_coordinator("--worker-timeout", timeout)
+        cluster.start_workers(workers, slots=slots)
+
+    return start
+
+
+@pytest.fixture
+def puppet(cluster, tmp_path):
+    numbers = itertools.count()
+    return lambda maps, reducers, **options: Puppet(
+        cluster, tmp_path / f"job{next(numbers)}", maps, reducers, **options
+    )

@@ -1,0 +1,58 @@
+"""A cluster in which every daemon, and the client, has a host of its own, and each daemon a small disk."""
+
+import os
+from contextlib import suppress
+
+from tests.cluster import Cluster
+
+DISK = 16 << 20
+
+
+class Site(Cluster):
+    """`network` has the hosts `head` and `desk`, and one named after each worker."""
+
+    def __init__(self, directory, network):
+        super().__init__(directory)
+        self.network = network
+        self.address = f"{network['head'].ip}:7460"
+        for name in network.keys() - {"desk"}:
+            network[name].mount_disk(self._mount_point(name), DISK)
+
+    def start(self, command, *arguments, **options):
+        if command == "worker":
+            host = arguments[arguments.index("--name") + 1]
+        else:
+            host = "head" if command == "coordinator" else "desk"
+        return super().start(command, *arguments, **options | {"prefix": self.network[host].prefix})
+
+    def run(self, command, *arguments, **options):
+        return super().run(command, *arguments, prefix=self.network["head"].prefix, **options)
+
+    def disk(self, host):
+        return self.network[host].path(self._mount_point(host))
+
+    def fill_disk(self, host, leave=0):
+        with suppress(OSError), (self.disk(host) / "filler").open("wb", buffering=0) as filler:
+            filler.truncate(max(0, filler.write(bytes(DISK)) - leave))
+
+    def clear_disk(self, host):
+        (self.disk(host) / "filler").unlink(missing_ok=True)
+
+    def leftovers(self):
+        places = [self.disk("head") / "bundles", *(self.disk(name) / "jobs" for name in self.workers)]
+        return [path for place in places for path in place.iterdir()]
+
+    def processes(self):
+        """The ids of all that run on its hosts."""
+        keepers = {host.pid for host in self.network.values()}
+        networks = set(map(_network_of, keepers))
+        everyone = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        return [pid for pid in everyone if pid not in keepers and _network_of(pid) in networks]
+
+    def _mount_point(self, host):
+        return self.directory / "state" if host == "head" else self.work_dir(host)
+
+
+def _network_of(pid):
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/net")
