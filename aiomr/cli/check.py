@@ -1,2 +1,45 @@
-def check() -> None:
-    pass
+"""`aiomr check`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from aiomr.cli import options as o
+
+
+def check(
+    job: o.JobFile,
+    inputs: o.Inputs = None,
+    param: o.Parameters = None,
+    sample: Annotated[
+        int | None, Option(metavar="N", help="About how many records to run on. Default: 2000.")
+    ] = None,
+    encoding: o.Encoding = None,
+    errors: o.Errors = None,
+) -> None:
+    """Find out whether a job's result depends on how it is run.
+
+    Runs the job on a sample of its input with the combiner applied zero, one and several times, and with one
+    and several splits and reducers. Of a workflow, it checks each job that main runs.
+
+    \b
+    aiomr check examples/mean.py:V2
+    aiomr check examples/relfreq.py books/
+    """
+    from aiomr.cli.running import reserved_stdout, run_until_signal, writing_to
+    from aiomr.client.check.checking import check_job
+    from aiomr.client.check.sampling import DEFAULT_RECORDS, Sampler
+    from aiomr.client.check.workflows import check_workflow
+    from aiomr.client.loading import load
+    from aiomr.client.sources import NoInputs
+    from aiomr.job import Job
+
+    sampler = Sampler(DEFAULT_RECORDS if sample is None else sample, encoding, errors)
+    with reserved_stdout() as stdout:
+        work, given = load(job, param or ()), NoInputs(inputs or [])
+        if isinstance(work, Job):
+            account = check_job(work, given, sampler)
+        else:
+            account = run_until_signal(check_workflow(work, given, sampler), blocks=True)
+        with writing_to(stdout):
+            stdout.write(f"{account}\n".encode(errors="backslashreplace"))
