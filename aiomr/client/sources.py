@@ -5,12 +5,14 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from aiomr.client.result import Result, stored
+from aiomr.client.scratch import Scratch
 from aiomr.errors import DataError, UsageError
 from aiomr.formats import InputFormat, Lines, Records, with_encoding
 from aiomr.job import Job
@@ -71,11 +73,11 @@ class Sources:
 
     def _copy_stream(self, name: str) -> list[File]:
         try:
-            with (
-                open(os.dup(0) if name == "-" else name, "rb") as stream,
-                (path := self._new_path()).open("wb") as copy,
-            ):
-                shutil.copyfileobj(stream, copy)
+            if name == "-" or name.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")):
+                found = os.stat(0 if name == "-" else name)
+                path = _kept_copy(name, (found.st_dev, found.st_ino)).path / "copy"
+            else:
+                _copy(name, path := self._new_path())
         except OSError as error:
             raise UsageError(
                 f"Cannot copy the input {name} to {self._directory}: {error.strerror}."
@@ -84,6 +86,19 @@ class Sources:
 
     def _new_path(self) -> Path:
         return self._directory / f"input-{os.urandom(6).hex()}"
+
+
+@cache
+def _kept_copy(name: str, identity: tuple[int, int]) -> Scratch:
+    """A pipe that this process inherited can be read once, but each job of a workflow may name it."""
+    scratch = Scratch()
+    _copy(name, scratch.path / "copy")
+    return scratch
+
+
+def _copy(name: str, path: Path) -> None:
+    with open(os.dup(0) if name == "-" else name, "rb") as stream, path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
 
 
 def home_of(job: Job, attribute: str) -> Path | None:
