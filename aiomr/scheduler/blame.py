@@ -8,6 +8,7 @@ from aiomr.scheduler.limits import MAX_ATTEMPTS, MAX_DEATHS, MAX_FREE_RETRIES, M
 from aiomr.scheduler.model import Failure
 from aiomr.scheduler.tasks import Attempt, Task
 from aiomr.scheduler.workers import Worker
+from aiomr.units import plural
 
 HISTORY_LENGTH = 8
 
@@ -139,4 +140,4 @@ def mend_links(cluster: Cluster, job: Job) -> None:
 def _shun(cluster: Cluster, job: Job, holder: Worker, why: str) -> None:
     job.links.shunned[holder] = None
     count = cluster.lose_outputs(job, holder)
-    cluster.note(f"{count} map outputs on {holder.name} will be made again elsewhere: {why}.", job)
+    cluster.note(f"{plural(count, 'map output')} on {holder.name} will be made again elsewhere: {why}.", job)

@@ -7,6 +7,7 @@ from aiomr.scheduler.events import WorkerJoined
 from aiomr.scheduler.limits import DRAIN_ATTEMPTS_WAIT, DRAIN_OUTPUTS_WAIT
 from aiomr.scheduler.model import AttemptId
 from aiomr.scheduler.workers import Worker
+from aiomr.units import plural
 
 
 def join(cluster: Cluster, event: WorkerJoined) -> None:
@@ -24,8 +25,8 @@ def join(cluster: Cluster, event: WorkerJoined) -> None:
             cluster.jobs[id].workers[worker] = None
         else:
             cluster.commands.append(Forget(info.id, id))
-    kept = f", and still holds {adopted} map outputs" if adopted else ""
-    cluster.note(f"Worker {info.name} joined from {info.host} with {info.slots} slots{kept}.")
+    kept = f", and still holds {plural(adopted, 'map output')}" if adopted else ""
+    cluster.note(f"Worker {info.name} joined from {info.host} with {plural(info.slots, 'slot')}{kept}.")
     for job in cluster.jobs.values():
         lifecycle.stop_awaiting(cluster, job, info.name)
 
@@ -63,7 +64,8 @@ def remove(cluster: Cluster, worker: Worker, reason: str) -> None:
         outputs = cluster.lose_outputs(job, worker)
         if running or (outputs and job.needs_maps):
             cluster.note(
-                f"Lost {running} attempts and {outputs} map outputs with {worker.name}: {reason}.", job
+                f"Lost {plural(running, 'attempt')} and {plural(outputs, 'map output')} with {worker.name}.",
+                job,
             )
         job.workers.pop(worker, None)
         job.passed_over.pop(worker, None)
