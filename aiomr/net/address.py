@@ -17,7 +17,8 @@ class Address(NamedTuple):
     def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> "Address":
         try:
             parts = urlsplit(f"//{text.strip()}")
-            if parts.hostname and not (parts.path or parts.query or parts.fragment or parts.username):
+            extra = parts.path or parts.query or parts.fragment or parts.username or " " in parts.netloc
+            if parts.hostname and not extra:
                 parts.hostname.encode("idna")
                 return cls(parts.hostname, default_port if parts.port is None else parts.port)
         except ValueError:
