@@ -1,6 +1,6 @@
 """How often two words occur near each other, with *stripes*: one key for each row of the matrix.
 
-There are far fewer keys than with pairs, and less to shuffle, but a word's whole row must fit in memory.
+There are far fewer keys to sort than with pairs, but a word's whole row must fit in memory.
 
     aiomr submit examples/cooccur_stripes.py [INPUT...] [-p window=2]    (window=none is the whole line)
 """

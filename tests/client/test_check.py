@@ -159,8 +159,15 @@ WRONG = {
 
 @pytest.mark.parametrize("cause", WRONG)
 def test_the_cause_is_named(cause):
-    inputs = [*NUMBERS, (0, ("z", 5))] * (3 if cause == "to more than one reducer" else 1)
-    assert cause in finding(job_with(**WRONG[cause]), inputs)
+    assert cause in finding(job_with(**WRONG[cause]))
+
+
+def test_a_partitioner_that_deals_keys_out_in_turn_is_named_though_reducers_are_pinned():
+    def partition(self, key, reducers):
+        self.turn = getattr(self, "turn", 0) + 1
+        return self.turn % reducers
+
+    assert "to more than one reducer" in finding(job_with(partition=partition, reducers=3))
 
 
 def test_a_combiner_is_tried_on_keys_with_one_value():

@@ -37,11 +37,22 @@ REORDERED = Cause(
 
 
 def find_cause(trials: Trials, comparer: Comparer, plain: Outcome, other: Outcome) -> Cause:
+    if scattered := scattered_keys(other):
+        return Cause(
+            f"The partitioner sends the key {brief(scattered[0])} to more than one reducer, so none of them "
+            "sees all its values.",
+            "Compute the reducer from the key alone, or remove partition.",
+        )
     if other.way.combining is not plain.way.combining:
         return _of_combiner(trials, plain, other)
     if other.way.reducers != plain.way.reducers:
         return _of_reducers(trials, comparer, plain, other)
     return _of_splits(trials.job, plain)
+
+
+def scattered_keys(outcome: Outcome) -> list[Any]:
+    """Those that reached more than one reducer."""
+    return [key for key, calls in Counter(outcome.keys).items() if calls > 1]
 
 
 def _of_combiner(trials: Trials, plain: Outcome, other: Outcome) -> Cause:
@@ -67,10 +78,10 @@ def _of_combiner(trials: Trials, plain: Outcome, other: Outcome) -> Cause:
             "in the map task, where nothing that reduce_setup or reduce has set exists.",
             "Mend the combiner, or remove it: the job works without one.",
         )
-    if dropped := [key for key in before if after and key not in after]:
+    if other.dropped:
         return Cause(
-            f"The combiner drops values, such as those of the key {brief(dropped[0])}. It sees only some of "
-            "a key's values, so it cannot tell what the rest will add up to.",
+            f"The combiner drops values, such as those of the key {brief(other.dropped[0])}. It sees only "
+            "some of a key's values, so it cannot tell what the rest will add up to.",
             "Filter in reduce, which sees them all.",
         )
     if isinstance(job.combine, Fold) or (other.way.combining, other.way.splits) == (Combining.ONCE, 1):
@@ -115,13 +126,6 @@ def _kind(value: Any) -> str:
 
 def _of_reducers(trials: Trials, comparer: Comparer, plain: Outcome, other: Outcome) -> Cause:
     job = trials.job
-    scattered = [key for key, calls in Counter(other.keys).items() if calls > 1]
-    if scattered and job.partition is not None:
-        return Cause(
-            f"The partitioner sends the key {brief(scattered[0])} to more than one reducer, so none of them "
-            "sees all its values.",
-            "Compute the reducer from the key alone, or remove partition.",
-        )
     if fields := _prefix_that_mends(trials, comparer, plain, other):
         prefix = "first field" if fields == 1 else f"first {fields} fields"
         remedy = f"Set partition_by = {fields}" + (" in place of partition" if job.partition else "")

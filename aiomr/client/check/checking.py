@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from aiomr.client.check.causes import NOT_DETERMINISTIC, REORDERED, Cause, find_cause
+from aiomr.client.check.causes import NOT_DETERMINISTIC, REORDERED, Cause, find_cause, scattered_keys
 from aiomr.client.check.comparing import Comparer
 from aiomr.client.check.sampling import Sampler
 from aiomr.client.check.trials import Outcome, Trials, silenced
@@ -85,21 +85,15 @@ def examine(trials: Trials, pinned: int | None) -> Verdict:
 
 
 def _finding(trials: Trials, comparer: Comparer, plain: Outcome, other: Outcome) -> CheckFailed:
-    if other.way == plain.way:
-        return _report(trials, comparer, plain, other, NOT_DETERMINISTIC)
-    for first in (plain, other) * _REPEATS:
-        if not comparer.agree(first, again := trials.run(first.way)):
-            cause = find_cause(trials, comparer, plain, other) if _is_scattered(again) else NOT_DETERMINISTIC
-            runs = (first, again) if cause is NOT_DETERMINISTIC else (plain, other)
-            return _report(trials, comparer, *runs, cause)
+    if not scattered_keys(other):  # which has a surer cause than chance
+        if other.way == plain.way:
+            return _report(trials, comparer, plain, other, NOT_DETERMINISTIC)
+        for first in (plain, other) * _REPEATS:
+            if not comparer.agree(first, again := trials.run(first.way)):
+                return _report(trials, comparer, first, again, NOT_DETERMINISTIC)
     if not other.failure and (difference := comparer.difference(plain, other)) and difference.only_order:
         return _report(trials, comparer, plain, other, REORDERED)
     return _report(trials, comparer, plain, other, find_cause(trials, comparer, plain, other))
-
-
-def _is_scattered(outcome: Outcome) -> bool:
-    """Whether one key reached two reducers, which says more than that the job is non-deterministic."""
-    return len(set(outcome.keys)) < len(outcome.keys)
 
 
 def _report(trials: Trials, comparer: Comparer, a: Outcome, b: Outcome, cause: Cause) -> CheckFailed:

@@ -11,11 +11,13 @@ from itertools import groupby
 from typing import Any
 
 from aiomr.client.check.sampling import Record, Sample
-from aiomr.client.check.ways import Way
+from aiomr.client.check.ways import Combiner, Way
 from aiomr.client.scratch import Scratch
 from aiomr.errors import DataError
+from aiomr.folds import Fold
 from aiomr.job import Job, Pair, Task
 from aiomr.runs import Collector, Groups, Shuffle, decode_value, encode_value, locate, route
+from aiomr.runs.combining import pairs_of
 from aiomr.tasks.calls import Calls
 from aiomr.tasks.failures import describe
 from aiomr.tasks.sampling import choose_cuts
@@ -35,6 +37,7 @@ class Outcome:
     counters: Counter[str] = field(default_factory=Counter)
     stats: Counter[str] = field(default_factory=Counter)
     keys: list[Any] = field(default_factory=list)  # those that reduce was called with
+    dropped: list[Any] = field(default_factory=list)  # keys for which the combiner yielded nothing
     hooks_that_yield: set[str] = field(default_factory=set)
 
 
@@ -161,7 +164,7 @@ class _Map(_Attempt):
 
     def collect(self, path: str, shuffle: Shuffle, scratch: str, outcome: Outcome) -> None:
         shuffle = replace(shuffle, partition=self.job.partition)
-        combiner = outcome.way.combiner(self.job.combine)
+        combiner = outcome.way.combiner(_watched(self.job.combine, outcome.dropped))
         self._collector = Collector(path, shuffle, combiner, _BUDGET, scratch, always_combine=True)
         with closing(self._collector) as collector, self._explained():
             self.drain(collector.extend)
@@ -193,6 +196,21 @@ class _Map(_Attempt):
             raise
         except Exception:
             return []
+
+
+def _watched(combine: Combiner | None, dropped: list[Any]) -> Combiner | None:
+    if combine is None or isinstance(combine, Fold):
+        return combine
+
+    def watched(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+        is_empty = True
+        for pair in pairs_of(combine(key, values)):
+            is_empty = False
+            yield pair
+        if is_empty:
+            dropped.append(key)
+
+    return watched
 
 
 class _Reduce(_Attempt):
