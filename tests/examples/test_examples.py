@@ -197,3 +197,8 @@ async def test_bigrams_give_the_published_figures(client, shakespeare):
     after_dream = [(b, count) for (a, b), count in result if a == "dream"]
     assert after_dream[:5] == [("again", 2), ("and", 2), ("are", 1), ("as", 1), ("away", 2)]
     assert sum(count for _, count in after_dream) == 79
+
+
+def test_both_passes_of_pmi_read_standard_input(shared_cluster):
+    piped = shared_cluster.run("submit", EXAMPLES / "pmi.py", "-", input=(DATA / "harbour.txt").read_text())
+    assert piped.stdout == shared_cluster.run("submit", EXAMPLES / "pmi.py").stdout != ""
