@@ -9,10 +9,10 @@ from typing import TypeVar
 from aiomr.cli.running import run_until_signal
 from aiomr.cli.summary import summary
 from aiomr.cli.terminal import Terminal
-from aiomr.client.choosing import find_coordinator
 from aiomr.client.remote import Remote
 from aiomr.client.watcher import Unwatched, Watcher, require_success
 from aiomr.errors import ClusterError, UsageError
+from aiomr.net.discovery import find_coordinator
 from aiomr.net.messages import Cancel, Done, JobListing, Jobs, ListJobs, ListWorkers, LogLine, Workers
 from aiomr.scheduler.model import WorkerStatus
 

@@ -11,6 +11,7 @@ from typer import Option
 from aiomr.cli import options as o
 from aiomr.cli.running import allow_many_files, run_until_signal
 from aiomr.errors import UsageError
+from aiomr.units import parse_size
 
 MIN_WORKER_TIMEOUT = 0.5
 
@@ -27,12 +28,25 @@ def coordinator(
     worker_timeout: Annotated[
         float, Option(metavar="SECONDS", help="How long a silent worker counts as alive.")
     ] = 10.0,
+    replicas: Annotated[int, Option(metavar="N", help="How many workers keep each chunk of the store.")] = 3,
+    chunk_size: Annotated[str, Option(metavar="SIZE", help="Of the files stored from now on.")] = "64MiB",
+    snapshot_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Back up the store's names there, whenever they have changed."),
+    ] = None,
+    snapshot_interval: Annotated[
+        float, Option(metavar="SECONDS", help="Between snapshots, at least.")
+    ] = 300.0,
+    restore: Annotated[
+        Path | None, Option(metavar="FILE", help="Start an empty --state-dir from a backup or a snapshot.")
+    ] = None,
     key: o.KeyFile = None,
 ) -> None:
     """Run the cluster's coordinator. Stopped or killed, and started again, it resumes its jobs."""
     import socket
 
     from aiomr.coordinator.daemon import Coordinator
+    from aiomr.coordinator.store import StoreOptions
     from aiomr.net.address import Address
     from aiomr.net.discovery import announce
     from aiomr.net.key import Key, home
@@ -41,10 +55,11 @@ def coordinator(
         raise UsageError(
             f"--worker-timeout cannot be {worker_timeout}.", f"Give {MIN_WORKER_TIMEOUT} s or more."
         )
+    store = StoreOptions(replicas, parse_size(chunk_size), snapshot_dir, snapshot_interval, restore)
     _prepare_daemon()
     cluster_key = Key.find(key, create=True)
     daemon = Coordinator(
-        Address.parse(listen), cluster_key, state_dir or home() / "coordinator", worker_timeout
+        Address.parse(listen), cluster_key, state_dir or home() / "coordinator", worker_timeout, store
     )
 
     async def serve() -> None:
@@ -114,7 +129,9 @@ def worker(
         stop = signal.signal(signal.SIGTERM, drain)
         await daemon.run()
 
-    with closing(ForkServer()) as forks, suppress(KeyboardInterrupt):
+    # By these, tasks find the store.
+    environment = {"AIOMR_CONNECT": str(options.coordinator), "AIOMR_KEY": str(cluster_key.path)}
+    with closing(ForkServer(environment)) as forks, suppress(KeyboardInterrupt):
         run_until_signal(serve(forks))
     log.info("Stopped.")
 

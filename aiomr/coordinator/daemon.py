@@ -9,6 +9,8 @@ from typing import Self
 from aiomr.coordinator.hub import Hub
 from aiomr.coordinator.journal import Journal
 from aiomr.coordinator.requests import Request, Requests
+from aiomr.coordinator.snapshots import Snapshots
+from aiomr.coordinator.store import Store, StoreOptions, StoreRequest
 from aiomr.coordinator.workers import WorkerSessions
 from aiomr.errors import ClusterError, UsageError
 from aiomr.locks import try_lock
@@ -19,18 +21,30 @@ from aiomr.net.endpoints import Listener
 from aiomr.net.key import Key
 from aiomr.net.messages import Register
 from aiomr.scheduler.events import TICK_INTERVAL, Tick
+from aiomr.store import events as store_events
+from aiomr.store.messages import Health
+
+_Opening = Register | Request | StoreRequest
 
 
 class Coordinator:
     """Serves inside `async with`. Leaving is no different from a crash: the next start resumes the jobs."""
 
     def __init__(
-        self, listen: Address, key: Key, state_dir: Path, worker_timeout: float = 10.0, *, sync: bool = True
+        self,
+        listen: Address,
+        key: Key,
+        state_dir: Path,
+        worker_timeout: float = 10.0,
+        store: StoreOptions | None = None,
+        *,
+        sync: bool = True,
     ) -> None:
         self.address = listen
         self._key = key
         self._state_dir = state_dir
         self._worker_timeout = worker_timeout
+        self._store_options = store or StoreOptions()
         self._sync = sync
 
     async def __aenter__(self) -> Self:
@@ -40,12 +54,16 @@ class Coordinator:
             self.hub = Hub(journal, self._state_dir / "bundles", self._worker_timeout)
             self._workers = WorkerSessions(self.hub, self._key, self._worker_timeout)
             self._requests = Requests(self.hub, sync=self._sync)
+            self._store = Store(self.hub, options := self._store_options, self._worker_timeout)
+            snapshots = Snapshots(self._store, options.snapshot_dir) if options.snapshot_dir else None
             listener = Listener(self.address, self._key, self._serve)
             stack.push_async_callback(listener.close)
             self.address = listener.address
             background = Background()
             stack.push_async_callback(background.stop)
             background.start(self._tick())
+            if snapshots:
+                background.start(snapshots.keep_taking(options.snapshot_interval))
             stack.callback(self.hub.halt)  # first, so that closing connections are not taken for lost workers
             self._stack = stack.pop_all()
         return self
@@ -63,6 +81,10 @@ class Coordinator:
             )
         if cause:
             raise cause
+
+    def health(self) -> Health:
+        """Of the store."""
+        return self._store.health()
 
     def _claim_state_dir(self, stack: AsyncExitStack) -> None:
         try:
@@ -83,13 +105,19 @@ class Coordinator:
         while True:
             await asyncio.sleep(TICK_INTERVAL)
             self.hub.tell(Tick())
+            self._store.tell(store_events.Tick())
             self.hub.flush()  # also commits what tasks have printed
 
     async def _serve(self, connection: Connection) -> None:
-        while True:
-            # Clients keep idle connections for their next request.
-            message = await connection.receive(Register | Request, None)
-            if isinstance(message, Register):
-                await self._workers.serve(connection, message)
-            else:
-                await self._requests.answer(connection, message)
+        try:
+            while True:
+                # Clients keep idle connections for their next request.
+                message = await connection.receive(_Opening, None)
+                if isinstance(message, Register):
+                    await self._workers.serve(connection, message)
+                elif isinstance(message, Request):
+                    await self._requests.answer(connection, message)
+                else:
+                    await self._store.answer(connection, message)
+        finally:
+            self._store.hung_up(connection)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from aiomr.coordinator.journal import Journal
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.messages import JobListing
 from aiomr.scheduler import Scheduler
-from aiomr.scheduler.commands import Command, Dismiss, JobEnded, Note, Order, Record
+from aiomr.scheduler.commands import Command, Dismiss, JobEnded, LeaseEnded, Note, Order, Record
 from aiomr.scheduler.events import Event, JobSubmitted
 from aiomr.scheduler.model import JobPlan, JobStatus, PhaseStatus
 
@@ -26,6 +26,7 @@ class Hub:
         self.bundles = bundles
         self.scheduler = Scheduler(worker_timeout)
         self.workers: dict[str, Connection] = {}
+        self.on_lease_end: Callable[[str], None] = lambda client: None
         self._loop = asyncio.get_running_loop()
         # Set, with the cause, if the journal and the scheduler may have parted ways. Nothing follows that.
         self.halted: asyncio.Future[Exception | None] = self._loop.create_future()
@@ -106,6 +107,8 @@ class Hub:
                 connection.send(command)
                 if isinstance(command, Dismiss):
                     connection.close()
+            case LeaseEnded(client):
+                self.on_lease_end(client)
             case Note(text):
                 log.info("%s", text)
             case JobEnded(status):

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -11,6 +11,7 @@ from aiomr.errors import UsageError
 from aiomr.net.messages import JobListing, LogLine
 from aiomr.scheduler import Entry
 from aiomr.scheduler.model import JobStatus
+from aiomr.store.records import Erase, Record, Save
 from aiomr.units import MiB, format_size
 
 VERSION = 1
@@ -32,6 +33,7 @@ CREATE TABLE log (
     number INTEGER PRIMARY KEY, job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
     time REAL NOT NULL, source TEXT NOT NULL, text TEXT NOT NULL
 );
+CREATE TABLE store (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, record BLOB NOT NULL);
 CREATE INDEX entries_by_job ON entries (job);
 CREATE INDEX log_by_job ON log (job);
 PRAGMA user_version = {VERSION};
@@ -111,6 +113,19 @@ class Journal:
             (job, after),
         )
         return ((number, when, decode(entry)) for number, when, entry in rows)
+
+    def store_records(self) -> list[Record]:
+        """The store's namespace, oldest record first."""
+        decode = msgspec.msgpack.Decoder(Record).decode
+        return [decode(record) for (record,) in self._db.execute("SELECT record FROM store ORDER BY number")]
+
+    def write_store(self, writes: Iterable[Save | Erase]) -> None:
+        for write in writes:
+            if isinstance(write, Save):
+                row = write.record.id, _encode(write.record)
+                self._db.execute("INSERT OR REPLACE INTO store (id, record) VALUES (?, ?)", row)
+            else:
+                self._db.execute("DELETE FROM store WHERE id = ?", (write.id,))
 
     def log(self, job: str, source: str, text: str) -> None:
         row = self._db.execute("SELECT logged FROM jobs WHERE id = ?", (job,)).fetchone()

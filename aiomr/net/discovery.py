@@ -1,6 +1,7 @@
 """How `submit` finds the coordinator that this user has running on this machine."""
 
 import fcntl
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from aiomr.locks import try_lock
 from aiomr.net.address import Address
-from aiomr.net.key import home
+from aiomr.net.key import Key, KeyPath, home
 
 
 def _notice() -> Path:
@@ -46,4 +47,14 @@ def running_coordinator() -> tuple[Address, Path] | None:
                     return Address.parse(lines[0]), Path(lines[1])
     except FileNotFoundError:
         pass
+    return None
+
+
+def find_coordinator(address: str | None, key: KeyPath) -> tuple[Address, Key] | None:
+    """The one named, else AIOMR_CONNECT, else the one that this user has running on this machine."""
+    if address := address or os.environ.get("AIOMR_CONNECT"):
+        parsed = Address.parse(address)
+        return parsed, Key.find(key, create=parsed.is_loopback)
+    if running := running_coordinator():
+        return running[0], Key.find(key or running[1], create=False)
     return None

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from aiomr.errors import UsageError
 
+KeyPath = str | os.PathLike[str] | None
+
 COPY_HINT = "Copy cluster.pem from the coordinator's AIOMR_HOME to this host's, or name it with --key."
 
 
@@ -29,7 +31,7 @@ class Key:
         self.client = self._context(ssl.PROTOCOL_TLS_CLIENT)
 
     @classmethod
-    def find(cls, named: str | os.PathLike[str] | None = None, *, create: bool) -> "Key":
+    def find(cls, named: KeyPath = None, *, create: bool) -> "Key":
         """The named key, else AIOMR_KEY, else the one in AIOMR_HOME, which `create` allows to be made."""
         named = named or os.environ.get("AIOMR_KEY")
         path = Path(named).expanduser().absolute() if named else home() / "cluster.pem"

@@ -52,6 +52,12 @@ class ClientJoined(Struct, frozen=True):
     client: str
 
 
+class ClientExpected(Struct, frozen=True):
+    """Something belongs to its lease, which must therefore end even if it never connects."""
+
+    client: str
+
+
 class ClientLost(Struct, frozen=True):
     """Its connection closed or fell silent. Its lease runs on for a while, unless it said goodbye."""
 
@@ -69,5 +75,6 @@ Event = (
     | JobSubmitted
     | JobCancelled
     | ClientJoined
+    | ClientExpected
     | ClientLost
 )

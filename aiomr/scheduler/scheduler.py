@@ -143,6 +143,8 @@ class Scheduler:
                 lifecycle.cancel(cluster, cluster.jobs[id], "The job was cancelled.")
             case events.ClientJoined(client):
                 self._leases.joined(client)
+            case events.ClientExpected(client):
+                self._leases.expect(client, cluster.time)
             case events.ClientLost(client, goodbye):
                 self._leases.lost(client, cluster.time, goodbye)
                 self._end_leases()

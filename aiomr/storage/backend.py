@@ -129,8 +129,12 @@ def discarded(url: str) -> OSError:
     return FileNotFoundError(errno.ENOENT, "The job's staging area has been removed", url)
 
 
+class InputChanged(DataError):
+    """A file is not what the client saw. On a worker that joined later it may just be another file."""
+
+
 def changed(file: File, how: str = "changed") -> DataError:
-    return DataError(
+    return InputChanged(
         f"{file.name} has {how} since the job was submitted.",
         "Leave inputs as they are while a job runs, and submit it again.",
     )

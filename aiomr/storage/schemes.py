@@ -34,7 +34,18 @@ def _webhdfs() -> Backend:
     return WebHDFSBackend()
 
 
-_factories: dict[str, Callable[[], Backend]] = {"file": LocalBackend, "s3": _s3, "webhdfs": _webhdfs}
+def _store() -> Backend:
+    from .cluster import connect
+
+    return connect()
+
+
+_factories: dict[str, Callable[[], Backend]] = {
+    "file": LocalBackend,
+    "aiomr": _store,
+    "s3": _s3,
+    "webhdfs": _webhdfs,
+}
 _backends: dict[str, Backend] = {}
 os.register_at_fork(after_in_child=_backends.clear)  # a child must not share its parent's connections
 

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from aiomr.net import frames
 from aiomr.scheduler.model import Failure, Report
+from aiomr.storage.cluster import use_cluster
 from aiomr.tasks.assignment import STACK_FILE, Assignment, Pulse
 from aiomr.tasks.attempt import Attempt
 from aiomr.tasks.bundle import Bundle
@@ -31,6 +32,7 @@ def serve(channel: socket.socket) -> None:
     reporter = _Reporter(channel)
     bundle = None
     for assignment in _assignments(channel):
+        use_cluster(worker=assignment.worker)
         bundle = bundle or Bundle(Path(assignment.bundle))
         reporter.follow(attempt := Attempt(assignment, bundle))
         reporter.finish(_run(attempt, Path(assignment.scratch) / STACK_FILE))

@@ -14,8 +14,9 @@ from aiomr.net.background import Background
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import Listener, Pool, dial
 from aiomr.net.key import Key
-from aiomr.net.messages import PYTHON, Done, FetchRuns, Identify, Register, Welcome
+from aiomr.net.messages import PYTHON, Done, FetchRuns, Identify, Look, Register, Welcome
 from aiomr.scheduler.model import WorkerInfo
+from aiomr.store.messages import WorkerRequest
 from aiomr.units import plural
 from aiomr.worker.jobs import LocalJob
 from aiomr.worker.launch import ForkServer
@@ -23,9 +24,13 @@ from aiomr.worker.processes import ProcessPool
 from aiomr.worker.serving import send_runs
 from aiomr.worker.session import Session
 from aiomr.worker.shuffle import Peers
+from aiomr.worker.sight import look
+from aiomr.worker.store import WorkerStore
 from aiomr.worker.workdir import WorkDir, remove
 
 REDIAL_DELAYS = 0.05, 1.0  # the first and the longest
+
+_PeerRequest = FetchRuns | Identify | Look | WorkerRequest
 
 log = logging.getLogger("aiomr.worker")
 
@@ -39,6 +44,7 @@ class WorkerOptions:
     name: str | None = None
     listen: Address | None = None
     advertise: Address | None = None
+    keeps_chunks: bool = True
 
 
 class Worker:
@@ -59,12 +65,15 @@ class Worker:
     async def run(self) -> None:
         """Work until drained or cancelled. Raises if the coordinator refuses this worker."""
         with closing(WorkDir.claim(self.options.work_dir)) as self._work_dir:
+            self._store = WorkerStore(self.options.coordinator, self._key, self._work_dir.path / "chunks")
             try:
                 for job in self._work_dir.jobs():
                     self.job(job)
                 await self.processes.fork_ahead()
                 await self._keep_dialling()
+                await self._store.leave()  # last, since the drain's own attempts may have stored more
             finally:
+                await self._store.close()
                 if self._listener:
                     await self._listener.close()
                 await self._sweeps.finish()
@@ -134,6 +143,8 @@ class Worker:
         register = Register(info, PYTHON, self._work_dir.identity, holds, list(self._jobs))
         welcome: Welcome = await connection.ask(register, Welcome)
         self._name, self._peers.timeout = welcome.name, welcome.timeout
+        if options.keeps_chunks:
+            self._store.join(self._work_dir.identity, self._name, info.host, info.address)
         log.info(
             "Joined %s as %s, with %s; listening on %s and working in %s.",
             *(options.coordinator, self._name, plural(options.slots, "slot"), address, self._work_dir.path),
@@ -152,10 +163,14 @@ class Worker:
 
     async def _serve_peer(self, connection: Connection) -> None:
         while True:
-            match await connection.receive(FetchRuns | Identify, None):
+            match await connection.receive(_PeerRequest, None):
                 case FetchRuns() as request:
                     await send_runs(connection, request, self._jobs.get(request.job))
                 case Identify(worker) if worker == self._id:
                     connection.send(Done())
-                case _:
+                case Identify():
                     raise Rejected(f"Another worker, {self._name}, answers there.")
+                case Look() as request:
+                    connection.send(await asyncio.to_thread(look, request))
+                case request:
+                    await self._store.answer(connection, request)

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aiomr.errors import UsageError
 from aiomr.units import KiB, MiB, parse_size
@@ -32,7 +32,8 @@ def budget(memory: int | str | None) -> int:
 
 
 class ForkServer:
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] = {}) -> None:
+        self._environment = {**os.environ, **environment, "PYTHONHASHSEED": "0"}
         self._start()
 
     def _start(self) -> None:
@@ -41,7 +42,7 @@ class ForkServer:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "aiomr.worker.forkserver", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONHASHSEED": "0"},
+                env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C

@@ -1,0 +1,65 @@
+"""`aiomr://` URLs: which cluster's store they mean in this process. Importing this costs nothing."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
+
+from aiomr.errors import UsageError
+
+from .backend import Backend
+from .schemes import backend_for, register
+
+if TYPE_CHECKING:
+    from .cluster_backend import ClusterBackend
+
+
+class _Choice(NamedTuple):
+    address: str | None = None  # by default, the coordinator that `submit` would find
+    key: Path | None = None
+    worker: str | None = None  # the one that this process runs on
+
+
+_choice = _Choice()
+
+
+def use_cluster(address: str | None = None, key: Path | None = None, worker: str | None = None) -> None:
+    """Serve `aiomr://` from this cluster, connecting on first use."""
+    global _choice
+    if _choice != (address, key, worker):
+        _choice = _Choice(address, key, worker)
+        register("aiomr", connect)
+
+
+def connect() -> Backend:
+    from aiomr.net.discovery import find_coordinator
+    from aiomr.store.client import Client
+
+    from .cluster_backend import ClusterBackend
+
+    found = find_coordinator(_choice.address, _choice.key)
+    if found is None:
+        raise UsageError(
+            "aiomr:// paths are in a cluster's store, and no coordinator is running on this machine.",
+            "Start `aiomr coordinator` and a worker, or name a cluster with --connect or AIOMR_CONNECT.",
+        )
+    return ClusterBackend(Client(*found, _choice.worker))
+
+
+def put(source: str | os.PathLike[str] | BinaryIO, url: str) -> None:
+    """Store a local file, a directory or the rest of a stream at `url`, in place of what is there.
+
+    Missing parents are made. All of it appears at once, or nothing does.
+    """
+    from aiomr.store import names, transfer
+
+    scanned = transfer.Source.scan(Path(source)) if isinstance(source, str | os.PathLike) else source
+    transfer.put(_backend().client, scanned, names.parse(url), replace=True)
+
+
+def remove(url: str) -> None:
+    """Remove a file or a whole tree, if it is there."""
+    _backend().remove(url)
+
+
+def _backend() -> "ClusterBackend":
+    return cast("ClusterBackend", backend_for("aiomr://"))
