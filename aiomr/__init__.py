@@ -53,6 +53,7 @@ __all__ = [
     "Sum",
     "UsageError",
     "WholeFiles",
+    "check",
     "connect",
     "run",
 ]

@@ -13,11 +13,12 @@ from aiomr.cli.terminal import Terminal
 from aiomr.client.api import Client
 from aiomr.client.loading import Workflow
 from aiomr.client.planning import RunOptions, new_job_id
+from aiomr.client.reach import needs_client
 from aiomr.client.result import Result, stored
 from aiomr.client.runner import Runner
 from aiomr.client.session import Session
 from aiomr.client.sources import NoInputs
-from aiomr.errors import AiomrError, JobFailed, UsageError
+from aiomr.errors import AiomrError, JobFailed
 from aiomr.formats import TSV, FixedRecords, JSONLines, Lines, OutputFormat
 from aiomr.job import Job
 from aiomr.storage import Output, expand, is_stream, open_file
@@ -125,10 +126,7 @@ def _refuse_to_detach(work: Job | Workflow, inputs: list[str], runner: Runner, o
     }
     for reason, holds in needs.items():
         if holds:
-            raise UsageError(
-                f"Cannot --detach: the job needs this process, since {reason}.",
-                "Leave --detach out, and use nohup or tmux.",
-            )
+            raise needs_client(reason)
 
 
 def _joins_up(format: OutputFormat | None) -> bool:

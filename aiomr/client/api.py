@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 from aiomr.client.blocking import run_blocking
-from aiomr.client.choosing import KeyPath, Where
+from aiomr.client.choosing import Where
 from aiomr.client.notebook import default_watcher
 from aiomr.client.planning import RunOptions
 from aiomr.client.result import Result
 from aiomr.client.session import Session
 from aiomr.errors import UsageError
 from aiomr.job import Job
+from aiomr.net.key import KeyPath
 
 OutputPath = str | os.PathLike[str]
 

@@ -1,29 +1,15 @@
 """Which runner the user's arguments and surroundings call for. Each is imported only when chosen."""
 
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from aiomr.errors import UsageError
-from aiomr.net.address import Address
-from aiomr.net.discovery import running_coordinator
-from aiomr.net.key import Key
+from aiomr.net.discovery import find_coordinator
+from aiomr.net.key import Key, KeyPath
 from aiomr.worker.launch import ForkServer, budget, check_slots, cores
 
 if TYPE_CHECKING:
     from aiomr.client.runner import Runner
-
-KeyPath = str | os.PathLike[str] | None
-
-
-def find_coordinator(address: str | None, key: KeyPath) -> tuple[Address, Key] | None:
-    """The one named, else AIOMR_CONNECT, else the one that this user has running on this machine."""
-    if address := address or os.environ.get("AIOMR_CONNECT"):
-        parsed = Address.parse(address)
-        return parsed, Key.find(key, create=parsed.is_loopback)
-    if running := running_coordinator():
-        return running[0], Key.find(key or running[1], create=False)
-    return None
 
 
 @dataclass(frozen=True)

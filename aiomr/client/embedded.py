@@ -50,7 +50,14 @@ class EmbeddedRunner(Runner):
             address = self._coordinator.address
             workers = [
                 Worker(
-                    WorkerOptions(address, self._slots, self._memory, directory / f"local-{n}", f"local-{n}"),
+                    WorkerOptions(
+                        address,
+                        self._slots,
+                        self._memory,
+                        directory / f"local-{n}",
+                        f"local-{n}",
+                        keeps_chunks=False,
+                    ),
                     self._key,
                     self._forks,
                 )

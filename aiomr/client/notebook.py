@@ -3,7 +3,6 @@
 import sys
 import time
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
 from aiomr.client.watcher import Watcher
@@ -51,6 +50,8 @@ class Notebook(Watcher):
 
 
 def _view(status: JobStatus, seconds: float) -> dict[str, str]:
+    from html import escape
+
     state = f"{status.state}, {seconds:,.1f} s" if seconds else status.state
     notes = [f"{finding.message} {finding.hint}" for finding in status.diagnosis.findings]
     bars = _bar("map", status.maps) + (_bar("reduce", status.reduces) if status.reduces.tasks else "")

@@ -82,7 +82,7 @@ def plan(job: Job, sources: list[Source], output: Output, options: RunOptions, c
         "aiomr": aiomr.__version__,
         "reducers": reducers,
         "budget": capacity.memory,
-        "inputs": [input.file.url for input in files],
+        "inputs": [input.file.name for input in files],
         "splits": [[list(piece) for piece in split] for split in splits],
         "cuts": None,
     }

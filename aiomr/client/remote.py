@@ -9,7 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from aiomr.client.reach import ClusterReach
 from aiomr.client.runner import Capacity, Runner, Submission
+from aiomr.client.sight import Sight
 from aiomr.client.watcher import Unwatched, Watcher
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
@@ -19,7 +21,7 @@ from aiomr.net.endpoints import Pool, dial
 from aiomr.net.files import send_range
 from aiomr.net.key import Key
 from aiomr.net.messages import PYTHON, Cancel, Done, Lease, ListWorkers, Submit, Update, Watch, Workers
-from aiomr.scheduler.model import JobPlan, JobStatus
+from aiomr.scheduler.model import JobPlan, JobStatus, WorkerInfo
 from aiomr.tasks.spec import JobSpec
 
 RECONNECT_PATIENCE = 600.0
@@ -114,6 +116,8 @@ class ClusterRunner(Runner):
         self.description = f"on the cluster at {address}"
         self.remote = Remote(address, key)
         self._client = os.urandom(8).hex()
+        self._sight = Sight(key)
+        self.reach = ClusterReach(address, key.path, self._sight, self._client)
         self._background = Background()
 
     async def open(self) -> None:
@@ -124,12 +128,14 @@ class ClusterRunner(Runner):
                 error.message, "Start `aiomr coordinator` there, check the address, or run with --local."
             ) from None
         self._background.start(self._keep_lease())
+        self.reach.select_store()
 
     async def close(self) -> None:
         await self._background.stop()
         self._lease.send(Done())
         self._lease.close()
         self.remote.close()
+        self._sight.close()
 
     async def capacity(self, watcher: Watcher) -> Capacity:
         told = False
@@ -138,6 +144,7 @@ class ClusterRunner(Runner):
                 lambda _: self.remote.ask(ListWorkers(), Workers), watcher
             )
             if workers := [worker.info for worker in reply.workers if worker.state != "draining"]:
+                self._sight.workers = workers
                 return Capacity(sum(info.slots for info in workers), min(info.memory for info in workers))
             if not told:
                 watcher.notice(
@@ -170,7 +177,7 @@ class ClusterRunner(Runner):
             spec.reducers,
             spec.output.url.encode(errors="backslashreplace").decode(),
             client=None if submission.detach else self._client,
-            split_places=_split_places(spec),
+            split_places=_split_places(spec, self._sight.workers),
             speculation=submission.speculation,
             task_timeout=submission.task_timeout,
             skip_bad_records=spec.skip_bad_records,
@@ -197,14 +204,19 @@ class ClusterRunner(Runner):
                 self._lease = await self._take_lease()
 
 
-def _split_places(spec: JobSpec) -> list[list[str]]:
+def _split_places(spec: JobSpec, workers: list[WorkerInfo]) -> list[list[str]]:
     """For each split, the hosts that hold the middle of its largest piece."""
     if not any(file.file.blocks for file in spec.files):
         return []
+    # HDFS may know a worker's host by its address, or with a domain that its own name for itself lacks.
+    aliases = {Address.parse(worker.address).host: worker.host for worker in workers}
+    aliases |= {worker.host.partition(".")[0]: worker.host for worker in workers}
+    aliases |= {name: name for worker in workers for name in (worker.host, worker.name)}
     places = []
     for split in spec.splits:
         piece = max(split, key=lambda piece: piece.end - piece.start)
         blocks = spec.files[piece.file].file.blocks
         position = bisect_right(blocks, (piece.start + piece.end) // 2, key=lambda block: block.offset)
-        places.append(list(blocks[position - 1].hosts) if position else [])
+        hosts = blocks[position - 1].hosts if position else ()
+        places.append([aliases.get(host) or aliases.get(host.partition(".")[0], host) for host in hosts])
     return places

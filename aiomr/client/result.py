@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from aiomr.client.scratch import Scratch
+from aiomr.client.scratch import Temporary
 from aiomr.errors import UsageError
 from aiomr.formats import InputFormat, OutputFormat
 from aiomr.job import Pair
 from aiomr.scheduler.model import Counters, Stats
-from aiomr.storage import File
+from aiomr.storage import File, Output
 from aiomr.tasks.inputs import read_files
 
 _BATCH = 1000  # pairs between two turns of the event loop
@@ -22,13 +22,14 @@ class Stored:
     """Where a result is."""
 
     job_name: str
+    output: Output
     parts: list[File]
     format: OutputFormat
     job_format: OutputFormat  # the one that the job asks for
-    scratch: Scratch | None  # holds a temporary result
+    temporary: Temporary | None  # holds the output, unless the user named one
 
     def files(self) -> list[File]:
-        if self.scratch and not self.scratch.close.alive:
+        if self.temporary and not self.temporary.close.alive:
             raise UsageError(
                 f"The result of {self.job_name} was temporary, and went when its client closed.",
                 "Read it before the client closes, or keep it with output= or client.save().",

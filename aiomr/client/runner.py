@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from aiomr.client.packing import Packer
+from aiomr.client.reach import Reach
 from aiomr.client.watcher import Watcher
 from aiomr.scheduler.model import JobStatus
 from aiomr.tasks.spec import JobSpec, Program
@@ -34,6 +35,7 @@ class Submission:
 class Runner(Protocol):
     description: str  # completes "Running ..."
     outlives_client: bool = False  # so that a job can be detached
+    reach: Reach = Reach()
     blocks: bool = False  # the event loop, while a job runs
 
     async def open(self) -> None: ...

@@ -8,6 +8,7 @@ import weakref
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from aiomr.locks import try_lock
 
@@ -15,11 +16,19 @@ _PREFIX = "aiomr-scratch-"
 _LOCK = "in-use"
 
 
-class Scratch:
+class Temporary:
     """A new directory, which goes when this object is closed or dropped."""
+
+    url: str
+    close: "weakref.finalize[..., Any]"
+
+
+class Scratch(Temporary):
+    """One on this machine."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(dir=_root(os.getpid()), prefix=""))
+        self.url = str(self.path)
         self.close = weakref.finalize(self, _remove, self.path, os.getpid())
 
 

@@ -2,16 +2,17 @@
 
 import asyncio
 import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from aiomr.client.packing import Packer, self_contained
 from aiomr.client.planning import DEFAULT_TASK_TIMEOUT, RunOptions, check_reducers, new_job_id, plan
+from aiomr.client.reach import bring_back
 from aiomr.client.result import Result, Stored, stored
 from aiomr.client.runner import Runner, Submission
-from aiomr.client.scratch import Scratch
+from aiomr.client.scratch import Scratch, Temporary
 from aiomr.client.sources import Sources
 from aiomr.client.validation import validate
 from aiomr.client.watcher import Watcher, require_success
@@ -26,53 +27,34 @@ from aiomr.tasks.spec import STATS, Program
 from aiomr.units import MiB
 
 
+class _Outcome(NamedTuple):
+    status: JobStatus
+    output: Output
+    temporary: Temporary | None  # holds the output, unless the user named one
+
+
 class Session:
     def __init__(self, runner: Runner, watcher: Watcher) -> None:
         self.runner = runner
         self.watcher = watcher
-        self._temporaries: weakref.WeakSet[Scratch] = weakref.WeakSet()
+        self._temporaries: weakref.WeakSet[Temporary] = weakref.WeakSet()
 
     async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
         validate(job)
         job_format = _own_format(job, options)
-        scratch = Scratch() if options.output is None else None
-        format = Records() if scratch and options.typed else job_format
-        output = Output(scratch.path / "result" if scratch else options.output or "", new_job_id())
-        status = await self._submit(job, inputs, format, output, options)
-        parts = await asyncio.to_thread(output.parts)
-        if scratch:
-            self._temporaries.add(scratch)
-        where = Stored(status.name, parts, format, job_format, scratch)
+        format = Records() if options.output is None and options.typed else job_format
+        status, output, temporary = await self._submit(job, inputs, format, options)
+        if temporary:
+            self._temporaries.add(temporary)
+        where = Stored(
+            status.name, output, await asyncio.to_thread(output.parts), format, job_format, temporary
+        )
         return Result(where, status.counters, dict.fromkeys(STATS, 0) | status.stats)
 
     async def start(self, job: Job, inputs: Any, options: RunOptions) -> str:
         """Start a detached job, and give its id."""
         validate(job)
-        assert options.detach and options.output is not None
-        output = Output(options.output, new_job_id())
-        return (await self._submit(job, inputs, _own_format(job, options), output, options)).id
-
-    async def _submit(
-        self, job: Job, inputs: Any, format: OutputFormat, output: Output, options: RunOptions
-    ) -> JobStatus:
-        """Run a valid job to its end, or only start it if it is to be detached."""
-        check_reducers(job, options.reducers)
-        with closing(Scratch()) as scratch:
-            finder = Sources(scratch.path, options.encoding, options.errors)
-            sources = finder.of_job(job, inputs)
-            program = Program(self_contained(job), [source.format for source in sources], format)
-            packer = Packer(program, Sources(scratch.path))
-            files = [file for source in sources for file in source.files]
-            with _staged(output, options.overwrite, files):
-                capacity = await self.runner.capacity(self.watcher)
-                spec = plan(job, sources, output, options, capacity)
-                timeout = options.task_timeout or DEFAULT_TASK_TIMEOUT
-                submission = Submission(
-                    spec, program, packer, scratch.path, options.speculation, timeout, options.detach
-                )
-                if job.total_order and spec.reducers > 1:
-                    submission = await self._with_cuts(submission)
-                return await self._run_to_success(submission)
+        return (await self._submit(job, inputs, _own_format(job, options), options)).status.id
 
     async def save(self, result: Result, path: str, overwrite: bool) -> Result:
         where = stored(result)
@@ -81,24 +63,69 @@ class Session:
         inputs = Input(result, _Blocks() if where.format is where.job_format else None)
         options = RunOptions(path, overwrite, original=Totals([], dict(result.counters), result.stats))
         saved = stored(await self.run(copy, inputs, options))
-        where = Stored(where.job_name, saved.parts, where.job_format, where.job_format, None)
+        where = replace(saved, job_name=where.job_name, format=where.job_format, job_format=where.job_format)
         return Result(where, dict(result.counters), result.stats)
 
     async def release(self, result: Result) -> None:
-        """Let a temporary result outlast this session."""
-        if scratch := stored(result).scratch:
-            self._temporaries.discard(scratch)
+        """Let a temporary result outlast this session. One in the store would end with the lease."""
+        where = stored(result)
+        if isinstance(where.temporary, Scratch):
+            self._temporaries.discard(where.temporary)
+        elif where.temporary:
+            scratch = Scratch()
+            with _staged(Output(f"{scratch.url}/result", where.output.job_id)) as local:
+                await bring_back(where.output, local)
+            where.output, where.parts, where.temporary = local, local.parts(), scratch
 
     async def close(self) -> None:
         await self.runner.close()
-        for scratch in list(self._temporaries):
-            scratch.close()
+        for temporary in list(self._temporaries):
+            temporary.close()
+
+    async def _submit(self, job: Job, inputs: Any, format: OutputFormat, options: RunOptions) -> _Outcome:
+        """Run a valid job to its end, or only start it if it is to be detached."""
+        check_reducers(job, options.reducers)
+        reach = self.runner.reach
+        reach.select_store()
+        with ExitStack() as stack:
+            scratch = stack.enter_context(closing(Scratch()))
+            sources = Sources(scratch.path, options.encoding, options.errors).of_job(job, inputs)
+            program = Program(self_contained(job), [source.format for source in sources], format)
+            packer = Packer(program, Sources(scratch.path))
+            wanted = None if options.output is None else Output(options.output, new_job_id())
+            if wanted:
+                files = [file for source in sources for file in source.files]
+                stack.enter_context(_staged(wanted, options.overwrite, files))
+
+            capacity = await self.runner.capacity(self.watcher)
+            if wanted and await reach.can_write(wanted, self.watcher, detached=options.detach):
+                output, temporary = wanted, None
+            else:
+                temporary = await reach.temporary()
+                output = Output(f"{temporary.url}/result", wanted.job_id if wanted else new_job_id())
+                stack.enter_context(_staged(output))
+            sources = await reach.deliver(sources, self.watcher, detached=options.detach)
+
+            spec = plan(job, sources, output, options, capacity)
+            timeout = options.task_timeout or DEFAULT_TASK_TIMEOUT
+            submission = Submission(
+                spec, program, packer, scratch.path, options.speculation, timeout, options.detach
+            )
+            if job.total_order and spec.reducers > 1:
+                submission = await self._with_cuts(submission)
+            status = await self._run_to_success(submission)
+            if wanted and temporary:
+                await bring_back(output, wanted)
+                return _Outcome(status, wanted, None)
+            return _Outcome(status, output, temporary)
 
     async def _with_cuts(self, submission: Submission) -> Submission:
         """Run a small job of its own, which samples the keys."""
         spec = submission.spec
-        with closing(Scratch()) as scratch:
-            output = Output(scratch.path / "sample", new_job_id())
+        with (
+            closing(await self.runner.reach.temporary()) as temporary,
+            _staged(Output(f"{temporary.url}/sample", new_job_id())) as output,
+        ):
             sampling = replace(
                 spec,
                 id=output.job_id,
@@ -107,8 +134,7 @@ class Session:
                 reducers=0,
                 sample_size=sample_size(spec.reducers),
             )
-            with _staged(output, False, []):
-                await self._run_to_success(replace(submission, spec=sampling, detach=False))
+            await self._run_to_success(replace(submission, spec=sampling, detach=False))
             cuts = choose_cuts(read_files(output.parts(), Records()), spec.reducers)
         settings = spec.settings | {"cuts": [cut.hex() for cut in cuts]}
         return replace(submission, spec=replace(spec, cuts=cuts, settings=settings))
@@ -125,11 +151,11 @@ def _own_format(job: Job, options: RunOptions) -> OutputFormat:
 
 
 @contextmanager
-def _staged(output: Output, overwrite: bool, inputs: list[File]) -> Iterator[None]:
+def _staged(output: Output, overwrite: bool = False, inputs: Sequence[File] = ()) -> Iterator[Output]:
     """The cluster discards a failed job's staging area too, but it may have no worker left to do so."""
     output.prepare(overwrite, inputs)
     try:
-        yield
+        yield output
     except BaseException:
         with suppress(OSError, AiomrError):
             output.discard()

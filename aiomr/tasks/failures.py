@@ -8,6 +8,7 @@ from types import FrameType
 
 from aiomr.errors import AiomrError, DataError
 from aiomr.scheduler.model import Failure
+from aiomr.storage.backend import InputChanged
 from aiomr.tasks.assignment import is_engine_file
 
 MAX_MESSAGE = 32_000  # characters
@@ -38,9 +39,8 @@ def describe(error: BaseException, where: str, results: Iterator[object] | None)
         text = f"{cause}{''.join(frames.format())}{error}"
     else:
         text = user_traceback(error)
-    return Failure(
-        "fatal" if isinstance(error, DataError) else "error", sendable(f"{where}:\n{text}".rstrip())
-    )
+    fatal = isinstance(error, DataError) and not isinstance(error, InputChanged)
+    return Failure("fatal" if fatal else "error", sendable(f"{where}:\n{text}".rstrip()))
 
 
 def user_traceback(error: BaseException) -> str:
