@@ -35,7 +35,6 @@ class RunOptions:
     errors: str | None = None
     detach: bool = False
     typed: bool = True  # whether a temporary result is Records, or in the job's own format
-    always_combine: bool = False
     profile: bool = False
     original: Totals | None = None  # makes this a job that writes out a result, part for part
 
@@ -95,7 +94,6 @@ def plan(job: Job, sources: list[Source], output: Output, options: RunOptions, c
         capacity.memory,
         output,
         options.skip_bad_records,
-        always_combine=options.always_combine,
         original=options.original,
         settings=settings,
         slots=capacity.slots,

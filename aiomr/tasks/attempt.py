@@ -98,9 +98,7 @@ class Attempt:
     def _collect(self, job: Job, stream: MapStream) -> Report:
         spec, scratch = self._spec, self._assignment.scratch
         draft = os.path.join(scratch, "runs")
-        self._collector = Collector(
-            draft, spec.shuffle(job), job.combine, spec.budget, scratch, spec.always_combine
-        )
+        self._collector = Collector(draft, spec.shuffle(job), job.combine, spec.budget, scratch)
         stream.drain(self._collector.extend)
         made = self._collector.finish()
         os.rename(draft, self._assignment.runs_file)

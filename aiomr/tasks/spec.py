@@ -50,7 +50,6 @@ class JobSpec:
     skip_bad_records: int = 0
     cuts: list[bytes] | None = None
     sample_size: int = 0  # makes this the pass that samples about so many keys for `cuts`
-    always_combine: bool = False
     original: Totals | None = None  # of the job whose result this one only writes out
     settings: dict[str, Any] = field(default_factory=dict)  # for the manifest
     slots: int = 1  # that the job was planned for
