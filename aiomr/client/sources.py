@@ -56,7 +56,12 @@ class Sources:
     def find(self, input: Input, default: InputFormat, base: Path | None = None) -> Source:
         if isinstance(input.path, Result):
             where = stored(input.path)
-            return Source(where.files(), input.format or where.reader(), input.name)
+            files = where.files()
+            if where.temporary:
+                files = [
+                    msgspec.structs.replace(file, name=f"<result of {where.job_name}>") for file in files
+                ]
+            return Source(files, input.format or where.reader(), input.name)
         if not isinstance(input.path, str | os.PathLike):
             return Source(self._write_pairs(input.path), Records(), input.name)
         format = with_encoding(input.format or default, *self._encoding)
