@@ -49,6 +49,7 @@ class Dismiss(Order, frozen=True):
 
     reason: str
     drained: bool = False
+    forget: list[str] = []  # the jobs whose files a drained worker deletes, since it will miss their end
 
 
 class Record(Struct, frozen=True):

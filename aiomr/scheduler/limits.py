@@ -32,6 +32,8 @@ LOOKAHEAD = 8  # waiting tasks considered for one slot
 MAX_BACKUPS = 2  # for one task, one at a time
 PACE_SAMPLES = 15  # the latest finished attempts, which set the pace of a phase
 SLOW_FACTOR = 3.0  # how many times slower than that pace a straggler is
+RATE_SPAN = 0.75  # the least time over which an attempt's rate is measured
+CRAWL_FACTOR = 10.0  # in place of SLOW_FACTOR, for a rate that may include the task's set-up
 SLOW_MARK = 60.0  # how long an outrun worker is the last choice, unless it shows that it keeps pace
 LATE = 1.0  # the least age at which one report is enough against such a worker
 # An attempt has stalled when it has not advanced for both so many seconds and so many times its due.

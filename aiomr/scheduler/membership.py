@@ -45,7 +45,9 @@ def _adopt(cluster: Cluster, worker: Worker, attempt: AttemptId) -> bool:
 
 
 def dismiss(cluster: Cluster, worker: Worker, reason: str, drained: bool = False) -> None:
-    cluster.commands.append(Dismiss(worker.info.id, reason, drained))
+    # Map outputs that are still needed stay on its disk, in case it is only restarting.
+    unneeded = [j.id for j in cluster.jobs.values() if not (j.needs_maps and worker in j.outputs.held)]
+    cluster.commands.append(Dismiss(worker.info.id, reason, drained, unneeded if drained else []))
     remove(cluster, worker, reason)
 
 

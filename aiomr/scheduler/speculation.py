@@ -6,8 +6,10 @@ from typing import NamedTuple
 from aiomr.scheduler.cluster import SLOT_KINDS, Cluster
 from aiomr.scheduler.job import Job
 from aiomr.scheduler.limits import (
+    CRAWL_FACTOR,
     LATE,
     MAX_BACKUPS,
+    RATE_SPAN,
     SLOW_FACTOR,
     STALL_STARTING,
     STALL_UNMEASURED,
@@ -88,7 +90,7 @@ def _projected(attempt: Attempt) -> float | None:
     if attempt.first_seen is None or attempt.reported is None:
         return None
     since, done = attempt.first_seen
-    if not done < attempt.done < attempt.total:
+    if not done < attempt.done < attempt.total or attempt.reported - since < RATE_SPAN:
         return None
     return (attempt.reported - since) * attempt.total / (attempt.done - done)
 
@@ -98,11 +100,21 @@ def _behind(attempt: Attempt, due: float) -> bool:
     return (attempt.reported or 0.0) - attempt.started > SLOW_FACTOR * due * attempt.fraction
 
 
+def _crawling(attempt: Attempt, due: float, time: float) -> bool:
+    """Whether it has got next to nowhere in the time that would count as a stall."""
+    if attempt.opened is None or not 0 < attempt.fraction < 0.5:
+        return False
+    seconds, factor = STALL_WORKING
+    return time - attempt.opened > max(seconds, factor * due, CRAWL_FACTOR * due * attempt.fraction)
+
+
 def _straggling(attempt: Attempt, due: float, time: float) -> str | None:
     """Why a backup, which would take `due` seconds, should finish first."""
     projected = _projected(attempt)
     if projected and projected > SLOW_FACTOR * due and projected * (1 - attempt.fraction) > due:
         return f"would take {projected:.1f} s where others take {due:.1f} s"
+    if not projected and _crawling(attempt, due, time):  # its records are too slow to give a rate soon
+        return f"has done {attempt.fraction:.0%} where others take {due:.1f} s for all"
     if attempt.worker.slow_until > time and _behind(attempt, due) and time - attempt.started > max(due, LATE):
         return "is late, on a worker that was slow before"
     if attempt.done < attempt.total:

@@ -70,11 +70,14 @@ class Attempt:
     done: int = 0
     total: int = 0
     reported: float | None = None
+    opened: float | None = None  # the time of its first report with its input at hand
     first_seen: tuple[float, int] | None = None  # the time and `done` of its first report of work done
 
     def observe(self, progress: Progress, time: float) -> None:
         if (progress.done, progress.total) != (self.done, self.total):
             self.done, self.total, self.advanced = progress.done, progress.total, time
+        if self.opened is None and self.total > 0:
+            self.opened = time
         if self.first_seen is None and self.done > 0:
             self.first_seen = (time, self.done)
         self.reported = time

@@ -9,13 +9,15 @@ from aiomr.errors import ClusterError
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.messages import Beat, Done, Drain, Ended, Printed, Welcome
 from aiomr.scheduler.commands import Announce, Dismiss, Forget, Kill, Prefetch, Start
-from aiomr.scheduler.model import AttemptId, Failure
+from aiomr.scheduler.model import AttemptId, Failure, Progress
 from aiomr.worker.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from aiomr.worker.daemon import Worker
 
 Incoming = Start | Kill | Announce | Prefetch | Forget | Dismiss | Done
+
+LOOKS_PER_BEAT = 4
 
 log = logging.getLogger("aiomr.worker")
 
@@ -36,6 +38,8 @@ class Session:
                 if not isinstance(order, Dismiss):
                     self._obey(order)
                 elif order.drained:
+                    for job in order.forget:
+                        self._obey(Forget(order.worker, job))
                     return
                 else:
                     raise Disconnected(f"It dropped this worker: {order.reason}")
@@ -48,9 +52,15 @@ class Session:
         self._connection.send(Drain())
 
     async def _beat(self) -> None:
+        """Sooner than is due if there is progress to tell, so that stragglers show early."""
+        told: list[Progress] = []
         while True:
-            await asyncio.sleep(self._welcome.heartbeat_interval)
-            self._connection.send(Beat([supervisor.progress for supervisor, _ in self._running.values()]))
+            for _ in range(LOOKS_PER_BEAT):
+                await asyncio.sleep(self._welcome.heartbeat_interval / LOOKS_PER_BEAT)
+                progress = [supervisor.progress for supervisor, _ in self._running.values()]
+                if progress != told:
+                    break
+            self._connection.send(Beat(told := progress))
 
     def _obey(self, order: Incoming) -> None:
         match order:

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import psutil
 
+from aiomr.scheduler.limits import MAX_ATTEMPTS
 from tests.cluster import manifest, wait_until
 from tests.failures.puppet import Puppet
 from tests.failures.site import Site
@@ -37,7 +38,7 @@ class Saboteur:
         self.landed = Counter()
         self._spared, *self._victims = self.random.sample(WORKERS, len(WORKERS))
         self._lasting = {}  # by victim: when the fault ends, and the fault
-        self._task_faults = 0
+        self._harmed_tasks = set()
 
     def run(self):
         """Until the job is over, and every fault undone."""
@@ -149,8 +150,8 @@ class Saboteur:
         scratch = [path.name for path in self.site.disk(name).glob("jobs/*/scratch/*-*")]
         family = {child.pid for child in self.site.workers[name].descendants()}
         busy = [a.pid for attempt in scratch for a in self.job.seen(f"{attempt}@*") if a.pid in family]
-        if busy and self._task_faults < 3:
-            self._task_faults += 1
+        if busy and busy[0] not in self._harmed_tasks and len(self._harmed_tasks) < MAX_ATTEMPTS - 1:
+            self._harmed_tasks.add(busy[0])
             return busy[0]
 
 

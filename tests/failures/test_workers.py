@@ -157,18 +157,20 @@ def test_a_worker_that_joins_in_the_middle_gets_work(cluster, start, puppet):
 
 def test_sigterm_lets_a_worker_finish_and_hand_over(cluster, start, puppet):
     start(1)
-    job = puppet(4, 2)
+    job = puppet(4, 1)
     job.hold("map-1.*")
     job.submit()
     job.meet("map-1.0@w0")
     cluster.start_worker("w1")
     cluster.workers["w0"].signal(signal.SIGTERM)
     cluster.coordinator.wait_for("w0 is draining")
-    stats = job.finish()
+    job.hold("reduce-*")
+    job.release("map-1.*")
     cluster.workers["w0"].wait()
+    assert not list(cluster.work_dir("w0").glob("jobs/*"))
+    stats = job.finish()
     assert (stats["lost_attempts"], stats["rerun_maps"]) == (0, 0)
     assert [a.task for a in job.seen("*@w0")] == ["map-0", "map-1"]
-    assert not list(cluster.work_dir("w0").glob("jobs/*"))
 
 
 def test_a_second_sigterm_stops_a_worker_at_once(cluster, start, puppet):

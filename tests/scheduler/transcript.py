@@ -115,7 +115,7 @@ class Player:
 
     def runs(self, attempt, rate, of=100):
         """From now on the attempt reports that it does so much of its total each second."""
-        self.rates[parse(attempt)] = (self.ticks, int(rate), int(of))
+        self.rates[parse(attempt)] = (self.ticks, float(rate), int(of))
 
     def wait(self, seconds):
         """Time passes, with ticks and heartbeats."""
@@ -123,7 +123,7 @@ class Player:
             self.ticks += 1
             for id in self.beating.values() if self.ticks % 10 == 0 else ():
                 progress = [
-                    Progress(attempt, min((self.ticks - since) * rate // 10, total), total)
+                    Progress(attempt, min(int((self.ticks - since) * rate / 10), total), total)
                     for attempt, (since, rate, total) in self.rates.items()
                     if self.runs_on[attempt] == id
                 ]
