@@ -2,9 +2,10 @@
 
 import logging
 import signal
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -12,6 +13,9 @@ from aiomr.cli import options as o
 from aiomr.cli.running import allow_many_files, run_until_signal
 from aiomr.errors import UsageError
 from aiomr.units import parse_size
+
+if TYPE_CHECKING:
+    from aiomr.coordinator.daemon import Coordinator
 
 MIN_WORKER_TIMEOUT = 0.5
 
@@ -24,6 +28,10 @@ def coordinator(
     ] = "127.0.0.1:7460",
     state_dir: Annotated[
         Path | None, Option(metavar="DIR", help="Holds the journal. Default: AIOMR_HOME/coordinator.")
+    ] = None,
+    dashboard: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="The web page and /metrics, or `off`. Default: 127.0.0.1:7461."),
     ] = None,
     worker_timeout: Annotated[
         float, Option(metavar="SECONDS", help="How long a silent worker counts as alive.")
@@ -58,27 +66,53 @@ def coordinator(
     store = StoreOptions(replicas, parse_size(chunk_size), snapshot_dir, snapshot_interval, restore)
     _prepare_daemon()
     cluster_key = Key.find(key, create=True)
-    daemon = Coordinator(
-        Address.parse(listen), cluster_key, state_dir or home() / "coordinator", worker_timeout, store
-    )
+    state_dir = state_dir or home() / "coordinator"
+    daemon = Coordinator(Address.parse(listen), cluster_key, state_dir, worker_timeout, store)
 
     async def serve() -> None:
-        async with daemon:
+        async with daemon, _dashboard(daemon, dashboard, state_dir) as dashboard_notes:
             with announce(daemon.address, cluster_key.path):
                 address = daemon.address
                 log.info("Listening on %s.", address)
                 if address.is_wildcard:
-                    address = Address(socket.getfqdn(), address.port)
+                    address = Address(socket.gethostname(), address.port)
                 log.info("Add a worker with: aiomr worker --connect %s%s", address, _key_flag(key))
                 if address.is_loopback:
                     log.info("Only this machine can connect. To admit others, use --listen 0.0.0.0.")
                 else:
                     log.info("Each other host needs a copy of %s, in its AIOMR_HOME.", cluster_key.path)
+                for note in dashboard_notes:
+                    log.info("%s", note)
                 await daemon.serve_forever()
 
     with suppress(KeyboardInterrupt):
         run_until_signal(serve())
     log.info("Stopped.")
+
+
+@asynccontextmanager
+async def _dashboard(daemon: "Coordinator", option: str | None, state_dir: Path) -> AsyncIterator[list[str]]:
+    """Serves it, unless it is off, and gives what there is to say of it."""
+    import socket
+
+    from aiomr.dashboard.daemon import DEFAULT_ADDRESS, listen, load_token, serving
+    from aiomr.net.address import Address
+
+    if option is not None and option.lower() in ("off", "none", "no", "false"):
+        yield []
+        return
+    wanted = None if option is None else Address.parse(option, DEFAULT_ADDRESS.port)
+    token = load_token(state_dir)
+    with listen(wanted) as listener:
+        address = Address((wanted or DEFAULT_ADDRESS).host, listener.getsockname()[1])
+        shown = Address(socket.gethostname(), address.port) if address.is_wildcard else address
+        notes = [f"The dashboard is at http://{shown}/?token={token}"]
+        if wanted is None and address != DEFAULT_ADDRESS:
+            notes.append(f"Its usual port, {DEFAULT_ADDRESS.port}, is taken. To fix a port, use --dashboard.")
+        if not address.is_loopback:
+            notes.append("It is plain HTTP: whoever can watch this network can read it, and its token.")
+        async with serving(daemon, listener, token):
+            yield notes
 
 
 def worker(

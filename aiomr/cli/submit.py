@@ -24,6 +24,9 @@ def submit(
     ] = 0,
     speculation: o.Speculation = True,
     task_timeout: o.TaskTimeout = None,
+    profile: Annotated[
+        bool, Option("--profile", help="Show where the job's own functions spend their time.")
+    ] = False,
     detach: o.Detach = False,
     connect: o.Connect = None,
     key: o.KeyFile = None,
@@ -58,5 +61,6 @@ def submit(
             encoding=encoding,
             errors=errors,
             detach=detach,
+            profile=profile,
         )
         run_command(load(job, param or ()), inputs or [], runner, options, stdout, verbose - quiet)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from aiomr.cli.running import run_until_signal, writing_to
-from aiomr.cli.summary import summary
+from aiomr.cli.summary import advice, summary
 from aiomr.cli.terminal import Terminal
 from aiomr.client.api import Client
 from aiomr.client.loading import Workflow
@@ -18,12 +18,34 @@ from aiomr.client.result import Result, stored
 from aiomr.client.runner import Runner
 from aiomr.client.session import Session
 from aiomr.client.sources import NoInputs
+from aiomr.diagnosis.workflows import Diagnoses
 from aiomr.errors import AiomrError, JobFailed
 from aiomr.formats import TSV, FixedRecords, JSONLines, Lines, OutputFormat
 from aiomr.job import Job
+from aiomr.scheduler.model import JobStatus
 from aiomr.storage import Output, expand, is_stream, open_file
 from aiomr.tasks.failures import user_traceback
 from aiomr.twins import all_compiled
+
+
+class _Diagnosing(Terminal):
+    """Keeps what was found in each of the command's jobs, to say it at the end."""
+
+    def __init__(self, verbosity: int) -> None:
+        super().__init__(verbosity)
+        self._diagnoses = Diagnoses()
+
+    def progress(self, status: JobStatus) -> None:
+        super().progress(status)
+        if status.state == "succeeded":
+            self._diagnoses.add(status.diagnosis, status.name if self.names_each_job else None)
+
+    def advise(self) -> None:
+        """A profile was asked for, so even -q shows it."""
+        diagnosis = self._diagnoses.merged()
+        if diagnosis.task_seconds or self._verbosity >= 0:
+            for line in advice(diagnosis):
+                self._write(line + "\n")
 
 
 def run_command(
@@ -36,7 +58,7 @@ def run_command(
 ) -> None:
     if options.detach:
         _refuse_to_detach(work, inputs, runner, options)
-    with closing(Terminal(verbosity)) as terminal:
+    with closing(_Diagnosing(verbosity)) as terminal:
         session = Session(runner, terminal)
         try:
             run_until_signal(
@@ -45,6 +67,7 @@ def run_command(
         except KeyboardInterrupt:
             terminal.say("Interrupted.")
             raise
+        terminal.advise()
 
 
 async def _run(

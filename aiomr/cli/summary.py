@@ -1,7 +1,9 @@
 """What a job did, in a few lines."""
 
+import os
 from collections.abc import Mapping
 
+from aiomr.diagnosis.model import Diagnosis
 from aiomr.units import format_size, plural
 
 _MISHAPS = {
@@ -10,6 +12,7 @@ _MISHAPS = {
     "rerun_maps": "rerun map",
     "skipped_records": "skipped record",
 }
+_PROFILE_ROWS = 15
 
 
 def summary(
@@ -38,6 +41,25 @@ def figures(stats: Mapping[str, int], counters: Mapping[str, float]) -> list[tup
     for position, (counter, value) in enumerate(sorted(counters.items())):
         rows.append(("" if position else "counters", f"{counter}: {value:,}"))
     return rows
+
+
+def advice(diagnosis: Diagnosis) -> list[str]:
+    """The lines that follow a summary. For most jobs there are none."""
+    lines = ["Diagnosis:"] if diagnosis.findings else []
+    for finding in diagnosis.findings:
+        lines += f"  - {finding.message}", f"    {finding.hint}"
+    if diagnosis.task_seconds:
+        lines.append(f"Profile, of the {duration(diagnosis.task_seconds)} that the accepted attempts took:")
+        lines += _profile(diagnosis) if diagnosis.profile else ["  None of the job's own functions ran."]
+    return lines
+
+
+def _profile(diagnosis: Diagnosis) -> list[str]:
+    return [f"  {'share':>5} {'total s':>9} {'own s':>9} {'calls':>14}  function"] + [
+        f"  {row.total / diagnosis.task_seconds:5.0%} {row.total:9,.2f} {row.own:9,.2f} {row.calls:14,}"
+        f"  {row.name} ({os.path.basename(row.file)}:{row.line})"
+        for row in diagnosis.profile[:_PROFILE_ROWS]
+    ]
 
 
 def indented(rows: list[tuple[str, str]]) -> list[str]:

@@ -33,7 +33,7 @@ def listen(address: Address | None) -> socket.socket:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise UsageError(
             f"Cannot serve the dashboard on {address}: {reason}.",
-            "Choose another address with --dashboard, or do without: --dashboard off.",
+            "Choose another with --dashboard HOST:PORT, or do without: --dashboard off.",
         ) from None
 
 

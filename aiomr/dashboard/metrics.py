@@ -12,6 +12,7 @@ import aiomr
 from aiomr.coordinator.daemon import Coordinator
 from aiomr.net.messages import JobListing
 from aiomr.scheduler.model import JobState, JobStatus, WorkerStatus
+from aiomr.store.messages import Health
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -35,6 +36,7 @@ class _Cluster(Collector):
         jobs = hub.jobs()
         yield _gauge("build_info", "The coordinator's version.", ["version"], {(aiomr.__version__,): 1})
         yield from _workers(hub.scheduler.workers())
+        yield from _store(self._coordinator.health())
         yield from _history(jobs)
         yield from _running([job.status for job in jobs if job.ended is None])
 
@@ -58,6 +60,20 @@ def _workers(workers: list[WorkerStatus]) -> Iterator[Metric]:
     yield _gauge(
         "busy_slots", "Each worker's attempts.", ["worker"], {(w.info.name,): w.running for w in workers}
     )
+
+
+def _store(health: Health) -> Iterator[Metric]:
+    for name, help, figure in (
+        ("files", "Stored files.", health.files),
+        ("bytes", "Their size, counting each once.", health.bytes),
+        ("chunks", "Their chunks.", health.chunks),
+        ("missing_chunks", "Chunks with no good replica on a live worker.", health.missing),
+        ("short_chunks", "Chunks with too few replicas.", health.short),
+        ("damaged_replicas", "Replicas that failed their checksums, until replaced.", health.damaged),
+    ):
+        yield GaugeMetricFamily(f"aiomr_store_{name}", help, figure)
+    free: dict[tuple[str, ...], float] = {(use.peer.name,): use.free for use in health.workers}
+    yield _gauge("store_free_bytes", "Room on each worker's disk.", ["worker"], free)
 
 
 def _history(jobs: list[JobListing]) -> Iterator[Metric]:

@@ -28,7 +28,7 @@ def cluster(coordinator: Coordinator) -> View:
         "address": str(coordinator.address),
         "jobs": [_listed(job) for job in reversed(hub.jobs())],
         "workers": sorted(hub.scheduler.workers(), key=lambda worker: worker.info.name),
-        "store": None,
+        "store": coordinator.health(),
     }
 
 

@@ -119,7 +119,7 @@ def _spills(maps: list[_Task]) -> Finding | None:
     budget = format_size(max(task.evidence.budget for task in maps))
     return Finding(
         "spills",
-        f"{plural(len(maps), 'map task')} filled a buffer of {budget} and spilled it to disk {spills:,} times.",
+        f"{plural(len(maps), 'map task')} filled a buffer of {budget} and spilled it {spills:,} times.",
         "Give each slot more --memory, or each task less input with a smaller --split-size.",
     )
 

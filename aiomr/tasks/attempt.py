@@ -1,17 +1,20 @@
 """One attempt of one task, from its assignment to its report."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import msgspec
 
+from aiomr.diagnosis.model import Evidence
 from aiomr.errors import DataError
 from aiomr.formats import Records
 from aiomr.job import Job, Pair, Task
 from aiomr.runs import Collector, CorruptRun
 from aiomr.scheduler.limits import MAX_COUNT
 from aiomr.scheduler.model import AttemptId, Counters, Failure, Report, Stats
+from aiomr.tasks import evidence
 from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.tasks.failures import AttemptFailed, describe, is_machine_fault
 from aiomr.tasks.mapping import MapStream
@@ -38,9 +41,9 @@ class Attempt:
         try:
             match self._id.kind:
                 case "map":
-                    return self._map(self._load())
+                    return self._observed(self._map, self._load())
                 case "reduce":
-                    return self._reduce(self._load())
+                    return self._observed(self._reduce, self._load())
                 case "publish":
                     self._publish()
                 case "discard":
@@ -70,6 +73,25 @@ class Attempt:
         program.job.task = self._task
         self._step = "Opening the task's input"
         return program
+
+    def _observed(self, work: Callable[[Program], Report], program: Program) -> Report:
+        """Do the work, and add the evidence for the job's diagnosis."""
+        spec, began = self._spec, time.monotonic()
+        if spec.sample_size or spec.original:  # the engine's own jobs
+            return work(program)
+        profile = None
+        if spec.profile:
+            from aiomr.tasks.profiling import profiled
+
+            report, profile = profiled(lambda: work(program), program.job, self._loader.as_submitted)
+        else:
+            report = work(program)
+        seen = Evidence(1, time.monotonic() - began, profile)
+        if isinstance(self._stream, ReduceStream):
+            seen = evidence.of_reduce(seen, self._stream)
+        else:
+            seen = evidence.of_map(seen, spec, program, self._id.index)
+        return msgspec.structs.replace(report, details=seen.encode())
 
     def _map(self, program: Program) -> Report:
         spec = self._spec

@@ -1,6 +1,8 @@
 """A reduce attempt's stream: its merged runs, through the job's `reduce`."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from numbers import Number
 
 from aiomr.folds import Fold
 from aiomr.job import Job, Pair
@@ -8,6 +10,9 @@ from aiomr.runs import CorruptRun, Groups, Run, locate
 from aiomr.tasks.assignment import Assignment, Source
 from aiomr.tasks.spec import JobSpec
 from aiomr.tasks.stream import Stream, brief
+
+_SAMPLED_PAIRS = 100
+_MOST_FIELDS = 8  # more numbers than this make a list, not a total
 
 
 class ReduceStream(Stream):
@@ -17,6 +22,7 @@ class ReduceStream(Stream):
         self.runs = [_find(source, position, partition) for position, source in enumerate(assignment.sources)]
         self.size = sum(run.records for run in self.runs)
         self.groups = Groups(self.runs, spec.shuffle(job), spec.budget, assignment.scratch)
+        self.makes_numbers = True  # going by its first pairs
 
     def where(self) -> str:
         calls = self.calls
@@ -30,9 +36,17 @@ class ReduceStream(Stream):
 
     def _record_stretches(self) -> Iterator[Iterable[Pair]]:
         if isinstance(self.job.reduce, Fold):
-            yield self._begin("reduce", None, self.groups.pairs(self.job.reduce))
+            pairs = iter(self._begin("reduce", None, self.groups.pairs(self.job.reduce)))
         else:
-            yield self._begin("reduce", self.job.reduce, self.groups)
+            pairs = iter(self._begin("reduce", self.job.reduce, self.groups))
+        yield self._sampled(pairs)
+        yield pairs
+
+    def _sampled(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
+        for key, value in islice(pairs, _SAMPLED_PAIRS):
+            fields = value if isinstance(value, tuple) and len(value) <= _MOST_FIELDS else [value]
+            self.makes_numbers &= all(isinstance(field, Number) for field in fields)
+            yield key, value
 
 
 def _find(source: Source, position: int, partition: int) -> Run:

@@ -138,7 +138,7 @@ function drawProfile(functions, seconds) {
   const rows = functions.map(([name, file, line, calls, own, total]) => [
     h("code", name),
     set(h("span.muted", `${file.split("/").at(-1)}:${line}`), { title: file }),
-    h("span.progress", meter(total / seconds, "map"), percent(total / seconds)),
+    h("span.progress", meter(total / seconds, "used"), percent(total / seconds)),
     duration(total),
     duration(own),
     count(calls),

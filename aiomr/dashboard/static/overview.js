@@ -78,7 +78,7 @@ function drawWorkers(workers) {
     info.host,
     h("code", info.address),
     h(state === "working" ? "span" : "span.warning", state),
-    h("span.progress", meter(running / info.slots, "map"), `${running}/${info.slots}`),
+    h("span.progress", meter(running / info.slots, "used"), `${running}/${info.slots}`),
     size(info.memory),
   ]);
   return [
@@ -90,5 +90,27 @@ function drawWorkers(workers) {
 }
 
 function drawStore(store) {
-  return null;
+  const troubles = [
+    store.missing > 0 && h("span.badge.failed", `✕ ${plural(store.missing, "chunk")} missing`),
+    store.short > 0 && h("span.badge.advice", `${plural(store.short, "chunk")} short of replicas`),
+    store.damaged > 0 && h("span.badge.advice", plural(store.damaged, "damaged replica")),
+  ].filter(Boolean);
+  const rows = store.workers.map(({ peer: [, name], chunks, bytes, free, capacity, leaving }) => [
+    [h("span.name", name), leaving && h("span.badge.advice", "leaving")],
+    count(chunks),
+    size(bytes),
+    h("span.progress", meter(capacity && 1 - free / capacity, "used"), `${size(free)} free`),
+  ]);
+  const facts = [
+    `${plural(store.files, "file")}, ${size(store.bytes)} in ${plural(store.chunks, "chunk")}.`,
+    `Replicas: ${store.replicas}${store.wanted < store.replicas ? ", once there are that many workers" : ""}.`,
+    store.copying > 0 && `Copying ${plural(store.copying, "chunk")}.`,
+    store.awaited > 0 && `Waiting for ${plural(store.awaited, "worker")} to come back.`,
+  ];
+  return [
+    heading("Store", troubles.length ? troubles : h("span.badge.succeeded", "✓ healthy")),
+    h("p.muted", facts.filter(Boolean).join(" ")),
+    troubles.length > 0 && h("p", h("code", "aiomr fs fsck"), " names the files."),
+    rows.length > 0 && table(["Worker", "Chunks.number", "Size.number", "Disk"], rows),
+  ];
 }

@@ -108,7 +108,8 @@ export class Timeline {
     for (let n = Math.ceil((this.from - began) / step); began + n * step <= to; n++) {
       const x = Math.round(this.#x(began + n * step));
       painter.box(x, AXIS - 4, 1, height, "line");
-      painter.text(tick(n * step), x, 8, "muted", { align: x > this.right - 25 ? "right" : "center" });
+      const label = tick(n * step);
+      if (x + 3 * label.length < this.right + MARGIN) painter.text(label, x, 8, "muted", { align: "center" });
     }
   }
 
@@ -126,11 +127,12 @@ export class Timeline {
         painted = x + width;
         painter.bar(attempt.look, x, top, width, height, attempt.fraction);
         if (sign) marked.set(attempt, { start, end, y: top + height / 2 });
-        const room = 6.2 * attempt.task.length + 6;
-        if (height >= 13 && width > room + (sign ? 14 : 2)) {
+        const label = sign ? attempt.name : attempt.task;
+        const room = 6.2 * label.length + 6;
+        if (height >= 13 && width > room + (sign ? 30 : 2)) {
           if (sign) painter.box(x + 2, top + 3, room, height - 6, "card");
           const pale = sign || hollow || attempt.fraction * width < room;
-          painter.text(attempt.task, x + 5, top + height / 2 + 0.5, pale ? "text" : "on-bar");
+          painter.text(label, x + 5, top + height / 2 + 0.5, pale ? "text" : "on-bar");
         }
       }
     }

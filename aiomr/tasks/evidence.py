@@ -1,0 +1,64 @@
+"""What a finished attempt tells the diagnosis. Nothing here is done for each record."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from aiomr.diagnosis.model import Evidence, Routing
+from aiomr.folds import Identity
+from aiomr.formats.compression import compression
+from aiomr.formats.reading import can_split
+from aiomr.job import Job
+from aiomr.tasks.failures import sendable
+from aiomr.tasks.reducing import ReduceStream
+from aiomr.tasks.spec import JobSpec, Program
+from aiomr.tasks.stream import brief
+
+MAX_KEY = 120  # characters
+
+
+def of_map(timed: Evidence, spec: JobSpec, program: Program, index: int) -> Evidence:
+    whole_file = _whole_file(spec, program, index)
+    return replace(
+        timed,
+        combines=program.job.combine not in (None, Identity),
+        budget=spec.budget,
+        whole_file=sendable(whole_file),
+        compressed=bool(compression(whole_file)),
+    )
+
+
+def of_reduce(timed: Evidence, stream: ReduceStream) -> Evidence:
+    job = stream.job
+    key, values = stream.groups.largest or (None, 0)
+    return replace(
+        timed,
+        size=sum(run.length for run in stream.runs),
+        top_key=_shown(key) if values else "",
+        top_values=values,
+        routing=_routing(job),
+        pinned=job.reducers is not None,
+        totals=stream.makes_numbers and not (job.group_by or job.sort_values or job.reduce is Identity),
+    )
+
+
+def _whole_file(spec: JobSpec, program: Program, index: int) -> str:
+    piece = max(spec.splits[index], key=lambda piece: piece.end - piece.start)
+    file, format, _ = spec.files[piece.file]
+    most = 2 * (piece.end - piece.start) > spec.split_size(index)
+    return file.name if most and not can_split(program.input_formats[format], file.name) else ""
+
+
+def _shown(key: Any) -> str:
+    text = sendable(brief(key))
+    return text if len(text) <= MAX_KEY else text[: MAX_KEY - 3] + "..."
+
+
+def _routing(job: Job) -> Routing:
+    if job.partition is not None:
+        return "partition"
+    if job.total_order:
+        return "total_order"
+    if job.partition_by:
+        return "partition_by"
+    return "group_by" if job.group_by else "hash"
