@@ -1,6 +1,8 @@
-"""`python -m tests.servers` installs both servers, so that no test's time limit has to cover a download."""
+"""`python -m tests.servers` installs the servers and Chromium, so that no test waits for a download."""
+
+from tests.dashboard import browser
 
 from . import hdfs, s3
 
-for server in (s3, hdfs):
+for server in (s3, hdfs, browser):
     print(server.install())
