@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from aiomr.cli.running import run_until_signal
-from aiomr.cli.summary import summary
+from aiomr.cli.summary import advice, summary
 from aiomr.cli.terminal import Terminal
 from aiomr.client.remote import Remote
 from aiomr.client.watcher import Unwatched, Watcher, require_success
@@ -62,6 +62,8 @@ async def wait(remote: Remote, prefix: str, verbosity: int) -> None:
         terminal.say(
             summary(status.name, status.stats, status.counters, job.ended - job.submitted, job.output)
         )
+        for line in advice(status.diagnosis):
+            terminal.say(line)
 
 
 async def cancel(remote: Remote, prefix: str) -> str:

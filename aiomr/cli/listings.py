@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from aiomr.cli.summary import duration, figures, indented
+from aiomr.cli.summary import advice, duration, figures, indented
 from aiomr.cli.terminal import describe_progress
 from aiomr.net.messages import JobListing
 from aiomr.scheduler.model import WorkerStatus
@@ -63,7 +63,7 @@ def print_status(job: JobListing, as_json: bool) -> None:
     if status.waiting_for:
         rows.insert(0, ("waiting", f"for {status.waiting_for}"))
     print(f"{status.name} ({status.id}): {status.state} after {_took(job)}, submitted {_when(job)}")
-    print(*indented(rows), *filter(None, [status.error]), sep="\n")
+    print(*indented(rows), *advice(status.diagnosis), *filter(None, [status.error]), sep="\n")
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

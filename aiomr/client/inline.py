@@ -9,6 +9,7 @@ from typing import Any
 
 from aiomr.client.runner import Capacity, Runner, Submission
 from aiomr.client.watcher import Watcher
+from aiomr.diagnosis.rules import diagnose
 from aiomr.errors import JobFailed
 from aiomr.scheduler.model import AttemptId, JobStatus, Kind, PhaseStatus, Report, Totals
 from aiomr.tasks.assignment import Assignment, Source
@@ -54,7 +55,7 @@ class InlineRunner(Runner):
         reduces = [_attempt(submission, "reduce", index, sources=sources) for index in range(spec.reducers)]
         totals = add_up(spec, maps, reduces)
         _attempt(submission, "publish", 0, totals=totals)
-        watcher.progress(status := finished(spec, totals))
+        watcher.progress(status := finished(spec, totals, maps, reduces))
         return status
 
 
@@ -73,9 +74,12 @@ def add_up(spec: JobSpec, maps: list[Report], reduces: list[Report]) -> Totals:
     return Totals([report.receipt for report in reduces or maps], dict(counters), dict(stats))
 
 
-def finished(spec: JobSpec, totals: Totals) -> JobStatus:
-    maps, reduces = (PhaseStatus(tasks, tasks, 0, 1.0) for tasks in (len(spec.splits), spec.reducers))
-    return JobStatus(spec.id, spec.name, "succeeded", maps, reduces, totals.counters, totals.stats)
+def finished(spec: JobSpec, totals: Totals, maps: list[Report], reduces: list[Report]) -> JobStatus:
+    mapped, reduced = (PhaseStatus(tasks, tasks, 0, 1.0) for tasks in (len(spec.splits), spec.reducers))
+    diagnosis = diagnose(maps, reduces, spec.slots)
+    return JobStatus(
+        spec.id, spec.name, "succeeded", mapped, reduced, totals.counters, totals.stats, diagnosis=diagnosis
+    )
 
 
 def _attempt(submission: Submission, kind: Kind, index: int, **details: Any) -> Report:
