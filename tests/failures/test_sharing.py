@@ -1,7 +1,9 @@
 """Several jobs and clients on one cluster, the commands that manage them, and what they leave behind."""
 
+import os
 import signal
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import psutil
@@ -10,7 +12,7 @@ import aiomr
 from aiomr.coordinator.journal import KEPT_JOBS, LOG_LIMIT, Journal
 from aiomr.scheduler.model import JobStatus, PhaseStatus
 from aiomr.worker.console import OUTPUT_LIMIT
-from tests.cluster import is_gone, wait_until
+from tests.cluster import AIOMR, is_gone, wait_until
 from tests.failures.puppet import leftovers, wait_until_swept
 
 
@@ -190,3 +192,16 @@ async def test_jobs_leave_no_descriptor_or_process_in_the_daemons(cluster, start
     wait_until(
         lambda: (now := use())[0] <= descriptors + 5 and now[1] <= processes + 1, "nothing to have leaked"
     )
+
+
+def test_listings_end_quietly_when_their_reader_has_gone(cluster, start, puppet):
+    start(1)
+    job = puppet(1, 1)
+    job.tell("print", "*")
+    cluster.run("wait", id := job.detach())
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        for command in ["logs", id], ["jobs"], ["status", id, "--json"], ["workers"]:
+            arguments = [*AIOMR, *command, "--connect", cluster.address]
+            assert subprocess.run(arguments, stdout=pipe, stderr=subprocess.PIPE).stderr == b""

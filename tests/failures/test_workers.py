@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 
+from aiomr.scheduler.limits import MAX_DEATHS
 from tests.cluster import is_gone, manifest, wait_until
 from tests.failures.puppet import wait_until_swept
 
@@ -197,3 +198,16 @@ def test_a_worker_outlives_its_fork_server(cluster, start, puppet):
     running.parent().kill()
     job.finish()
     wait_until(lambda: is_gone(running), "the orphan to end")
+
+
+def test_a_task_that_keeps_killing_its_worker_fails_the_job(cluster, start, puppet):
+    start(1)
+    job = puppet(1, 1)
+    job.hold("map-*")
+    job.submit()
+    for attempt in range(MAX_DEATHS):
+        job.meet(f"map-0.{attempt}@*")
+        cluster.workers["w0"].kill()
+        cluster.start_worker("w0")
+    assert "map-0 seems to kill the workers that run it" in job.client.wait(1).log
+    wait_until_swept(cluster)
