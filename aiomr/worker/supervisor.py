@@ -1,23 +1,18 @@
-"""Sees one attempt through: its bundle, its input, its task process, and whatever kills that process."""
+"""Sees one attempt through: its bundle, its input, its task process and its clean-up."""
 
 import asyncio
-import signal
 from collections.abc import Callable
-from pathlib import Path
 
 import msgspec
 
-from aiomr.net.connection import Disconnected
 from aiomr.scheduler.commands import Start
 from aiomr.scheduler.model import Failure, Progress, Report
-from aiomr.tasks.assignment import Assignment, Pulse, crash_stack, crashed_record, worker_fault
+from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.worker.console import Console
 from aiomr.worker.jobs import LocalJob
-from aiomr.worker.processes import ProcessPool, TaskProcess
+from aiomr.worker.overseer import Overseer
+from aiomr.worker.processes import ProcessPool
 from aiomr.worker.workdir import remove
-
-LAST_WORDS_TIMEOUT = 2.0
-UNREPEATED_CRASHES = 3  # in a row, after which the records are not to blame
 
 
 class Supervisor:
@@ -26,15 +21,14 @@ class Supervisor:
     ) -> None:
         self._start = start
         self._job = job
-        self._pool = pool
         self._worker = worker
         self._console = Console(printed)
         self._scratch = job.scratch / str(start.attempt)
-        self._pulse = Pulse(0, 0, 0, "")
+        self._overseer = Overseer(pool, self._scratch, start.timeout, self._console.write)
 
     @property
     def progress(self) -> Progress:
-        return Progress(self._start.attempt, self._pulse.done, self._pulse.total)
+        return Progress(self._start.attempt, self._overseer.pulse.done, self._overseer.pulse.total)
 
     async def run(self) -> Report | Failure:
         outcome = None
@@ -60,27 +54,9 @@ class Supervisor:
             runs_file=str(self._job.runs_file(attempt.index, attempt.number)),
             totals=self._start.totals,
         )
-        if attempt.kind == "map":
-            return await self._run_map(assignment)
         if attempt.kind == "reduce":
             return await self._run_reduce(assignment)
-        return await self._run_in_process(assignment)
-
-    async def _run_map(self, assignment: Assignment) -> Report | Failure:
-        """In a job that skips bad records, one that crashes the process twice running is left out."""
-        suspects: list[int] = []
-        while True:
-            outcome = await self._run_in_process(assignment)
-            if not isinstance(outcome, Failure) or outcome.cause != "crash":
-                return outcome
-            record = crashed_record(self._scratch)
-            if record is None or len(suspects) == UNREPEATED_CRASHES:
-                return outcome
-            if record in suspects:
-                assignment = msgspec.structs.replace(assignment, deadly=[*assignment.deadly, record])
-                suspects.clear()
-            else:
-                suspects.append(record)
+        return await self._overseer.run(assignment)
 
     async def _run_reduce(self, assignment: Assignment) -> Report | Failure:
         with self._job.shuffle.reading(assignment.attempt.index) as spool:
@@ -90,70 +66,9 @@ class Supervisor:
             except OSError:
                 self._job.shuffle.drop(spool)  # it may be what fills the disk
                 raise
-            outcome = await self._run_in_process(msgspec.structs.replace(assignment, sources=spool.sources()))
+            outcome = await self._overseer.run(msgspec.structs.replace(assignment, sources=spool.sources()))
             if isinstance(outcome, Report) or outcome.cause == "worker":
                 self._job.shuffle.drop(spool)
             else:
                 spool.distrust(outcome.sources)
             return outcome
-
-    async def _run_in_process(self, assignment: Assignment) -> Report | Failure:
-        remove(self._scratch)
-        self._scratch.mkdir(parents=True)
-        process = await self._pool.take(assignment.attempt.job)
-        process.on_output = self._console.write
-        outcome: Report | Failure | None = None
-        try:
-            process.channel.send(assignment)
-            outcome = await self._outcome(process)
-            return outcome
-        finally:
-            if isinstance(outcome, Report):
-                process.read_output()
-                process.on_output = None
-                self._pool.give_back(process)
-            else:
-                await process.stop()
-
-    async def _outcome(self, process: TaskProcess) -> Report | Failure:
-        patience, loop = self._start.timeout, asyncio.get_running_loop()
-        try:
-            async with asyncio.timeout(patience) as deadline:
-                while True:
-                    message: Pulse | Report | Failure = await process.channel.receive(
-                        Pulse | Report | Failure, None
-                    )
-                    if not isinstance(message, Pulse):
-                        return message
-                    if (message.done, message.work) != (self._pulse.done, self._pulse.work):
-                        deadline.reschedule(loop.time() + patience)
-                    self._pulse = message
-        except TimeoutError:
-            process.signal(signal.SIGTERM)
-            await process.wait(LAST_WORDS_TIMEOUT)
-            return Failure(
-                "timeout",
-                f"The task made no progress for {patience:g} s.\n{self._stack()}"
-                "If a record can take that long, raise --task-timeout, or call self.task.count() as you go.",
-            )
-        except Disconnected:
-            return Failure("crash", _describe_death(await process.wait(LAST_WORDS_TIMEOUT), self._stack()))
-
-    def _stack(self) -> str:
-        if stack := crash_stack(Path(self._scratch)):
-            return f"Python stack (most recent call last):\n{stack}"
-        if self._pulse.stack:
-            return f"Python stack when last seen (most recent call last):\n{self._pulse.stack}"
-        return ""
-
-
-def _describe_death(code: int | None, stack: str) -> str:
-    if code is None:
-        return f"The task's process went away.\n{stack}".rstrip()
-    if code >= 0:
-        return f"The task's process exited with status {code}.\n{stack}".rstrip()
-    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-    hint = ""
-    if -code == signal.SIGKILL:
-        hint = "That usually means that memory ran out. Hold less in the job, or lower --slots or --memory."
-    return f"The task's process was killed by {name} ({signal.strsignal(-code)}).\n{stack}{hint}".rstrip()
