@@ -1,3 +1,157 @@
-import typer
+"""`aiomr fs`: the commands for the cluster's store."""
 
-app = typer.Typer()
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from aiomr.cli import options as o
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Work with the files in the cluster's store. A PATH is aiomr://a/b, or just a/b.",
+)
+
+StorePath = Annotated[str, Argument(metavar="PATH", help="In the store.")]
+StorePaths = Annotated[list[str], Argument(metavar="PATH...", help="In the store.")]
+Quiet = Annotated[bool, Option("-q", "--quiet", help="Show only errors.")]
+
+
+@app.command()
+def put(
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="LOCAL... [PATH]", help="Files or directories, or - for standard input; then where."
+        ),
+    ],
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the file, or the whole directory.")
+    ] = False,
+    quiet: Quiet = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Copy files or directories in. Each appears whole or not at all.
+
+    A PATH that is a directory, or ends with /, takes them inside it.
+    """
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "put") as client:
+        fs_actions.put(client, paths[:-1] or paths, paths[-1] if paths[1:] else "/", overwrite, quiet)
+
+
+@app.command()
+def get(
+    path: StorePath,
+    local: Annotated[str, Argument(metavar="[LOCAL]", help="Where to. A directory takes it inside.")] = ".",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a local file.")] = False,
+    quiet: Quiet = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Copy a file or a directory out. It appears whole or not at all."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "get") as client:
+        fs_actions.get(client, path, local, overwrite, quiet)
+
+
+@app.command()
+def cat(paths: StorePaths, connect: o.Connect = None, key: o.KeyFile = None) -> None:
+    """Print files. A directory or a glob stands for the files that a job would read."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "read"):
+        fs_actions.cat(paths)
+
+
+@app.command()
+def ls(
+    paths: Annotated[list[str] | None, Argument(metavar="[PATH]...", help="Default: the top.")] = None,
+    recursive: Annotated[bool, Option("-R", "-r", "--recursive", help="Also what lies deeper.")] = False,
+    everything: Annotated[bool, Option("-a", "--all", help="Also names that start with a dot.")] = False,
+    json: o.Json = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """List files and directories."""
+    from aiomr.cli import fs_actions, fs_reports
+
+    with fs_actions.connected(connect, key, "list") as client:
+        fs_reports.print_entries(fs_actions.entries(client, paths or ["/"], recursive, everything), json)
+
+
+@app.command()
+def rm(
+    paths: StorePaths,
+    recursive: Annotated[bool, Option("-r", "-R", "--recursive", help="Remove directories too.")] = False,
+    force: Annotated[bool, Option("-f", "--force", help="A missing PATH is no error.")] = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Remove files or directories, for good."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "remove") as client:
+        fs_actions.remove(client, paths, recursive, force)
+
+
+@app.command()
+def mv(
+    path: StorePath,
+    target: Annotated[str, Argument(metavar="TARGET", help="A new path, or a directory to move it into.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file.")] = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Move or rename a file or a directory, in one step."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "move") as client:
+        fs_actions.move(client, path, target, overwrite)
+
+
+@app.command()
+def df(json: o.Json = False, connect: o.Connect = None, key: o.KeyFile = None) -> None:
+    """Show what each worker holds, and how much room it has."""
+    from aiomr.cli import fs_actions, fs_reports
+
+    with fs_actions.connected(connect, key, "measure") as client:
+        fs_reports.print_use(client.health(), json)
+
+
+@app.command()
+def fsck(
+    verify: Annotated[bool, Option("--verify", help="First have every worker read all its chunks.")] = False,
+    delete_unknown: Annotated[
+        bool, Option("--delete-unknown", help="Delete the chunks of which the coordinator has no record.")
+    ] = False,
+    json: o.Json = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Check the store. Exits with 1 while any chunk is missing, corrupt or short of replicas."""
+    from aiomr.cli import fs_actions, fs_reports
+
+    with fs_actions.connected(connect, key, "check") as client:
+        failed = fs_actions.verify(client) if verify else None
+        findings = client.audit(delete_unknown)
+        fs_reports.print_findings(findings, failed, delete_unknown, json)
+    if findings.troubled_files or failed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, Argument(metavar="FILE", help="A local file to write.")],
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Save the store's names, for `aiomr coordinator --restore`. The data stays on the workers."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "write") as client:
+        fs_actions.back_up(client, file)

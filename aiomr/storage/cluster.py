@@ -10,6 +10,8 @@ from .backend import Backend
 from .schemes import backend_for, register
 
 if TYPE_CHECKING:
+    from aiomr.store.client import Client
+
     from .cluster_backend import ClusterBackend
 
 
@@ -19,7 +21,7 @@ class _Choice(NamedTuple):
     worker: str | None = None  # the one that this process runs on
 
 
-_choice = _Choice()
+_choice: _Choice | None = _Choice()
 
 
 def use_cluster(address: str | None = None, key: Path | None = None, worker: str | None = None) -> None:
@@ -30,12 +32,23 @@ def use_cluster(address: str | None = None, key: Path | None = None, worker: str
         register("aiomr", connect)
 
 
+def use_no_cluster(where: str) -> None:
+    global _choice
+
+    def refuse() -> Backend:
+        raise UsageError(f"aiomr:// paths cannot be used {where}.", "Use a shared file system, S3 or HDFS.")
+
+    _choice = None
+    register("aiomr", refuse)
+
+
 def connect() -> Backend:
     from aiomr.net.discovery import find_coordinator
     from aiomr.store.client import Client
 
     from .cluster_backend import ClusterBackend
 
+    assert _choice
     found = find_coordinator(_choice.address, _choice.key)
     if found is None:
         raise UsageError(
@@ -53,13 +66,13 @@ def put(source: str | os.PathLike[str] | BinaryIO, url: str) -> None:
     from aiomr.store import names, transfer
 
     scanned = transfer.Source.scan(Path(source)) if isinstance(source, str | os.PathLike) else source
-    transfer.put(_backend().client, scanned, names.parse(url), replace=True)
+    transfer.put(client(), scanned, names.parse(url), replace=True)
 
 
 def remove(url: str) -> None:
     """Remove a file or a whole tree, if it is there."""
-    _backend().remove(url)
+    cast("ClusterBackend", backend_for("aiomr://")).remove(url)
 
 
-def _backend() -> "ClusterBackend":
-    return cast("ClusterBackend", backend_for("aiomr://"))
+def client() -> "Client":
+    return cast("ClusterBackend", backend_for("aiomr://")).client

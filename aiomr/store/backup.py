@@ -23,6 +23,14 @@ def encode(records: Iterable[Record]) -> bytes:
     return body + _trailer(body)
 
 
+def is_backup(path: Path) -> bool:
+    """Whether it starts like one, or is empty."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) in (_MAGIC, b"")
+
+
 def read(path: Path) -> list[Record]:
     try:
         with path.open("rb") as file:

@@ -39,7 +39,7 @@ class Catalog:
                 load = worker.load
                 membership.hear(state, worker, report)
                 if worker.load < load:
-                    state.repair.dispatch(state.time)
+                    state.repair.dispatch(state.time, limits.GLANCE)
             case events.Lost(id) if worker := state.holdings.workers.get(id):
                 membership.lose(state, worker)
             case events.HungUp(connection):

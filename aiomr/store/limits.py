@@ -22,6 +22,7 @@ MIN_WEIGHT = 16 * MiB  # what a small chunk counts for in that load
 TOLERANCE = 0.05  # how far, as a share of the mean, a worker's use may stray before chunks move
 REVIEWS = 5000  # chunks looked at in one tick
 LOOKAHEAD = 200  # chunks considered in one search for something to copy
+GLANCE = 4  # the same, between ticks, when one copy has ended
 
 MAX_STEP = 1.0  # a longer gap between events is the coordinator's own pause, and does not count
 ABSENCE = (3.0, 60.0)  # the bounds on how long a worker is waited for; between them, the worker timeout

@@ -132,7 +132,7 @@ class Line:
         read = self._socket.read
         with self._translating():
             while view:
-                count: Any = read(len(view), view)  # type: ignore[arg-type]
+                count: Any = read(len(view), view)
                 if not count:
                     raise Unreachable(f"{self.address}: the connection closed")
                 view = view[count:]

@@ -28,8 +28,8 @@ def join(state: State, inventory: Inventory) -> None:
         state.note(f"Worker {peer.name} holds {plural(len(worker.chunks), 'chunk')}.")
     if foreign := inventory.space.foreign_bytes:
         state.note(
-            f"Worker {peer.name} also holds {format_size(foreign)} of another cluster's chunks, which are left "
-            "alone. If this coordinator has lost its state, start it again with --restore."
+            f"Worker {peer.name} also holds {format_size(foreign)} of another cluster's chunks, "
+            "which are left alone. If this coordinator has lost its state, start it again with --restore."
         )
 
 

@@ -104,7 +104,7 @@ class Namespace:
         if source == target:
             return
         if target[: len(source)] == source:
-            raise refusal(errno.EINVAL, source, "It cannot be moved into itself")
+            raise refusal(errno.EINVAL, source, "It would lie inside itself")
         if names.in_temporary(source) != names.in_temporary(target) or source == (names.TEMPORARY,):
             raise refusal(errno.EXDEV, source, f"Nothing can be moved into or out of {names.TEMPORARY}")
         self.check(Destination(target, isinstance(node, Directory), parents, may_replace))

@@ -95,14 +95,14 @@ class Repair:
             self.review(self._resting.popleft()[1])
         for _ in range(min(len(self._unreviewed), limits.REVIEWS)):
             self.review(self._unreviewed.popitem(last=False)[0])
-        self.dispatch(time)
+        self.dispatch(time, limits.LOOKAHEAD)
         if may_balance and not self.errands and not self._unreviewed and time >= self._next_balance:
             self._balance(time)
 
-    def dispatch(self, time: float) -> None:
+    def dispatch(self, time: float, lookahead: int) -> None:
         """Start what errands the workers have room for, the chunks with the fewest copies first."""
         for queue in self._queues:
-            for chunk in list(itertools.islice(queue, limits.LOOKAHEAD)):
+            for chunk in list(itertools.islice(queue, lookahead)):
                 if not any(map(_is_free, self._holdings.staying())):
                     return
                 urgency = self._urgency(chunk)

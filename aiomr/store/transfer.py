@@ -91,17 +91,22 @@ def put(
         _side_by_side(
             (len(data), partial(store, file, index, data))
             for file, stream in streams
-            for index, data in enumerate(iter(partial(_read_fully, stream, upload.chunk_size), b""))
+            for index, data in enumerate(_chunks(stream, upload.chunk_size))
         )
         upload.commit()
 
 
-def _read_fully(stream: BinaryIO, size: int) -> bytes:
-    pieces = []
-    while size and (piece := stream.read(size)):
+def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    """Up to the first end of the stream, though a terminal or a growing file may give more after it."""
+    pieces, missing = [], size
+    while piece := stream.read(missing):
         pieces.append(piece)
-        size -= len(piece)
-    return b"".join(pieces)
+        missing -= len(piece)
+        if not missing:
+            yield b"".join(pieces)
+            pieces, missing = [], size
+    if pieces:
+        yield b"".join(pieces)
 
 
 def listing(client: Client, path: StorePath) -> list[m.Entry]:

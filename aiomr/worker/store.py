@@ -69,6 +69,8 @@ class WorkerStore:
             return
         self._chunks.leaving = True
         self._report(m.Leave())
+        if self._chunks.disk.chunks:
+            log.info("Waiting until other workers hold a copy of each of this one's chunks.")
         while self._chunks.disk.chunks and self._release is None:
             self._changed.clear()
             try:
@@ -78,7 +80,7 @@ class WorkerStore:
                 return
         if self._release and self._release.stranded:
             log.warning(
-                "No other worker is left to take %s. Keep %s: their files can be read once a worker runs there.",
+                "No other worker is left to take %s. Keep %s, and start a worker there to read them.",
                 *(plural(self._release.stranded, "chunk"), self._root.parent),
             )
 

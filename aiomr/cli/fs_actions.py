@@ -1,0 +1,197 @@
+"""What the `aiomr fs` commands do."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from aiomr.cli.fs_reports import Meter, printable, say
+from aiomr.errors import AiomrError, UsageError
+from aiomr.storage import cluster, expand, is_local, open_file
+from aiomr.store import backup, transfer
+from aiomr.store.client import Client
+from aiomr.store.messages import Entry, WorkerUse
+from aiomr.store.names import SCHEME, StorePath, in_temporary, parse, url_of
+from aiomr.units import MiB, format_size, plural
+
+_FAILURES = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT}  # the rest are refusals
+_HINTS = {
+    errno.ENOENT: "Check the path.",
+    errno.EEXIST: "Choose another name, or replace it with --overwrite.",
+    errno.EIO: "See `aiomr fs fsck`, and start any worker that is down.",
+    errno.ENOSPC: "Make room, or add a worker. `aiomr fs df` shows what the store has left.",
+    errno.ETIMEDOUT: "`aiomr workers` lists the live workers.",
+}
+
+
+@contextmanager
+def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Client]:
+    """A coordinator that is not there is an error at once; one that goes away later is waited for."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cluster.use_cluster(address, key)
+    client = cluster.client()
+    patience, client.patience = client.patience, 0
+    try:
+        client.stat(())
+        client.patience, client.on_wait = patience, lambda reason: say(f"Waiting: {printable(reason)}.")
+        yield client
+        sys.stdout.flush()
+    except BrokenPipeError:  # a reader such as `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        kind = AiomrError if error.errno in _FAILURES else UsageError
+        where = f" {error.filename}" if error.filename else ""
+        message = printable(f"Cannot {verb}{where}: {error.strerror or error}.")
+        raise kind(message, _HINTS.get(error.errno or 0, "")) from None
+    finally:
+        client.patience = 0  # threads that are still waiting give up
+
+
+def put(client: Client, sources: list[str], target: str, overwrite: bool, quiet: bool) -> None:
+    into = len(sources) > 1 or _is_directory(client, target)
+    plans: dict[StorePath, transfer.Source | None] = {}
+    for text in sources:
+        if not text or not is_local(text):
+            raise UsageError(f"{text!r} is not a local path.", "Write: aiomr fs put LOCAL... PATH")
+        if text == "-" and into:
+            raise UsageError("Standard input has no name.", "Give it one: aiomr fs put - aiomr://NAME")
+        path = (*_path(target), os.path.basename(os.path.abspath(text))) if into else _path(target)
+        if path in plans:
+            raise UsageError(f"Two sources would both become {url_of(path)}.", "Put them one at a time.")
+        plans[_lasting(path)] = None if text == "-" else transfer.Source.scan(Path(text))
+    for path, source in plans.items():
+        with Meter(url_of(path), sum(source.files.values()) if source else None, quiet) as meter:
+            transfer.put(client, source or sys.stdin.buffer, path, overwrite, meter.advance)
+        meter.conclude("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
+
+
+def get(client: Client, source: str, local: str, overwrite: bool, quiet: bool) -> None:
+    if local == "-":
+        return cat([source])
+    if not local or not is_local(local):
+        raise UsageError(f"{local!r} is not a local path.", "Write: aiomr fs get PATH LOCAL")
+    path, target = _path(source), Path(local)
+    found = transfer.listing(client, path)
+    if local.endswith("/") or target.is_dir():
+        if not path:
+            raise UsageError("The top of the store has no name.", "Name a new directory to copy it to.")
+        target /= path[-1]
+    if os.path.lexists(target):
+        if found[0].is_directory or not target.is_file():
+            raise UsageError(printable(f"{target} exists."), "Choose another name, or remove it first.")
+        if not overwrite:
+            raise UsageError(printable(f"{target} exists."), _HINTS[errno.EEXIST])
+    if not path:
+        found = [entry for entry in found if not in_temporary(entry.path)]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with Meter(url_of(path), sum(entry.size for entry in found), quiet) as meter:
+        transfer.get(client, path, found, target, meter.advance)
+    meter.conclude("Copied", sum(not entry.is_directory for entry in found), f"to {target}")
+
+
+def cat(patterns: list[str]) -> None:
+    for file in [file for pattern in patterns for file in expand(url_of(_path(pattern)))]:
+        with open_file(file) as reader:
+            while piece := reader.read(MiB):
+                sys.stdout.buffer.write(piece)
+
+
+def entries(client: Client, paths: list[str], recursive: bool, everything: bool) -> list[tuple[str, Entry]]:
+    found = []
+    for path in map(_path, paths):
+        top = _existing(client, path)
+        found += [
+            (url_of(path + entry.path), entry)
+            for entry in (client.entries(path, recursive) if top.is_directory else [top])
+            if everything or not any(name.startswith(".") for name in entry.path)
+        ]
+    return found
+
+
+def remove(client: Client, texts: list[str], recursive: bool, force: bool) -> None:
+    """Nothing is removed unless all of it may be."""
+    paths = list(map(_path, texts))
+    for path in paths:
+        entry = client.stat(path) if force else _existing(client, path)
+        if not path:
+            raise UsageError("The top of the store cannot be removed.", "Name what it holds.")
+        if entry and entry.is_directory and not recursive:
+            raise UsageError(printable(f"{url_of(path)} is a directory."), "Remove all it holds with -r.")
+    for path in paths:
+        client.remove(path)
+
+
+def move(client: Client, source: str, target: str, overwrite: bool) -> None:
+    path, destination = _path(source), _path(target)
+    _existing(client, path)
+    if path != destination and _is_directory(client, target):
+        destination += path[-1:]
+    try:
+        client.rename(path, destination, replace=overwrite, parents=True)
+    except OSError as error:
+        if error.filename != url_of(path):
+            error.filename = f"{url_of(path)} to {url_of(destination)}"
+        raise
+
+
+def verify(client: Client) -> int:
+    """How many copies turned out to be damaged or unreadable."""
+    workers = client.health().workers
+
+    def scrub(worker: WorkerUse) -> int:
+        failed = 0
+        for progress in client.scrub(worker.peer):
+            if not client.patience:
+                break
+            meter.advance(progress.size)
+            failed += progress.damaged
+        return failed
+
+    threads = ThreadPoolExecutor(len(workers) or 1)
+    try:
+        with Meter("verifying", sum(worker.bytes for worker in workers), quiet=False) as meter:
+            return sum(threads.map(scrub, workers))
+    finally:
+        threads.shutdown(wait=False)
+
+
+def back_up(client: Client, file: Path) -> None:
+    if str(file).lower().startswith(SCHEME[:-1]):
+        raise UsageError("A backup must be kept outside the store.", "Name a local file.")
+    data = client.backup()
+    try:
+        if file.exists() and not backup.is_backup(file):
+            raise UsageError(f"{file} exists, and is not a backup.", "Choose another name.")
+        backup.write(file, data)
+    except OSError as error:
+        error.filename = str(file)
+        raise
+    health = client.health()
+    say(f"Saved the names of {plural(health.files, 'file')} ({format_size(health.bytes)}) in {file}.")
+
+
+def _path(text: str) -> StorePath:
+    if not text or not (is_local(text) or text.lower().startswith(SCHEME)):
+        raise UsageError(f"{text!r} is not a path in the store.", "Write aiomr://a/b, or just a/b.")
+    return parse(text)
+
+
+def _lasting(path: StorePath) -> StorePath:
+    if in_temporary(path):
+        raise UsageError(f"{url_of(path[:1])} holds jobs' temporary files.", "Put lasting ones elsewhere.")
+    return path
+
+
+def _existing(client: Client, path: StorePath) -> Entry:
+    if entry := client.stat(path):
+        return entry
+    raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), url_of(path))
+
+
+def _is_directory(client: Client, text: str) -> bool:
+    entry = client.stat(_path(text))
+    return text.endswith("/") or (entry is not None and entry.is_directory)

@@ -1,0 +1,184 @@
+"""What the `aiomr fs` commands print."""
+
+import os
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from aiomr.store.messages import Entry, Findings, Health, Trouble
+from aiomr.units import format_size, plural
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+LISTED_TROUBLES = 100
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Whoever names a file does not get to steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+class Meter:
+    """Counts bytes, from any thread. On a terminal it shows a bar, which vanishes at the end."""
+
+    def __init__(self, label: str, total: int | None, quiet: bool) -> None:
+        self._quiet = quiet
+        self._done = 0
+        self._lock = threading.Lock()
+        self._began = time.monotonic()
+        self._bar: Progress | None = None
+        if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            self._bar = _new_bar()
+            self._task = self._bar.add_task(printable(label), total=total or None)
+
+    def __enter__(self) -> Self:
+        if self._bar is not None:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def advance(self, size: int) -> None:
+        with self._lock:
+            self._done += size
+        if self._bar is not None:
+            self._bar.advance(self._task, size)
+
+    def conclude(self, verb: str, files: int, where: str) -> None:
+        if not self._quiet:
+            took = time.monotonic() - self._began
+            rate = f", at {format_size(self._done / took)}/s" if took > 0.5 else ""
+            say(f"{verb} {plural(files, 'file')} ({format_size(self._done)}) {printable(where)}{rate}.")
+
+
+def _new_bar() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+    )
+
+
+def print_entries(entries: list[tuple[str, Entry]], as_json: bool) -> None:
+    if as_json:
+        _print_json(
+            [
+                {"url": url, "directory": e.is_directory, "size": e.size, "written": e.written or None}
+                for url, e in entries
+            ]
+        )
+        return
+    for url, entry in entries:
+        if entry.is_directory:
+            print(f"{'-':>9}  {'':16}  {printable(url)}/")
+        else:
+            written = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.written))
+            print(f"{format_size(entry.size):>9}  {written}  {printable(url)}")
+
+
+def print_use(health: Health, as_json: bool) -> None:
+    if as_json:
+        _print_json(_health_as_json(health))
+        return
+    from aiomr.cli.listings import print_table
+
+    rows = [
+        [
+            w.peer.name + (" (draining)" if w.leaving else ""),
+            w.peer.host,
+            f"{w.chunks:,}",
+            *map(format_size, (w.bytes, w.free, w.capacity)),
+            f"{w.bytes / max(w.capacity, 1):.1%}",
+        ]
+        for w in health.workers
+    ]
+    print_table(["WORKER", "HOST", "CHUNKS", "USED", "FREE", "DISK", "USE"], rows)
+    print(_totals(health), *_remarks(health), sep="\n")
+
+
+def print_findings(findings: Findings, failed: int | None, deleted: bool, as_json: bool) -> None:
+    """`failed` is the number of copies that failed a verification, if there was one."""
+    health = findings.health
+    if as_json:
+        rest = msgspec.to_builtins(findings)
+        del rest["health"]
+        _print_json(_health_as_json(health) | rest | {"failed_verification": failed})
+        return
+    for trouble in findings.troubles[:LISTED_TROUBLES]:
+        print(f"{printable(trouble.url)}: {_faults(trouble)}, of {plural(trouble.chunks, 'chunk')}")
+    if findings.troubled_files > LISTED_TROUBLES:
+        print(f"... and {plural(findings.troubled_files - LISTED_TROUBLES, 'more file')}")
+    print(_totals(health), *_remarks(health), sep="\n")
+    if findings.unknown_chunks:
+        unknown = f"{plural(findings.unknown_chunks, 'chunk')} ({format_size(findings.unknown_bytes)})"
+        fate = "Deleted" if deleted else "Keeping, until `aiomr fs fsck --delete-unknown`,"
+        print(f"{fate} {unknown} of which the coordinator has no record.")
+    if failed:
+        print(f"Verification failed for {_copies(failed)}; the workers' logs say which.")
+    if findings.troubled_files:
+        print(f"Not healthy: {_faults(health)}.")
+    elif not failed:
+        print("Healthy." if failed == 0 else "Healthy, by the workers' reports. --verify reads every chunk.")
+
+
+def _totals(health: Health) -> str:
+    copies = f", {_copies(health.wanted)} of each" if health.wanted else ", and no worker"
+    if 0 < health.wanted < health.replicas:
+        copies += f" ({health.replicas} once there are enough workers)"
+    files, chunks = plural(health.files, "file"), plural(health.chunks, "chunk")
+    return f"{files}, {format_size(health.bytes)} in {chunks}{copies}."
+
+
+def _remarks(health: Health) -> list[str]:
+    remarks = [
+        f"{w.peer.name} also holds {format_size(w.foreign_bytes)} of another cluster's chunks."
+        for w in health.workers
+        if w.foreign_bytes
+    ]
+    if health.awaited:
+        remarks.append(f"Waiting a moment for {plural(health.awaited, 'worker')} to come back.")
+    if health.copying:
+        remarks.append(f"Copying {plural(health.copying, 'chunk')}.")
+    return remarks
+
+
+def _faults(counts: Health | Trouble) -> str:
+    faults = {"missing": counts.missing, "short of replicas": counts.short, "corrupt": counts.damaged}
+    return ", ".join(f"{count:,} {fault}" for fault, count in faults.items() if count)
+
+
+def _copies(count: int) -> str:
+    return "1 copy" if count == 1 else f"{count:,} copies"
+
+
+def _health_as_json(health: Health) -> dict[str, Any]:
+    workers = []
+    for worker in health.workers:
+        use = msgspec.structs.asdict(worker)
+        peer = use.pop("peer")
+        workers.append({"name": peer.name, "host": peer.host} | use)
+    return msgspec.structs.asdict(health) | {"workers": workers}
+
+
+def _print_json(value: object) -> None:
+    import json
+
+    print(json.dumps(value, indent=2))
