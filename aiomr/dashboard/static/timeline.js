@@ -129,7 +129,7 @@ export class Timeline {
         if (sign) marked.set(attempt, { start, end, y: top + height / 2 });
         const label = sign ? attempt.name : attempt.task;
         const room = 6.2 * label.length + 6;
-        if (height >= 13 && width > room + (sign ? 30 : 2)) {
+        if (height >= 13 && width > room + (sign ? 36 : 2)) {
           if (sign) painter.box(x + 2, top + 3, room, height - 6, "card");
           const pale = sign || hollow || attempt.fraction * width < room;
           painter.text(label, x + 5, top + height / 2 + 0.5, pale ? "text" : "on-bar");
@@ -142,7 +142,7 @@ export class Timeline {
         painter.box(start - 1, at, 2, 3, "backup");
       }
     }
-    for (const [attempt, { end, y }] of marked) painter.sign(attempt.look, end, y);
+    for (const [attempt, { start, end, y }] of marked) painter.sign(attempt.look, Math.max(end - 11, (start + end) / 2), y);
   }
 }
 
