@@ -51,10 +51,12 @@ class InlineRunner(Runner):
         runs = submission.scratch / f"runs-{spec.id}"
         runs.mkdir()
         sources = [Source(index, 0, str(runs / str(index))) for index in range(len(spec.splits))]
-        maps = [_attempt(submission, "map", source.index, runs_file=source.path) for source in sources]
-        reduces = [_attempt(submission, "reduce", index, sources=sources) for index in range(spec.reducers)]
+        maps = [attempt_here(submission, "map", source.index, runs_file=source.path) for source in sources]
+        reduces = [
+            attempt_here(submission, "reduce", index, sources=sources) for index in range(spec.reducers)
+        ]
         totals = add_up(spec, maps, reduces)
-        _attempt(submission, "publish", 0, totals=totals)
+        attempt_here(submission, "publish", 0, totals=totals)
         watcher.progress(status := finished(spec, totals, maps, reduces))
         return status
 
@@ -82,7 +84,7 @@ def finished(spec: JobSpec, totals: Totals, maps: list[Report], reduces: list[Re
     )
 
 
-def _attempt(submission: Submission, kind: Kind, index: int, **details: Any) -> Report:
+def attempt_here(submission: Submission, kind: Kind, index: int, **details: Any) -> Report:
     spec, scratch = submission.spec, submission.scratch / "attempt"
     scratch.mkdir()
     assignment = Assignment(AttemptId(spec.id, kind, index, 0), "inline", str(scratch), **details)

@@ -6,6 +6,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,19 @@ from aiomr.net.connection import Connection, Disconnected, Message, Rejected
 from aiomr.net.endpoints import Pool, dial
 from aiomr.net.files import send_range
 from aiomr.net.key import Key
-from aiomr.net.messages import PYTHON, Cancel, Done, Lease, ListWorkers, Submit, Update, Watch, Workers
+from aiomr.net.messages import (
+    PYTHON,
+    Cancel,
+    Done,
+    Lease,
+    ListWorkers,
+    Look,
+    Seen,
+    Submit,
+    Update,
+    Watch,
+    Workers,
+)
 from aiomr.scheduler.model import JobPlan, JobStatus, WorkerInfo
 from aiomr.tasks.spec import JobSpec
 
@@ -28,6 +41,7 @@ RECONNECT_PATIENCE = 600.0
 RECONNECT_DELAY = 0.2
 CANCEL_PATIENCE = 15.0
 WORKER_POLL = 0.1
+LOOK_TIMEOUT = 5.0
 JOBS_AT_ONCE = 64  # each holds a connection; more wait their turn
 
 T = TypeVar("T")
@@ -116,7 +130,9 @@ class ClusterRunner(Runner):
         self.description = f"on the cluster at {address}"
         self.remote = Remote(address, key)
         self._client = os.urandom(8).hex()
-        self._sight = Sight(key)
+        self._workers: list[WorkerInfo] = []
+        self._sight = Sight()
+        self._looks = Pool(key)
         self.reach = ClusterReach(address, key.path, self._sight, self._client)
         self._background = Background()
 
@@ -135,7 +151,7 @@ class ClusterRunner(Runner):
         self._lease.send(Done())
         self._lease.close()
         self.remote.close()
-        self._sight.close()
+        self._looks.close()
 
     async def capacity(self, watcher: Watcher) -> Capacity:
         told = False
@@ -144,7 +160,8 @@ class ClusterRunner(Runner):
                 lambda _: self.remote.ask(ListWorkers(), Workers), watcher
             )
             if workers := [worker.info for worker in reply.workers if worker.state != "draining"]:
-                self._sight.workers = workers
+                self._workers = workers
+                self._sight.witnesses = {info.id: partial(self._look, info.address) for info in workers}
                 return Capacity(sum(info.slots for info in workers), min(info.memory for info in workers))
             if not told:
                 watcher.notice(
@@ -168,6 +185,11 @@ class ClusterRunner(Runner):
             await self._cancel(plan.id, watcher)
             raise
 
+    async def _look(self, worker: str, look: Look) -> Seen:
+        async with self._looks.borrow(Address.parse(worker), LOOK_TIMEOUT) as connection:
+            seen: Seen = await connection.ask(look, Seen, LOOK_TIMEOUT)
+            return seen
+
     def _plan(self, submission: Submission) -> JobPlan:
         spec = submission.spec
         return JobPlan(
@@ -177,7 +199,7 @@ class ClusterRunner(Runner):
             spec.reducers,
             spec.output.url.encode(errors="backslashreplace").decode(),
             client=None if submission.detach else self._client,
-            split_places=_split_places(spec, self._sight.workers),
+            split_places=_split_places(spec, self._workers),
             speculation=submission.speculation,
             task_timeout=submission.task_timeout,
             skip_bad_records=spec.skip_bad_records,

@@ -50,7 +50,7 @@ def read_records(
         if size == 0:
             return iter(())
         file, end = decompressed(file, ending), sys.maxsize
-        if type(format) not in _SEQUENTIAL:
+        if type(format) not in _SEQUENTIAL and not getattr(format, "_sequential", False):
             return _read_spooled(format, file, name)
     else:
         end = min(end, size)

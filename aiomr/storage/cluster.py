@@ -21,7 +21,7 @@ class _Choice(NamedTuple):
     worker: str | None = None  # the one that this process runs on
 
 
-_choice: _Choice | None = _Choice()
+_choice = _Choice()
 
 
 def use_cluster(address: str | None = None, key: Path | None = None, worker: str | None = None) -> None:
@@ -32,23 +32,12 @@ def use_cluster(address: str | None = None, key: Path | None = None, worker: str
         register("aiomr", connect)
 
 
-def use_no_cluster(where: str) -> None:
-    global _choice
-
-    def refuse() -> Backend:
-        raise UsageError(f"aiomr:// paths cannot be used {where}.", "Use a shared file system, S3 or HDFS.")
-
-    _choice = None
-    register("aiomr", refuse)
-
-
 def connect() -> Backend:
     from aiomr.net.discovery import find_coordinator
     from aiomr.store.client import Client
 
     from .cluster_backend import ClusterBackend
 
-    assert _choice
     found = find_coordinator(_choice.address, _choice.key)
     if found is None:
         raise UsageError(

@@ -36,6 +36,7 @@ class Assignment(Struct, frozen=True, tag=True):
     sources: list[Source] = []  # a reducer's input, in map order
     totals: Totals | None = None  # what the publish task records
     deadly: list[int] = []  # records that crash `map`, by their number
+    reached: int = 0  # the record at which this attempt last crashed; it has reported those before
 
 
 class Pulse(Struct, frozen=True, tag=True):

@@ -10,12 +10,13 @@ import msgspec
 from aiomr.diagnosis.model import Evidence
 from aiomr.errors import DataError
 from aiomr.formats import Records
-from aiomr.job import Job, Pair, Task
+from aiomr.job import Job, Pair
 from aiomr.runs import Collector, CorruptRun
 from aiomr.scheduler.limits import MAX_COUNT
 from aiomr.scheduler.model import AttemptId, Counters, Failure, Report, Stats
 from aiomr.tasks import evidence
 from aiomr.tasks.assignment import Assignment, worker_fault
+from aiomr.tasks.context import TaskContext
 from aiomr.tasks.failures import AttemptFailed, describe, is_machine_fault
 from aiomr.tasks.mapping import MapStream
 from aiomr.tasks.reducing import ReduceStream
@@ -31,7 +32,7 @@ class Attempt:
         self._id = assignment.attempt
         self._loader = loader
         self._spec = loader.spec
-        self._task = Task(self._id.kind, self._id.index, self._id.number, assignment.worker)
+        self._task = TaskContext(assignment, loader.spec)
         self._stream: MapStream | ReduceStream | None = None
         self._collector: Collector | None = None
         self._step = "Loading the job"
@@ -52,6 +53,7 @@ class Attempt:
         except BaseException as error:
             raise AttemptFailed(self._explain(error)) from error
         finally:
+            self._task._closing.close()
             if self._collector:
                 self._collector.close()
             if isinstance(self._stream, ReduceStream):
@@ -60,7 +62,7 @@ class Attempt:
     def progress(self) -> tuple[int, int, int]:
         """Done, total, and a number that changes whenever anything moves. Any thread may ask."""
         stream, collector = self._stream, self._collector
-        work = hash(tuple(self._task._counters.copy().values())) % 2**32
+        work = hash(tuple(self._task._counters.copy().values())) % 2**32 + self._task._work
         if isinstance(stream, MapStream):
             work += stream.records + stream.pairs + (collector.work if collector else 0)
             return stream.bytes_done(), stream.size, work
@@ -145,7 +147,8 @@ class Attempt:
         return Report(receipt=part.receipt)
 
     def _completed(self, report: Report, stats: Stats) -> Report:
-        return msgspec.structs.replace(report, counters=self._counters(), stats=report.stats | stats)
+        stats = report.stats | stats | self._task._stats
+        return msgspec.structs.replace(report, counters=self._counters(), stats=stats)
 
     def _counters(self) -> Counters:
         for name, count in self._task._counters.items():
@@ -165,6 +168,8 @@ class Attempt:
 
     def _explain(self, error: BaseException) -> Failure:
         assignment, stream, collector = self._assignment, self._stream, self._collector
+        if isinstance(error, AttemptFailed):  # one of aiomr's own jobs has explained it
+            return error.failure
         if damage := _damage_behind(error):
             source = assignment.sources[damage.position] if assignment.sources else None
             if source is None:  # one of this map's own spills
@@ -173,7 +178,7 @@ class Attempt:
             return Failure("bad-run", damage.message, [bad])
         if isinstance(error, OSError) and is_machine_fault(error):
             return worker_fault(error, assignment.worker, assignment.scratch)
-        if collector and collector.failed and collector.combining is not None:
+        if collector and collector.failed and stream and stream.job.combine:
             failure = describe(error, f"combine failed on the key {brief(collector.combining)}", None)
         elif stream:
             failure = describe(error, stream.where(), stream.calls.results)

@@ -27,6 +27,7 @@ class Skipper:
         self._function = function
         self._stream = stream
         self._deadly = set(assignment.deadly)
+        self._reached = assignment.reached
         self._limit = limit
         self._number = 0
         with (Path(assignment.scratch) / CURSOR_FILE).open("w+b", buffering=0) as file:
@@ -58,7 +59,8 @@ class Skipper:
                 f"There are more bad records than the {self._limit:,} that may be skipped: {reason}.",
                 "Mend the job or its input, or raise --skip-bad-records.",
             ) from error
-        print(f"Skipped {self._stream.record()}: {reason}", file=sys.stderr)
+        if self._number >= self._reached:
+            print(f"Skipped {self._stream.record()}: {reason}", file=sys.stderr)
 
 
 def _captured(item: Any) -> Any:

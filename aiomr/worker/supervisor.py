@@ -10,7 +10,7 @@ from aiomr.scheduler.model import Failure, Progress, Report
 from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.worker.console import Console
 from aiomr.worker.jobs import LocalJob
-from aiomr.worker.overseer import Overseer
+from aiomr.worker.minder import Minder
 from aiomr.worker.processes import ProcessPool
 from aiomr.worker.workdir import remove
 
@@ -24,11 +24,11 @@ class Supervisor:
         self._worker = worker
         self._console = Console(printed)
         self._scratch = job.scratch / str(start.attempt)
-        self._overseer = Overseer(pool, self._scratch, start.timeout, self._console.write)
+        self._minder = Minder(pool, self._scratch, start.timeout, self._console)
 
     @property
     def progress(self) -> Progress:
-        return Progress(self._start.attempt, self._overseer.pulse.done, self._overseer.pulse.total)
+        return Progress(self._start.attempt, self._minder.pulse.done, self._overseer.pulse.total)
 
     async def run(self) -> Report | Failure:
         outcome = None
@@ -56,7 +56,7 @@ class Supervisor:
         )
         if attempt.kind == "reduce":
             return await self._run_reduce(assignment)
-        return await self._overseer.run(assignment)
+        return await self._minder.run(assignment)
 
     async def _run_reduce(self, assignment: Assignment) -> Report | Failure:
         with self._job.shuffle.reading(assignment.attempt.index) as spool:
@@ -66,7 +66,7 @@ class Supervisor:
             except OSError:
                 self._job.shuffle.drop(spool)  # it may be what fills the disk
                 raise
-            outcome = await self._overseer.run(msgspec.structs.replace(assignment, sources=spool.sources()))
+            outcome = await self._minder.run(msgspec.structs.replace(assignment, sources=spool.sources()))
             if isinstance(outcome, Report) or outcome.cause == "worker":
                 self._job.shuffle.drop(spool)
             else:

@@ -85,7 +85,7 @@ def _take_debian_jars(scratch, home):
         shutil.copy(scratch / f"root/usr/share/java/{name}.jar", home)
 
 
-def _java():
+def find_java():
     if java := shutil.which("java"):
         return java
     home = installed("openjdk-17", lambda home: install_from_conda_forge("openjdk=17", home / "env"))
@@ -94,7 +94,7 @@ def _java():
 
 @contextmanager
 def running(directory):
-    jars, java = install(), _java()
+    jars, java = install(), find_java()
 
     def node(name, host, main):
         options = ["-Xmx256m", "-XX:-UsePerfData", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]

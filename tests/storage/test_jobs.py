@@ -68,14 +68,12 @@ def test_word_count_with_speculation_and_a_killed_worker(request, server_fixture
 
 
 def test_maps_run_where_their_hdfs_blocks_are(hdfs_server, cluster):
-    upload(source := hdfs_server.new_url(), random_lines(40_000) * 8)
+    upload(source := hdfs_server.new_url(), random_lines(40_000) * 3)
     cluster.start_coordinator()
-    for name in *hdfs_server.hosts, "elsewhere":
-        cluster.start_worker(name)
+    for name in "elsewhere", *hdfs_server.hosts:
+        cluster.start_worker(name, slots=5)  # enough for all at once, so that load cannot change the outcome
     stats = aiomr.run(_Nothing(), source, address=cluster.address).stats
-    print(f"{stats['local_maps']} of {stats['map_tasks']} maps were local")
-    assert stats["map_tasks"] >= 20
-    assert stats["local_maps"] >= 0.95 * stats["map_tasks"]
+    assert stats["local_maps"] == stats["map_tasks"] >= 8
 
 
 class _Nothing(aiomr.Job):

@@ -1,8 +1,7 @@
-"""Runs an assignment in a task process, and makes sense of whatever kills that process."""
+"""Runs one assignment in a task process, and explains whatever stalls or kills that process."""
 
 import asyncio
 import signal
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -10,6 +9,7 @@ import msgspec
 from aiomr.net.connection import Disconnected
 from aiomr.scheduler.model import Failure, Report
 from aiomr.tasks.assignment import Assignment, Pulse, crash_stack, crashed_record
+from aiomr.worker.console import Console
 from aiomr.worker.processes import ProcessPool, TaskProcess
 from aiomr.worker.workdir import remove
 
@@ -17,15 +17,15 @@ LAST_WORDS_TIMEOUT = 2.0
 UNREPEATED_CRASHES = 3  # in a row, after which the records are not to blame
 
 
-class Overseer:
-    def __init__(
-        self, pool: ProcessPool, scratch: Path, timeout: float, printed: Callable[[bytes], None]
-    ) -> None:
+class Minder:
+    """Needs no daemon, so that Spark's executors can use it too."""
+
+    def __init__(self, pool: ProcessPool, scratch: Path, timeout: float, console: Console) -> None:
         self.pulse = Pulse(0, 0, 0, "")
         self._pool = pool
         self._scratch = scratch
         self._timeout = timeout
-        self._printed = printed
+        self._console = console
 
     async def run(self, assignment: Assignment) -> Report | Failure:
         """In a job that skips bad records, one that crashes the process twice running is left out."""
@@ -42,12 +42,13 @@ class Overseer:
                 suspects.clear()
             else:
                 suspects.append(record)
+            assignment = msgspec.structs.replace(assignment, reached=record)
 
     async def _run_in_process(self, assignment: Assignment) -> Report | Failure:
         remove(self._scratch)
         self._scratch.mkdir(parents=True)
         process = await self._pool.take(assignment.attempt.job)
-        process.on_output = self._printed
+        process.on_output = self._console.write
         outcome: Report | Failure | None = None
         try:
             process.channel.send(assignment)
@@ -86,7 +87,7 @@ class Overseer:
             return Failure("crash", _describe_death(await process.wait(LAST_WORDS_TIMEOUT), self._stack()))
 
     def _stack(self) -> str:
-        if stack := crash_stack(self._scratch):
+        if stack := crash_stack(Path(self._scratch)):
             return f"Python stack (most recent call last):\n{stack}"
         if self.pulse.stack:
             return f"Python stack when last seen (most recent call last):\n{self.pulse.stack}"
