@@ -1,0 +1,51 @@
+"""Executors have no store to go through, so what they cannot see is refused."""
+
+from pathlib import Path
+
+from aiomr.client.reach import Reach
+from aiomr.client.scratch import Scratch, Temporary
+from aiomr.client.sight import Sight
+from aiomr.client.sources import Source
+from aiomr.client.watcher import Watcher
+from aiomr.errors import UsageError
+from aiomr.storage import Output, is_local
+
+_SHARED = "Use a file system that they all mount at the same path, s3:// or webhdfs://."
+_SHARED_TEMPORARIES = "Set TMPDIR to a directory that this machine and all executors mount at the same path."
+
+
+class SparkReach(Reach):
+    def __init__(self) -> None:
+        self.sight = Sight()
+
+    async def deliver(self, sources: list[Source], watcher: Watcher, *, detached: bool) -> list[Source]:
+        files = [file for source in sources for file in source.files]
+        for file in files:
+            _refuse_store(file.url)
+        if unseen := await self.sight.unseen([file for file in files if is_local(file.url)]):
+            name = unseen[0].name
+            hint = _SHARED_TEMPORARIES if name == "-" or name.startswith("<") else _SHARED
+            raise UsageError(f"Spark's executors cannot see the input {name}.", hint)
+        return sources
+
+    async def can_write(self, output: Output, watcher: Watcher, *, detached: bool) -> bool:
+        _refuse_store(output.url)
+        if is_local(output.url) and not await self.sight.shares(Path(output.url).parent):
+            raise UsageError(f"Spark's executors cannot see the output {output.url}.", _SHARED)
+        return True
+
+    async def temporary(self) -> Temporary:
+        scratch = Scratch()
+        if not await self.sight.shares(scratch.path.parent):
+            raise UsageError(
+                f"Spark's executors cannot see {scratch.path.parent}, where temporary results go.",
+                _SHARED_TEMPORARIES,
+            )
+        return scratch
+
+
+def _refuse_store(url: str) -> None:
+    if url.startswith("aiomr://"):
+        raise UsageError(
+            f"Cannot use {url} with --spark: aiomr:// is the store of aiomr's own workers.", _SHARED
+        )
