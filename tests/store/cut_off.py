@@ -1,0 +1,26 @@
+"""Puts a local path, and kills itself just before it sends its nth message or piece of data."""
+
+import itertools
+import os
+import signal
+import sys
+
+from aiomr.storage import cluster
+from aiomr.store.line import Line
+
+address, source, url, last = sys.argv[1:]
+steps = itertools.count()
+
+
+def fatal(send):
+    def step(*arguments):
+        if next(steps) >= int(last):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return send(*arguments)
+
+    return step
+
+
+Line.send, Line.send_data = fatal(Line.send), fatal(Line.send_data)
+cluster.use_cluster(address)
+cluster.put(source, url)
