@@ -114,8 +114,9 @@ class Process:
 class Cluster:
     """Daemons that end with the `with` block. Their logs are then printed, for pytest to show."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, show_logs=True):
         self.directory = directory
+        self._show_logs = show_logs
         self.address = "127.0.0.1:0"
         self.coordinator = None
         self.workers = {}
@@ -128,7 +129,8 @@ class Cluster:
     def __exit__(self, *_):
         for process in reversed(self._started):
             process.kill()
-            print(f"--- {' '.join(process.popen.args)}\n{process.log[-6000:]}")
+            if self._show_logs:
+                print(f"--- {' '.join(process.popen.args)}\n{process.log[-6000:]}")
 
     def start(self, *arguments, **options):
         self._started.append(Process(self.directory / f"{len(self._started)}.log", *arguments, **options))

@@ -1,0 +1,128 @@
+"""Whole-process times, beside the peers and for other shapes of job."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parent.parent / "examples"
+AIOMR = Path(sys.executable).with_name("aiomr")
+
+
+class Work(NamedTuple):
+    input: str
+    job: str  # the class in jobs.py
+    peers_job: str
+    peers: str
+
+
+WORK = {
+    "wordcount": Work("text.txt", "WordCount", "wordcount", "spark dask hadoop"),
+    "pairs": Work("text.txt", "Pairs", "pairs", "aiomr-1-slot aiomr-spark spark dask hadoop duckdb"),
+    "pairs-own-combiner": Work("text.txt", "PairsOwnCombiner", "pairs", "spark"),
+    "stripes": Work("text.txt", "Stripes", "stripes", "spark"),
+    "mean": Work("ints.tsv", "Mean", "mean", "spark dask"),
+    "sort": Work("records.txt", "Sort", "sort", "spark hadoop"),
+    "tiny": Work("small.txt", "Pairs", "pairs", "spark dask hadoop"),
+}
+PLACES = {
+    "aiomr": ["--workers", "1", "--slots", "2"],
+    "aiomr-tcp": ["--workers", "2", "--slots", "1"],
+    "aiomr-1-slot": ["--workers", "1", "--slots", "1"],
+    "aiomr-spark": ["--spark", "local[2]"],
+}
+ALWAYS = ["floor", "aiomr", "aiomr-tcp"]
+ENGINES = ["floor", *PLACES, "spark", "dask", "hadoop", "duckdb"]
+
+SHAPES = {
+    "Word count with no combiner": (f"{HERE}/shapes.py:NoCombiner", "text.txt"),
+    "Word count of one gzip file": (f"{HERE}/jobs.py:WordCount", "text.txt.gz"),
+    "Inverted index": (EXAMPLES / "inverted_index.py", "text.txt"),
+    "PMI, two jobs": (EXAMPLES / "pmi.py", "text.txt"),
+    "Sums from JSON Lines": (f"{HERE}/shapes.py:SalesFromJSON", "orders.jsonl"),
+    "Sums from CSV": (f"{HERE}/shapes.py:SalesFromCSV", "orders.csv"),
+    "Sums of nested dicts": (f"{HERE}/shapes.py:NestedSums", "orders.jsonl"),
+    "Dicts through the shuffle": (f"{HERE}/shapes.py:DictValues", "orders.jsonl"),
+    "Objects through the shuffle": (f"{HERE}/shapes.py:ObjectValues", "orders.jsonl"),
+    "Grouped into JSON Lines": (f"{HERE}/shapes.py:ToJSON", "orders.jsonl"),
+    "Grouped into CSV": (f"{HERE}/shapes.py:ToCSV", "orders.jsonl"),
+}
+
+
+def timed(command, output):
+    shutil.rmtree(output, ignore_errors=True)
+    os.sync()  # so that no run pays for the writes of the one before
+    began = time.perf_counter()
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
+    return time.perf_counter() - began
+
+
+def rows_of(output):
+    for part in sorted(output.glob("part-*")):
+        with part.open("rb") as rows:
+            yield from rows
+
+
+def digest(output, *, ordered):
+    """Covers every row. Engines spell floats differently, and put rows in other parts unless they sort."""
+    total, previous = 0, b""
+    for row in rows_of(output):
+        key, _, value = row.rpartition(b"\t")
+        if ordered and key < previous:
+            sys.exit(f"The rows of {output} are out of order at {key}.")
+        total += xxh3_64_intdigest(row if ordered else b"%b\t%r" % (key, float(value)))
+        previous = key
+    return total
+
+
+def _command(engine, work, source, output):
+    if engine == "floor":
+        return [sys.executable, HERE / "floor.py", work.job, source]
+    if engine in PLACES:
+        return [AIOMR, "submit", f"{HERE}/jobs.py:{work.job}", source, "-o", output, *PLACES[engine]]
+    if engine != "hadoop":
+        return [sys.executable, HERE / f"peers/on_{engine}.py", work.peers_job, source, output]
+    jars, classes = Path(find_spec("pyspark").origin).with_name("jars") / "*", output.with_name("classes")
+    if not classes.exists():
+        source_file = HERE / "peers/OnHadoop.java"
+        subprocess.run(["javac", "-proc:none", "-cp", jars, "-d", classes, source_file], check=True)
+    return ["java", "-Xmx4g", "-cp", f"{classes}:{jars}", "OnHadoop", work.peers_job, source, output]
+
+
+def compare(name, chosen, runs, inputs, scratch):
+    """Each engine's median time. The engines take turns, so that a slow spell of the machine hits all."""
+    work, output = WORK[name], scratch / "output"
+    engines = [engine for engine in chosen if engine in ALWAYS + work.peers.split()]
+    times, answers = defaultdict(list), {}
+    for engine in engines * runs:
+        times[engine].append(timed(_command(engine, work, inputs[work.input], output), output))
+        if engine != "floor" and engine not in answers:
+            answers[engine] = digest(output, ordered=name == "sort")
+        if len(set(answers.values())) > 1:
+            sys.exit(f"On {name}, {engine} disagrees with {next(iter(answers))}.")
+    medians = {engine: median(seconds) for engine, seconds in times.items()}
+    for engine, seconds in medians.items():
+        ratio = f"{seconds / medians['aiomr']:6.2f} times aiomr's" if "aiomr" in medians else ""
+        print(f"{name:20} {engine:13} {seconds:6.2f} s {ratio}", flush=True)
+    return medians
+
+
+def time_shapes(runs, inputs, scratch):
+    output = scratch / "output"
+    for name, (job, source) in SHAPES.items():
+        command = [AIOMR, "submit", job, inputs[source], "-o", output, *PLACES["aiomr"]]
+        seconds = median(timed(command, output) for _ in range(runs))
+        pairs = json.loads((output / "_SUCCESS").read_text())["stats"]["map_output_records"]
+        print(f"{name:30} {seconds:6.2f} s {pairs / 1e6:6.1f} million pairs from map", flush=True)
