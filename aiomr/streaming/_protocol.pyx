@@ -4,7 +4,9 @@
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport uint32_t
-from libc.string cimport memchr, memcmp, memcpy
+from libc.string cimport memchr, memcpy
+
+from aiomr.streaming._find cimport find
 
 cdef enum:
     LF = 10
@@ -13,17 +15,6 @@ cdef struct Line:
     const char* key_end
     const char* value
     const char* end  # at its LF; NULL when there is no line left
-
-
-cdef inline const char* find(const char* at, const char* end, bytes separator) noexcept:
-    cdef const char* wanted = PyBytes_AS_STRING(separator)
-    cdef Py_ssize_t size = len(separator)
-    while end - at >= size:
-        at = <const char*>memchr(at, wanted[0], end - at - size + 1)
-        if at == NULL or size == 1 or memcmp(at, wanted, size) == 0:
-            return at
-        at += 1
-    return NULL
 
 
 cdef inline Line cut(const char* at, const char* stop, bytes separator, Py_ssize_t fields) noexcept:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +18,6 @@ from aiomr.streaming.lines import BLOCK, LineBlocks, add_lines, rejoin_lines, sp
 from aiomr.streaming.reporter import Reporter
 from aiomr.streaming.script import Command, Script
 from aiomr.tasks.context import TaskContext
-
-_REMEMBERED_KEYS = 1 << 14
 
 
 class Cut(NamedTuple):
@@ -129,11 +126,6 @@ class StreamingMap(Job):
 class Streaming(StreamingMap):
     """With a comparator, the engine's key is a tuple whose last field is the script's key."""
 
-    def map_setup(self) -> None:
-        super().map_setup()
-        if comparator := self.plan.comparator:
-            self._sort_key = lru_cache(_REMEMBERED_KEYS)(comparator.sort_key)
-
     def partition(self, key: Any, reducers: int) -> int:
         return self.plan.partitioner(key[-1] if self.plan.comparator else key, reducers)
 
@@ -166,7 +158,8 @@ class Streaming(StreamingMap):
 
     def _pairs(self, blocks: Iterable[bytes], cut: Cut) -> Iterator[Pair]:
         pairs = chain.from_iterable(split_lines(block, *cut) for block in blocks)
-        return ((self._sort_key(key), value) for key, value in pairs) if self.plan.comparator else pairs
+        comparator = self.plan.comparator
+        return ((comparator.sort_key(key), value) for key, value in pairs) if comparator else pairs
 
     def _overflow(self, key: bytes, values: Iterator[bytes]) -> Iterator[Pair]:
         yield from self._flush()

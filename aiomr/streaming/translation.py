@@ -11,9 +11,10 @@ from aiomr.errors import UsageError
 from aiomr.folds import Identity
 from aiomr.job import Job
 from aiomr.streaming.arguments import Arguments
+from aiomr.streaming.fields import Span
 from aiomr.streaming.files import local_path, stage
 from aiomr.streaming.job import Cut, Plan, Stage, Streaming, StreamingCombined, StreamingMap, StreamingOffsets
-from aiomr.streaming.keyfields import KeyFields, Span, hash_partition, parse_spans
+from aiomr.streaming.keyfields import KeyFields, hash_partition, parse_spans
 from aiomr.streaming.script import Command, split_command
 from aiomr.streaming.settings import Settings
 

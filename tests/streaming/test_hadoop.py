@@ -111,14 +111,22 @@ def test_order_of_text(hadoop, tmp_path):
     assert compared > 50_000
 
 
-def test_order_of_numbers(hadoop, tmp_path):
+@pytest.mark.parametrize("kind", ["whole", "decimal", "open-decimal"])
+def test_order_of_numbers(hadoop, tmp_path, kind):
+    """Where a span runs on past two equal decimals, Hadoop's answers make no order, so none are equal."""
     compared = 0
     for seed in range(200):
         rng = random.Random(seed)
         separator, parts = rng.choice(["\t", ","]), [number(rng) for _ in range(8)]
-        keys = [separator.encode().join(rng.choices(parts, k=3)) for _ in range(30)]
+        # To Hadoop 007 is less than 7, and yet both equal 7.0.
+        parts = [part.partition(b".")[0] if kind == "whole" else part.replace(b"007", b"7") for part in parts]
+        columns = [rng.choices(parts, k=30) for _ in range(3)]
+        if kind == "open-decimal":
+            columns = [[b"%g" % (n / 40) for n in rng.sample(range(-99, 999), 30)] for _ in range(3)]
+        keys = [separator.encode().join(row) for row in zip(*columns, strict=True)]
+        ends = {"whole": ["", ",{0}"], "decimal": [",{0}"], "open-decimal": [""]}[kind]
         fields = rng.sample([1, 2, 3], rng.randint(1, 3))
-        spans = [f"-k{n}{rng.choice([f',{n}', f',{n}', ''])}{rng.choice(['n', 'nr', ''])}" for n in fields]
+        spans = [f"-k{n}{rng.choice(ends).format(n)}{rng.choice(['n', 'nr', ''])}" for n in fields]
         spans += [rng.choice(["-n", "-nr", "-r -n", ""])]
         compared += assert_same_order(hadoop, tmp_path / str(seed), separator, " ".join(spans), keys)
     assert compared > 50_000

@@ -1,13 +1,15 @@
 """The compiled line protocol against its twin, and lines against Python's own."""
 
 import io
+import random
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aiomr.streaming import protocol
+from aiomr.runs import encode_key
+from aiomr.streaming import fields, protocol
 from aiomr.streaming.lines import LineBlocks, WholeLines
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
@@ -31,8 +33,8 @@ def compiled():
 
 @seeded
 @given(blocks, separators, st.integers(1, 4), texts)
-def test_twins_cut_lines_alike(compiled, block, separator, fields, joiner):
-    cut = block, separator, fields
+def test_twins_cut_lines_alike(compiled, block, separator, key_fields, joiner):
+    cut = block, separator, key_fields
     assert compiled.split_lines(*cut) == protocol.split_lines(*cut)
     assert compiled.rejoin_lines(*cut, joiner) == protocol.rejoin_lines(*cut, joiner)
 
@@ -51,6 +53,17 @@ def test_twins_add_lines_alike(compiled, start, key, joiner, values, limit):
 @given(st.binary(), st.integers(0, 2**31 - 1))
 def test_twins_hash_alike(compiled, data, state):
     assert compiled.java_hash(data, state) == protocol.java_hash(data, state)
+
+
+def test_twins_read_key_fields_alike():
+    compiled, rng = pytest.importorskip("aiomr.streaming._fields"), random.Random(0)
+    for _ in range(20_000):
+        key, separator = (b"".join(rng.choices(PARTS, k=k)) for k in (rng.randrange(14), rng.randint(1, 2)))
+        bounds = (1, 3), (1, 3), (0, 4), (0, 3), (0, 1), (0, 1)
+        spans = [fields.Span(*(rng.randint(*pair) for pair in bounds)) for _ in range(rng.randrange(4))]
+        case = key, separator, spans
+        assert compiled.hash_spans(*case) == fields.hash_spans(*case), case
+        assert encode_key(compiled.rank_spans(*case)) == encode_key(fields.rank_spans(*case)), case
 
 
 def as_block(data):
