@@ -4,6 +4,7 @@ Trouble with a file is an `OSError` that names its URL, and a coordinator that s
 """
 
 import errno
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -128,10 +129,10 @@ class Wait:
         self._pause = PAUSES[0]
         self._told = False
 
-    def again(self, reason: str) -> bool:
+    def again(self, reason: str, at_most: float = math.inf) -> bool:
         """Pause, unless it is time to give up."""
         waited = time.monotonic() - self._began
-        if waited >= self._client.patience:
+        if waited >= min(self._client.patience, at_most):
             return False
         if waited > NOTICE_AFTER and not self._told:
             self._told = True

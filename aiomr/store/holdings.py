@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from aiomr.store.limits import RESERVE
 from aiomr.store.messages import Peer, Space
 from aiomr.store.names import chunk_id, file_of, index_of, is_temporary
@@ -29,6 +31,11 @@ class Holder:
 
     def has_room(self, size: int) -> bool:
         return not self.leaving and self.space.free - self.promised >= size + RESERVE
+
+    def took(self, size: int) -> None:
+        """A chunk has arrived. A fast disk takes gigabytes before the next heartbeat tells what is free."""
+        self.promised = max(self.promised - size, 0)
+        self.space = replace(self.space, free=max(self.space.free - size, 0))
 
 
 class Holdings:

@@ -32,5 +32,6 @@ ERRAND_RETRY = 1.0
 BALANCE_INTERVAL = 1.0  # while there is nothing to move
 
 PATIENCE = 90.0  # of a client, with a coordinator or workers that are away
+ROOM_WAIT = 3.0  # of a writer, for heartbeats to tell of space that has just been freed
 READ_TIMEOUT = 10.0  # of silence, before a reader turns to another copy
 WRITE_TIMEOUT = 30.0  # of silence, for each worker further down a pipeline

@@ -52,7 +52,8 @@ def hear(state: State, worker: Holder, report: Report) -> None:
         case Space():
             worker.space, worker.promised = report, 0
         case Holding(chunk, size):
-            worker.promised = max(0, worker.promised - size)
+            if chunk not in worker.chunks:
+                worker.took(size)
             if _take_in(state, worker, chunk, size):
                 repair.confirmed(worker, chunk)
             repair.answered(worker, chunk)

@@ -78,8 +78,9 @@ class Upload:
         while not (outcome := self._replicate(chunk, data)).stored:
             faults = "; ".join([*outcome.refused.values(), *outcome.unreachable.values()])
             if not faults:
-                raise OSError(errno.ENOSPC, "No worker has room for it", url)
-            if not outcome.unreachable or not wait.again(faults):
+                if not wait.again("no worker has room", limits.ROOM_WAIT):
+                    raise OSError(errno.ENOSPC, "No worker has room for it", url)
+            elif not outcome.unreachable or not wait.again(faults):
                 raise OSError(errno.EIO, f"No worker could store it: {faults}", url)
         with self._lock:
             self._sizes[path] += len(data)
