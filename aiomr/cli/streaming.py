@@ -73,6 +73,7 @@ def streaming(
 
         options = RunOptions(overwrite=overwrite, split_size=split_size, task_timeout=task_timeout)
         verbosity = arguments.has("v", "verbose") - arguments.has("q", "quiet")
+        runner.reach.select_store()  # -files may name paths in it
         with closing(Scratch()) as shipped:
             hadoop = translate(arguments, shipped.path, task_timeout, DEFAULT_TASK_TIMEOUT)
             if hadoop.ignored and verbosity >= 0:

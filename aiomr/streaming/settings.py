@@ -33,7 +33,7 @@ OLD_NAMES = {
 
 # Settings that would change the result, each with the values at which it does not.
 _UNSUPPORTED = {
-    r"(mapred|mapreduce|stream)\..*\.class|mapred\.output\.value\.groupfn.*": (),
+    r"(mapred|mapreduce|stream)\..*\.class": ("org.apache.hadoop.io.text",),
     r"mapreduce\.output\.fileoutputformat\.compress": ("false",),
     r"stream\.(map|reduce)\.(input|output)": ("text",),
     r"stream\.(.*\.streamprocessor|addenvironment|recordreader\..*|map\.input\.ignoreKey)": (),

@@ -18,6 +18,7 @@ from aiomr.streaming.keyfields import KeyFields, hash_partition, parse_spans
 from aiomr.streaming.script import Command, split_command
 from aiomr.streaming.settings import Settings
 
+_DEFAULT_NAME = "streamjob"
 _NO_TIMEOUT = 365 * 24 * 3600.0
 _JAVA_CLASS = re.compile(r"([a-z_]\w*\.){2,}[A-Z][\w$]*")
 _IGNORED_OPTIONS = "debug", "jt", "lazyOutput", "libjars", "mapdebug", "reducedebug"
@@ -41,13 +42,13 @@ def translate(arguments: Arguments, directory: Path, timeout: float | None, defa
     timeout = timeout or milliseconds / 1000 or _NO_TIMEOUT
     speculation = all([settings.flag(f"mapreduce.{kind}.speculative", True) for kind in ("map", "reduce")])  # noqa: C419
     inputs, output = arguments.inputs(), arguments.one("output")
-    settings.values["mapreduce.job.name"] = settings.text("mapreduce.job.name", "streamjob")
+    name = settings.values["mapreduce.job.name"] = settings.text("mapreduce.job.name", _DEFAULT_NAME)
     files = arguments.all("file") + arguments.listed("files", "cacheFile")
     shipped = stage(directory, files, arguments.listed("archives", "cacheArchive"))
     reducers = _reducers(arguments, settings)
     plan = _plan(arguments, settings, shipped, timeout)
     ignored = settings.ignored() + [f"-{option}" for option in _IGNORED_OPTIONS if arguments.has(option)]
-    job = _job(plan, reducers, directory)
+    job = _named(_job(plan, reducers, directory), name)
     return Translation(job, inputs, output and local_path(output), speculation, timeout, ignored)
 
 
@@ -196,4 +197,11 @@ def _job(plan: Plan, reducers: int, shipped: Path) -> Job:
     if reducers == 1:
         job.partition = None
     job.reducers = reducers or None
+    return job
+
+
+def _named(job: Job, name: str) -> Job:
+    """Everywhere else a job goes by the name of its class."""
+    printable = "".join(character if character.isprintable() else " " for character in name[:100])
+    job.__class__ = type(printable.strip() or _DEFAULT_NAME, (type(job),), {"__module__": __name__})
     return job

@@ -12,12 +12,12 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def stream(shared_cluster, tmp_path):
-    """Run `aiomr streaming` on real daemons, with `data` as an input. Its stdout is bytes."""
+    """Run `aiomr streaming` on real daemons, with `data` as an input of one split. Its stdout is bytes."""
 
     def run(*words, data=None, expect=0, where=("--connect", shared_cluster.address)):
         if data is not None:
             (tmp_path / "in").write_bytes(data)
-            words = "-input", "in", *words
+            words = "-input", "in", "--split-size", "1GB", *words
         done = aiomr("streaming", *words, "-cmdenv", "LC_ALL=C", *where, expect=expect, text=False)
         done.stderr = done.stderr.decode()
         return done
