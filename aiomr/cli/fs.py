@@ -77,7 +77,7 @@ def ls(
     connect: o.Connect = None,
     key: o.KeyFile = None,
 ) -> None:
-    """List files and directories."""
+    """List files and directories. A PATH may be a glob."""
     from aiomr.cli import fs_actions, fs_reports
 
     with fs_actions.connected(connect, key, "list") as client:
@@ -92,7 +92,7 @@ def rm(
     connect: o.Connect = None,
     key: o.KeyFile = None,
 ) -> None:
-    """Remove files or directories, for good."""
+    """Remove files or directories, for good. A PATH may be a glob."""
     from aiomr.cli import fs_actions
 
     with fs_actions.connected(connect, key, "remove") as client:

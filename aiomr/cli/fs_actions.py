@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from aiomr.cli.fs_reports import Meter, printable, say
@@ -102,7 +103,7 @@ def cat(patterns: list[str]) -> None:
 
 def entries(client: Client, paths: list[str], recursive: bool, everything: bool) -> list[tuple[str, Entry]]:
     found = []
-    for path in map(_path, paths):
+    for path in _matching(client, paths):
         top = _existing(client, path)
         found += [
             (url_of(path + entry.path), entry)
@@ -114,7 +115,7 @@ def entries(client: Client, paths: list[str], recursive: bool, everything: bool)
 
 def remove(client: Client, texts: list[str], recursive: bool, force: bool) -> None:
     """Nothing is removed unless all of it may be."""
-    paths = list(map(_path, texts))
+    paths = _matching(client, texts)
     for path in paths:
         entry = client.stat(path) if force else _existing(client, path)
         if not path:
@@ -178,6 +179,25 @@ def _path(text: str) -> StorePath:
     if not text or not (is_local(text) or text.lower().startswith(SCHEME)):
         raise UsageError(f"{text!r} is not a path in the store.", "Write aiomr://a/b, or just a/b.")
     return parse(text)
+
+
+def _matching(client: Client, texts: list[str]) -> list[StorePath]:
+    """A name that exists is literal. As in a shell, wildcards skip dot names, and a miss stays as typed."""
+
+    def step(directory: StorePath, pattern: str) -> list[StorePath]:
+        if client.stat(literal := (*directory, pattern)):
+            return [literal]
+        names = (entry.path[0] for entry in client.entries(directory))
+        visible = (name for name in names if pattern.startswith(".") or not name.startswith("."))
+        return [(*directory, name) for name in visible if fnmatchcase(name, pattern)]
+
+    found = []
+    for path in map(_path, texts):
+        matches = [StorePath()]
+        for pattern in path:
+            matches = [match for directory in matches for match in step(directory, pattern)]
+        found += matches or [path]
+    return found
 
 
 def _lasting(path: StorePath) -> StorePath:
