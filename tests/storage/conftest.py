@@ -2,7 +2,10 @@ import itertools
 
 import pytest
 
-from .places import HDFSPlace, LocalPlace, S3Place
+from aiomr.storage.cluster import use_cluster
+from tests.store.harness import Store
+
+from .places import HDFSPlace, LocalPlace, S3Place, StorePlace
 
 
 def pytest_configure(config):
@@ -12,6 +15,7 @@ def pytest_configure(config):
 @pytest.fixture(
     params=[
         "local",
+        "store",
         pytest.param("s3", marks=pytest.mark.servers),
         pytest.param("hdfs", marks=pytest.mark.servers),
     ]
@@ -25,6 +29,11 @@ def new_place(kind, request, tmp_path):
     if kind == "local":
         numbers = itertools.count()
         return lambda: LocalPlace(tmp_path / str(next(numbers)))
+    if kind == "store":
+        store = request.getfixturevalue("running_store")
+        use_cluster(store.address)
+        request.addfinalizer(use_cluster)
+        return lambda: StorePlace(store)
     server = request.getfixturevalue(f"{kind}_server")
     if kind == "hdfs":
         return lambda: HDFSPlace(server)
@@ -35,6 +44,13 @@ def new_place(kind, request, tmp_path):
 @pytest.fixture
 def place(new_place):
     return new_place()
+
+
+@pytest.fixture(scope="package")
+def running_store(tmp_path_factory):
+    with Store(tmp_path_factory.mktemp("cluster")) as store:
+        store.launch(2, replicas=2, timeout=60, chunk=1_000_000)  # so chunks end in the middle of a block
+        yield store
 
 
 @pytest.fixture(scope="session")

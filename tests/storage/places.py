@@ -7,6 +7,7 @@ from urllib.parse import quote
 import urllib3
 
 from aiomr.storage import Output
+from aiomr.store.names import parse
 from tests.servers.hdfs import USER
 from tests.servers.s3 import BUCKET
 
@@ -72,6 +73,39 @@ class LocalPlace(Place):
     def lose_staged_parts(self):
         for path in self.path.glob(".*/part-*"):
             path.write_bytes(b"")
+
+
+class StorePlace(Place):
+    """Goes by the store's own client, which tests/store checks against the workers' disks."""
+
+    def __init__(self, store):
+        self.store, self.top = store, os.urandom(6).hex()
+        self.url = f"aiomr://{self.top}"
+        self.make_directory("")
+
+    def put(self, name, data):
+        self.store.put(self / name, data)
+
+    def make_directory(self, name):
+        self.store.client.make_directories(parse(self / name))
+
+    def get(self, name):
+        return self.store.read(self / name)
+
+    def delete(self, name):
+        self.store.client.remove(parse(self / name))
+
+    def names(self):
+        found = self.store.client.entries((self.top,), recursive=True)
+        return sorted("/".join(entry.path) for entry in found if not entry.is_directory)
+
+    def litter(self):
+        return [name for entry in self.store.client.entries((self.top,)) if (name := entry.path[0])[0] == "."]
+
+    def lose_staged_parts(self):
+        for name in self.names():
+            if name.startswith(".") and "/part-" in name:
+                self.put(name, b"")
 
 
 class S3Place(Place):

@@ -1,6 +1,6 @@
 """Publishing and writing, cut off at every step, on every backend.
 
-A step is any request that changes remote storage. Locally, where they are cheap, looks count too.
+A step is any request that changes remote storage. Locally and in the store, looks count too.
 """
 
 import itertools
@@ -64,7 +64,7 @@ class Steps:
 @pytest.fixture
 def steps(kind, place, monkeypatch):
     steps, backend = Steps(), backend_for(place.url)
-    if kind == "local":
+    if kind in ("local", "store"):
         for name in ("stat", "children", "open", "create", "rename", "remove"):
             monkeypatch.setattr(backend, name, steps.wrap(getattr(backend, name)))
     elif kind == "hdfs":
@@ -107,6 +107,7 @@ class Scene:
 def mostly(old):
     """Local runs with and without an older output. Servers, where each step is slow, take only `old`."""
     cases = [pytest.param("local", [], id="local-first"), pytest.param("local", OLD, id="local-overwrite")]
+    cases += [pytest.param("store", old, id="store")]
     cases += [pytest.param(kind, old, id=kind, marks=pytest.mark.servers) for kind in ("s3", "hdfs")]
     return pytest.mark.parametrize(("kind", "old"), cases)
 
@@ -228,7 +229,7 @@ def test_attempts_race_while_someone_reads(new_place, kind):
 
 @pytest.mark.parametrize("kind", ["local"])
 class TestEveryPairOfSteps:
-    """Too many cases for a server. HDFS shares this code."""
+    """Too many cases for a server. HDFS and the store share this code."""
 
     @pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
     def test_a_late_attempt_meets_one_that_was_killed(self, new_place, old, monkeypatch):
