@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from aiomr.errors import DataError
 from aiomr.scheduler.model import Cause, Failure
 from aiomr.streaming.lines import BLOCK, WholeLines
 from aiomr.streaming.reporter import Reporter
@@ -56,7 +57,7 @@ class Script:
         self._reporter = reporter
         self._timeout = timeout
         self._exit_matters = exit_matters
-        self._lines = WholeLines(f"{command} wrote output that")
+        self._lines = WholeLines("Its output")
         self._unsent = memoryview(b"")
         self._moved = time.monotonic()
         self._exited: float | None = None
@@ -127,7 +128,16 @@ class Script:
         if not self._selector.get_map():
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_POLL)
-        for key, _ in self._selector.select(_POLL) if self._selector.get_map() else ():
+        else:
+            try:
+                yield from self._serve_pipes()
+            except DataError as error:
+                raise self._failure("fatal", "has passed a limit", str(error)) from None
+        self._check_exit()
+        self._check_silence()
+
+    def _serve_pipes(self) -> Iterator[bytes]:
+        for key, _ in self._selector.select(_POLL):
             if key.fileobj is self._stdin:
                 self._write()
             elif key.fileobj is self._stderr:
@@ -138,8 +148,6 @@ class Script:
                 if block := self._lines.add(data):
                     yield block
                 self._note_progress()  # only now: the time spent on the block was not the script's
-        self._check_exit()
-        self._check_silence()
 
     def _write(self) -> None:
         try:

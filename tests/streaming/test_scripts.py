@@ -110,6 +110,7 @@ def test_the_exit_status_can_be_ignored(stream):
     [
         ("no-such-program", "Ship no-such-program with -file"),
         ("cat | sort", "No shell reads the command"),
+        ("cat /dev/zero", "has passed a limit, on in.\nIts output has a line over the limit"),
         ("sh in", "Ship in with -file"),
         ("sh -c 'kill -9 $$'", "was killed by signal 9"),
     ],
