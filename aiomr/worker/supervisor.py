@@ -28,7 +28,7 @@ class Supervisor:
 
     @property
     def progress(self) -> Progress:
-        return Progress(self._start.attempt, self._minder.pulse.done, self._overseer.pulse.total)
+        return Progress(self._start.attempt, self._minder.pulse.done, self._minder.pulse.total)
 
     async def run(self) -> Report | Failure:
         outcome = None
