@@ -10,6 +10,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+FLAGS = ["-O2", "-g0", "-fno-plt"]
+
 
 class BuildFresh(build_ext):
     """Never leave an old extension in use after its source has stopped compiling."""
@@ -25,7 +27,7 @@ class BuildFresh(build_ext):
 
 extensions = cythonize(
     [
-        Extension(".".join(source.with_suffix("").parts), [str(source)], extra_compile_args=["-O2", "-g0"])
+        Extension(".".join(source.with_suffix("").parts), [str(source)], extra_compile_args=FLAGS)
         for source in sorted(Path("aiomr").rglob("*.pyx"))
     ],
     build_dir="build/cython",

@@ -1,5 +1,6 @@
 """The `aiomr` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
+import gc
 import sys
 
 from aiomr.errors import AiomrError, UsageError
@@ -8,6 +9,7 @@ FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 20, 100)  # imports make many objects and little garbage
     from aiomr.cli.app import app
 
     try:
@@ -17,3 +19,5 @@ def main() -> None:
         sys.exit(REFUSED if isinstance(error, UsageError) else FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # which spares the exit a collection of every module

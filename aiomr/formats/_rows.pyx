@@ -8,6 +8,8 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 
+from aiomr.runs._bytes cimport ONES, ONES_THEN_ZEROS, load_first_word, load_word, store64, u8
+
 from aiomr.formats import values
 from aiomr.formats.fields import encode, line, tsv_field
 from aiomr.formats.values import plain, too_deep
@@ -58,9 +60,19 @@ def write_lines(file, pairs, errors):
 
 cdef inline bint may_need_escape(uint64_t word) noexcept:
     """Whether any of eight bytes is a backslash or below 14."""
-    cdef uint64_t ones = 0x0101010101010101ULL
-    cdef uint64_t other = word ^ (ones * BACKSLASH)
-    return ((((word - ones * 14) & ~word) | ((other - ones) & ~other)) & (ones * 128)) != 0
+    cdef uint64_t other = word ^ (ONES * BACKSLASH)
+    return ((((word - ONES * 14) & ~word) | ((other - ONES) & ~other)) & (ONES * 128)) != 0
+
+
+cdef inline bint copy_unless_escaped(u8* out, const u8* text, size_t count) noexcept:
+    """Copy 1 to 16 bytes as two words that overlap, which spares a mispredicted branch on the length."""
+    cdef size_t second = max(count, <size_t>8) - 8
+    cdef uint64_t padding = ~load_word(ONES_THEN_ZEROS, count, 0)
+    cdef uint64_t first = load_first_word(text, count) | padding
+    cdef uint64_t last = load_first_word(text + second, count) | padding
+    store64(out, first)
+    store64(out + second, last)
+    return not (may_need_escape(first) | may_need_escape(last))
 
 
 @cython.final
@@ -151,10 +163,13 @@ cdef class Rows:
         return self.end_field(put(self.room(24), first, text + 24 - first))
 
     cdef inline int add_escaped(self, const char* text, Py_ssize_t count) except -1:
-        cdef char* out = self.room(2 * count)
+        """`text` is the data of a str or a bytes."""
+        cdef char* out = self.room(2 * count + 8)
         cdef const char* stop = text + count
         cdef uint64_t word = 0
         cdef char escape
+        if 0 < count <= 16 and copy_unless_escaped(<u8*>out, <const u8*>text, count):
+            return self.end_field(out + count)
         while text < stop:
             if stop - text >= 8:
                 memcpy(&word, text, 8)

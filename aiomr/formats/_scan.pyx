@@ -3,12 +3,18 @@
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_Decode, PyUnicode_DecodeUTF8, PyUnicode_New
+from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memmove
 
 from aiomr.formats import base
 from aiomr.formats.encoding import line_too_long, undecodable
+
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT"(PyObject*)
 
 cdef enum:
     LF = 10
@@ -28,12 +34,20 @@ def read_fields(file, start, end, encoding, errors):
     return Scanner(file, start, end, encoding, errors, False, True)
 
 
+cdef inline void replace(tuple pair, int index, object item) noexcept:
+    cdef PyObject* old = PyTuple_GET_ITEM(pair, index)
+    Py_INCREF(item)
+    PyTuple_SET_ITEM(pair, index, item)
+    Py_DECREF(<object>old)
+
+
 @cython.final
 cdef class Scanner:
     cdef object file, encoding
     cdef bytes codec, errors
     cdef bint utf8, keep_ends, as_fields
     cdef int64_t start, end
+    cdef tuple last_record
 
     cdef bytearray buffer
     cdef char* data
@@ -53,6 +67,7 @@ cdef class Scanner:
         self.utf8 = encoding == "utf-8"
         self.keep_ends = keep_ends
         self.as_fields = as_fields
+        self.last_record = tuple([None, None])
         self.buffer = bytearray()
         self.data = PyByteArray_AS_STRING(self.buffer)
         self.read_size = FIRST_READ
@@ -78,10 +93,18 @@ cdef class Scanner:
                 if self.at == 3:
                     continue
             if not self.as_fields:
-                return offset, self.decode(first, self.at if self.keep_ends else stop)
+                return self.record(offset, self.decode(first, self.at if self.keep_ends else stop))
             pair = self.fields(first, stop)
             if pair is not None:
                 return pair
+
+    cdef inline tuple record(self, object key, object value):
+        """As zip does, refill the last tuple if nobody has kept it. From 3.14 a tuple caches its hash."""
+        if references(<PyObject*>self.last_record) > 1 or PY_VERSION_HEX >= 0x030E0000:
+            return key, value
+        replace(self.last_record, 0, key)
+        replace(self.last_record, 1, value)
+        return self.last_record
 
     cdef inline Py_ssize_t find_line(self) except -2:
         """Where the line at `at` stops, with its whole ending in the buffer. -1 if the split has no more."""
@@ -167,6 +190,6 @@ cdef class Scanner:
         cdef Py_ssize_t tab
         if first < stop and self.utf8 and self.is_ascii(first, stop):
             tab = self.find(TAB, first, stop)
-            return self.decode(first, tab), self.decode(min(tab + 1, stop), stop)
+            return self.record(self.decode(first, tab), self.decode(min(tab + 1, stop), stop))
         line = self.decode(first, stop)
         return line.partition("\t")[::2] if line else None

@@ -1,7 +1,7 @@
 # `repr` of a float, several times faster than Python's own. The digits are found by Raffaello Giulietti's
 # Schubfach method: the shortest decimal that reads back as the same float, and the nearest of those.
 
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 cdef extern from *:
@@ -71,6 +71,13 @@ cdef inline uint64_t shortest(uint64_t fraction, int biased, int* exponent) exce
 
 cdef inline char* digits_before(char* stop, uint64_t number) noexcept:
     """Write a number so that it ends at `stop`, and return where it starts."""
+    cdef uint32_t eight
+    while number >= 100_000_000:  # its four pairs do not wait for one another
+        stop, eight, number = stop - 8, number % 100_000_000, number // 100_000_000
+        memcpy(stop, DIGIT_PAIRS + 2 * (eight // 1_000_000), 2)
+        memcpy(stop + 2, DIGIT_PAIRS + 2 * (eight // 10_000 % 100), 2)
+        memcpy(stop + 4, DIGIT_PAIRS + 2 * (eight % 10_000 // 100), 2)
+        memcpy(stop + 6, DIGIT_PAIRS + 2 * (eight % 100), 2)
     while number >= 100:
         stop -= 2
         memcpy(stop, DIGIT_PAIRS + 2 * (number % 100), 2)
@@ -114,16 +121,15 @@ cdef char* put_float(char* out, double number) except NULL:
 
 cdef inline char* lay_out(char* out, const char* digits, int count, int point) noexcept:
     """Write digits whose decimal point stands `point` places after their start, as `repr` does."""
-    cdef char text[4]
-    cdef char* first
+    cdef int power = abs(point - 1)
     if point < -3 or point > 16:
         out = put(out, digits, 1)
         if count > 1:
             out = put(put(out, b".", 1), digits + 1, count - 1)
         out = put(out, b"e+" if point > 0 else b"e-", 2)
-        first = digits_before(text + 4, abs(point - 1))
-        first -= first == text + 3  # the zero that is already there makes two digits
-        return put(out, first, text + 4 - first)
+        if power >= 100:
+            out = put(out, DIGIT_PAIRS + 2 * (power // 100) + 1, 1)
+        return put(out, DIGIT_PAIRS + 2 * (power % 100), 2)
     if point <= 0:
         return put(put(out, b"0.000", 2 - point), digits, count)
     if point < count:

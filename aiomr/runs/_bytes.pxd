@@ -24,6 +24,7 @@ cdef extern from *:
     static const uint64_t aiomr_ones_then_zeros[8] = {-1ULL, -1ULL, -1ULL, -1ULL};
     """
     const u8* ONES_THEN_ZEROS "((const uint8_t*)aiomr_ones_then_zeros)"
+    const u64 ONES "0x0101010101010101ULL"
     u64 swap64 "__builtin_bswap64"(u64) noexcept nogil
     u32 swap32 "__builtin_bswap32"(u32) noexcept nogil
     int leading_zeros "__builtin_clzll"(u64) noexcept nogil
@@ -138,6 +139,14 @@ cdef inline void store32(u8* p, u32 word) noexcept:
 cdef inline u64 load_word(const u8* p, size_t size, int word) noexcept:
     """Word 0 to 3 of `size` bytes that are padded with zeros. It reads all eight, without a branch."""
     return load64(p + 8 * word) & load64(ONES_THEN_ZEROS + 32 - min(size, <size_t>32) + 8 * word)
+
+cdef inline u64 load_first_word(const u8* text, size_t size) noexcept:
+    """Up to eight bytes, padded with zeros, without a branch on `size`, which is at least 1.
+
+    It reads before `text` rather than past its end, so `text` must be the data of a str or a bytes.
+    """
+    size = min(size, <size_t>8)
+    return load64(text + size - 8) >> 64 - 8 * size
 
 cdef inline double as_double(u64 bits) noexcept:
     cdef double x

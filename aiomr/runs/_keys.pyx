@@ -74,11 +74,16 @@ cdef int write_tuple(Writer* w, object key, int depth) except -1:
 
 
 cdef inline int write_text(Writer* w, const u8* text, size_t size) except -1:
+    """Words vary in length at random, so those of up to 16 bytes all take one path."""
     if size > MAX_SIZE:
         raise limits.key_too_large()
     cdef u8* to = extend(w.out, size + 2)
     to[0] = STR
-    shift_bytes(to + 1, text, size, 0, 0x0101010101010101ULL)
+    if 0 < size <= 16:
+        store64(to + 1 + max(size, <size_t>8) - 8, load64(text + size - 8) + ONES)
+        store64(to + 1, load_first_word(text, size) + ONES)
+    else:
+        shift_bytes(to + 1, text, size, 0, ONES)
     to[size + 1] = 0
     return 0
 
@@ -272,7 +277,7 @@ cdef tuple read_tuple(Cursor* c, Cursor* marks, int depth):
 cdef inline object read_text(const u8* body, size_t size, u64 flip):
     text = PyUnicode_New(size, 127)
     cdef u8* data = <u8*>PyUnicode_DATA(text)
-    if not shift_bytes(data, body, size, flip, -0x0101010101010101ULL) & 0x8080808080808080ULL:
+    if not shift_bytes(data, body, size, flip, -ONES) & 128 * ONES:
         return text
     return PyUnicode_DecodeUTF8(<char*>data, size, "surrogatepass")  # `text` was only a buffer, then.
 
