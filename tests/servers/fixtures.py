@@ -35,3 +35,12 @@ def hdfs_server(tmp_path_factory):
 
     with _serving(hdfs, tmp_path_factory.mktemp("hdfs")) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def spark_server(tmp_path_factory):
+    """Has `master` and `env`."""
+    from . import spark
+
+    with _serving(spark, tmp_path_factory.mktemp("spark")) as server:
+        yield server
