@@ -86,7 +86,16 @@ def _choose_map(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
             return task
     if cluster.time - job.passed_over.setdefault(worker, cluster.time) >= LOCALITY_WAIT:
         return next(reversed(maps.fresh))  # the one that its holders would come to last
-    return None
+    last = islice(reversed(maps.fresh), LOOKAHEAD)
+    return next((task for task in last if _misses_first_wave(cluster, job, task)), None)
+
+
+def _misses_first_wave(cluster: Cluster, job: Job, task: Task) -> bool:
+    """Its holders are full, and no split of its size is done yet. Waiting could double a short job."""
+    pool, size = cluster.pool, job.plan.split_sizes[task.index]
+    holders = (pool.by_name.get(place) for place in job.maps.places(task) if place in pool.places)
+    full = all(holder and holder not in pool.idle for holder in holders)
+    return full and all(2 * done < size for _, done in job.maps.pace)
 
 
 def _choose_reducer(cluster: Cluster, job: Job, worker: Worker) -> Task | None:

@@ -32,8 +32,8 @@ def running(directory):
     }
 
     def start(name, main, *arguments):
-        command = [home / "bin/spark-class", f"org.apache.spark.deploy.{main}", "--host", "127.0.0.1", *arguments]
-        processes.start(name, list(map(str, command)), os.environ | env)
+        command = home / "bin/spark-class", f"org.apache.spark.deploy.{main}", "--host", "127.0.0.1"
+        processes.start(name, list(map(str, command + arguments)), os.environ | env)
 
     with Processes(directory) as processes:
         with locked("ports"):
@@ -44,7 +44,8 @@ def running(directory):
                 start(name, "worker.Worker", "--cores", 1, "--webui-port", 0, "-d", directory / name, master)
 
             def ready():
-                with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{page}/json/", timeout=10) as reply:
+                opener = build_opener(ProxyHandler({}))
+                with opener.open(f"http://127.0.0.1:{page}/json/", timeout=10) as reply:
                     return json.load(reply)["aliveworkers"] == 2
 
             processes.wait_until(ready, (OSError, ValueError))

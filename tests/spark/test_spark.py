@@ -74,7 +74,8 @@ class TestInALiveSession:
                 assert self.task.attempt > 0
 
         result = await spark.run(Flaky(), [("a", 1)], reducers=3)
-        assert (dict(result), result.counters, result.stats["failed_attempts"]) == ({"a": 1}, {"records": 1}, 1)
+        assert (dict(result), result.counters) == ({"a": 1}, {"records": 1})
+        assert result.stats["failed_attempts"] == 1
         assert capsys.readouterr().err == "attempt 1\n"
 
     async def test_runs_of_several_parcels_keep_their_values_in_input_order(self, spark):
