@@ -28,7 +28,7 @@ def sparse(path, size):
 
 @pytest.mark.parametrize(
     ("format", "complaint"),
-    [(name, "64 MiB") for name in ("Lines", "TSV", "CSV", "JSONLines")] + [("WholeFiles", "1 GiB")],
+    [(name, "64 MiB") for name in ("Lines", "TSV", "CSV", "JSONLines")] + [("WholeFiles", "1,024 MiB")],
 )
 def test_a_record(tmp_path, format, complaint):
     job = write_job(tmp_path, f"\nclass Copy(Job):\n input_format = {format}()")
@@ -49,7 +49,7 @@ def test_a_line_that_is_small_until_it_is_decompressed(tmp_path):
         ("yield (('x' * 1000,) * 10_000,) * 10_000, 1", "key is larger than the limit"),
         ("yield reduce(lambda key, _: (key,), range(100_000)), 1", "nested more than 32 deep"),
         ("yield reduce(lambda key, _: (key, key), range(30)), 1", "key is larger than the limit"),
-        ("for n in count(): self.task.count(str(n))", "1,000 counters"),
+        ("for n in count(): self.task.count(str(n))", "limit of 1,000"),
         ("self.task.count('x' * 2**20)", "200 characters"),
     ],
 )

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import time
 from contextlib import suppress
@@ -97,6 +98,18 @@ def test_cat_into_a_closed_pipe_ends_quietly(store):
     command = ["bash", "-o", "pipefail", "-c", '"$@" | head -1', "bash", *AIOMR, "fs", "cat", "long"]
     done = subprocess.run([*command, "--connect", store.address], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"line\n", b"")
+
+
+def test_output_is_whole_when_a_signal_cuts_an_unbuffered_write_short(store):
+    store.put("long", data := b"line\n" * 20_000)
+    command = [*AIOMR, "fs", "cat", "long", "--connect", store.address]
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, bufsize=0, pipesize=4096) as cat:
+        first = cat.stdout.read(1)
+        cat.send_signal(signal.SIGSTOP)
+        os.waitpid(cat.pid, os.WUNTRACED)
+        cat.send_signal(signal.SIGCONT)
+        assert first + cat.stdout.read() == data
 
 
 def test_mv_and_rm(store):
