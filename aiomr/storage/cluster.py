@@ -21,7 +21,7 @@ class _Choice(NamedTuple):
     worker: str | None = None  # the one that this process runs on
 
 
-_choice = _Choice()
+_choice: _Choice | UsageError = _Choice()
 
 
 def use_cluster(address: str | None = None, key: Path | None = None, worker: str | None = None) -> None:
@@ -32,12 +32,21 @@ def use_cluster(address: str | None = None, key: Path | None = None, worker: str
         register("aiomr", connect)
 
 
+def refuse_store(refusal: UsageError) -> None:
+    """Make every use of `aiomr://` raise this, until `use_cluster`."""
+    global _choice
+    _choice = refusal
+    register("aiomr", connect)
+
+
 def connect() -> Backend:
     from aiomr.net.discovery import find_coordinator
     from aiomr.store.client import Client
 
     from .cluster_backend import ClusterBackend
 
+    if isinstance(_choice, UsageError):
+        raise _choice
     found = find_coordinator(_choice.address, _choice.key)
     if found is None:
         raise UsageError(

@@ -33,7 +33,8 @@ def test_the_command(spark_server, shakespeare, tmp_path):
 
 class TestInALiveSession:
     @pytest.fixture(scope="class")
-    def session(self, spark_server):
+    @staticmethod
+    def session(spark_server):
         from pyspark.sql import SparkSession
 
         session = SparkSession.builder.master(spark_server.master).getOrCreate()

@@ -8,7 +8,7 @@ from aiomr.client.sight import Sight
 from aiomr.client.sources import Source
 from aiomr.client.watcher import Watcher
 from aiomr.errors import UsageError
-from aiomr.storage import Output, is_local
+from aiomr.storage import Output, cluster, is_local
 
 _SHARED = "Use a file system that they all mount at the same path, s3:// or webhdfs://."
 _SHARED_TEMPORARIES = "Set TMPDIR to a directory that this machine and all executors mount at the same path."
@@ -18,10 +18,13 @@ class SparkReach(Reach):
     def __init__(self) -> None:
         self.sight = Sight()
 
+    def select_store(self) -> None:
+        cluster.refuse_store(
+            UsageError("aiomr:// paths cannot be used on Spark: they are on aiomr's own workers.", _SHARED)
+        )
+
     async def deliver(self, sources: list[Source], watcher: Watcher, *, detached: bool) -> list[Source]:
         files = [file for source in sources for file in source.files]
-        for file in files:
-            _refuse_store(file.url)
         if unseen := await self.sight.unseen([file for file in files if is_local(file.url)]):
             name = unseen[0].name
             hint = _SHARED_TEMPORARIES if name == "-" or name.startswith("<") else _SHARED
@@ -29,7 +32,6 @@ class SparkReach(Reach):
         return sources
 
     async def can_write(self, output: Output, watcher: Watcher, *, detached: bool) -> bool:
-        _refuse_store(output.url)
         if is_local(output.url) and not await self.sight.shares(Path(output.url).parent):
             raise UsageError(f"Spark's executors cannot see the output {output.url}.", _SHARED)
         return True
@@ -42,10 +44,3 @@ class SparkReach(Reach):
                 _SHARED_TEMPORARIES,
             )
         return scratch
-
-
-def _refuse_store(url: str) -> None:
-    if url.startswith("aiomr://"):
-        raise UsageError(
-            f"Cannot use {url} with --spark: aiomr:// is the store of aiomr's own workers.", _SHARED
-        )
