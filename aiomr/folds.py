@@ -73,7 +73,12 @@ def _add(total: Any, value: Any) -> Any:
         return total + value
     if isinstance(total, dict) and isinstance(value, dict):
         for name, item in value.items():
-            total[name] = _add(total[name], item) if name in total else _own(item)
+            if name not in total:
+                total[name] = item if type(item) is int else _own(item)
+            elif type(item) is int and type(total[name]) is int:
+                total[name] += item
+            else:
+                total[name] = _add(total[name], item)
         return total
     if isinstance(total, tuple) and isinstance(value, tuple):
         if len(total) != len(value):

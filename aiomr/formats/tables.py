@@ -8,6 +8,8 @@ from aiomr.errors import DataError, UsageError
 from aiomr.formats.values import PLAIN, describe, flatten, plain
 from aiomr.job import Pair
 
+_all_plain = PLAIN.issuperset
+
 
 def check_columns(columns: Any) -> tuple[str, ...] | None:
     if columns is None:
@@ -53,11 +55,14 @@ class Table:
 
     def __iter__(self) -> Iterator[list[Any]]:
         names = self._value_names.keys()
+        in_order = list(names)
         for key, value in self._pairs:
             row = [None] * len(self._key_names) if key is None else _fields(key, self._key_names)
             value = value if type(value) is dict else plain(value)
             if type(value) is not dict and not self.of_dicts:
                 row += _fields(value, names)
+            elif type(value) is dict and list(value) == in_order and _all_plain(map(type, value.values())):
+                row += value.values()
             elif type(value) is dict and value.keys() <= names:
                 row += [item if type(item) in PLAIN else plain(item) for item in map(value.get, names)]
             else:

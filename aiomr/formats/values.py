@@ -9,7 +9,8 @@ from typing import Any
 from aiomr.errors import DataError
 from aiomr.job import Desc
 
-PLAIN = {type(None), bool, int, float, str, bytes, tuple, list, dict}
+_SCALARS = {bool, int, float, str, bytes}
+PLAIN = {type(None), *_SCALARS, tuple, list, dict}
 _SUBCLASSED: dict[type, Any] = {
     str: str.__str__,
     int: int.__int__,
@@ -43,7 +44,11 @@ def plain(value: Any) -> Any:
 
 def flatten(value: Any, depth: int = 0) -> list[Any]:
     """The plain fields of a key or a value. Tuples are opened; None as a whole has no fields."""
-    value = value if type(value) in PLAIN else plain(value)
+    if type(value) in _SCALARS:
+        return [value]
+    if type(value) is tuple and _SCALARS.issuperset(map(type, value)) and depth < MAX_NESTING:
+        return list(value)
+    value = plain(value)
     if type(value) is not tuple:
         return [] if value is None and depth == 0 else [value]
     if depth >= MAX_NESTING:
@@ -69,7 +74,7 @@ def to_json(value: Any) -> bytes:
     try:
         try:
             text: bytes = encode(value)
-            if b"null" not in text or decode(text) == value:  # msgspec writes NaN as null
+            if text.find(b"null") < 0 or decode(text) == value:  # msgspec writes NaN as null
                 return text
         except ValueError:  # a lone surrogate, or an array that == cannot judge
             pass
