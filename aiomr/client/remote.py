@@ -17,9 +17,10 @@ from aiomr.client.watcher import Unwatched, Watcher
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
 from aiomr.net.background import Background
-from aiomr.net.connection import Connection, Disconnected, Message, Rejected
+from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import Pool, dial
 from aiomr.net.files import send_range
+from aiomr.net.frames import Message
 from aiomr.net.key import Key
 from aiomr.net.messages import (
     PYTHON,

@@ -6,7 +6,6 @@ import re
 import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 from aiomr.coordinator.hub import Hub
 from aiomr.coordinator.journal import KEPT_JOBS, LOG_PAGE
@@ -30,6 +29,7 @@ from aiomr.net.messages import (
     Workers,
 )
 from aiomr.scheduler.events import ClientJoined, ClientLost, JobCancelled
+from aiomr.store.disk import flush_path
 
 Request = Submit | Watch | Cancel | ListJobs | ListWorkers | Lease | FetchBundle
 
@@ -72,13 +72,13 @@ class Requests:
         try:
             await receive_file(connection, upload, submit.bundle_size)
             if self._sync:
-                await asyncio.to_thread(_make_durable, upload)
+                await asyncio.to_thread(flush_path, upload)
             if not hub.jobs(plan.id):
                 if refusal := hub.scheduler.refusal(plan):
                     raise Rejected(refusal)
                 upload.rename(hub.bundles / plan.id)
                 if self._sync:
-                    _make_durable(hub.bundles)
+                    flush_path(hub.bundles)
                 hub.submit(plan)
         except OSError as error:
             raise Rejected(
@@ -139,11 +139,3 @@ class Requests:
             case []:
                 raise Rejected(f"There is no job {prefix!r}.", f"`aiomr jobs` lists the last {KEPT_JOBS}.")
         raise Rejected(f"Several jobs' ids start with {prefix!r}.", "Give more of the id.")
-
-
-def _make_durable(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from aiomr.errors import ClusterError
 from aiomr.net import frames
-from aiomr.net.frames import Frame, ProtocolError
+from aiomr.net.frames import Frame, Message, ProtocolError
 from aiomr.units import MiB
 
 PATIENCE = 30.0  # seconds that a peer may stay silent while it owes us something
@@ -24,10 +24,6 @@ class Disconnected(ClusterError):
 
 class Rejected(ClusterError):
     """The peer has answered no. Trying again would not help."""
-
-
-class Message(Struct, frozen=True, tag=True):
-    """The base of all that is sent. Its class name is its tag on the wire."""
 
 
 class Refusal(Message, frozen=True):

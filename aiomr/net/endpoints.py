@@ -9,26 +9,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
-import aiomr
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
 from aiomr.net.background import Background
-from aiomr.net.connection import Connection, Disconnected, Message, Rejected
+from aiomr.net.connection import Connection, Disconnected, Rejected
+from aiomr.net.hello import OURS, Hello, mismatch
 from aiomr.net.key import COPY_HINT, Key
 
-PROTOCOL = 1
 HANDSHAKE_TIMEOUT = 10.0
 CONNECTIONS_PER_PEER = 4
 IDLE_CONNECTIONS = 64
 
 log = logging.getLogger("aiomr.net")
-
-
-class Hello(Message, frozen=True):
-    """Sent first by both ends. It never changes, so that any two releases can tell each other apart."""
-
-    protocol: int
-    version: str
 
 
 async def dial(address: Address, key: Key, timeout: float = HANDSHAKE_TIMEOUT) -> Connection:
@@ -51,16 +43,13 @@ async def dial(address: Address, key: Key, timeout: float = HANDSHAKE_TIMEOUT) -
 
 async def _greet(connection: Connection, timeout: float) -> None:
     try:
-        hello = await connection.ask(Hello(PROTOCOL, aiomr.__version__), Hello, timeout)
+        hello = await connection.ask(OURS, Hello, timeout)
     except BaseException:
         connection.abort()
         raise
-    if hello.protocol != PROTOCOL:
+    if problem := mismatch(connection.peer, hello):
         connection.close()
-        raise Rejected(
-            f"{connection.peer} runs aiomr {hello.version}, which cannot work with {aiomr.__version__}.",
-            "Install the same release on every host.",
-        )
+        raise Rejected(*problem)
 
 
 def _tune(sock: socket.socket) -> None:

@@ -15,12 +15,16 @@ from aiomr.units import MiB, format_size
 MAX_FRAME = 64 * MiB
 MESSAGE, DATA = ord("M"), ord("D")
 
-_HEADER = struct.Struct(">BI")
+HEADER = struct.Struct(">BI")
 _encoder = msgspec.msgpack.Encoder()
 
 
 class ProtocolError(ClusterError):
     """The peer sent something that aiomr never sends."""
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    """The base of all that is sent. Its class name is its tag on the wire."""
 
 
 class Frame(NamedTuple):
@@ -31,7 +35,7 @@ class Frame(NamedTuple):
 def header(kind: int, size: int) -> bytes:
     if size > MAX_FRAME:
         raise ClusterError(f"A message of {format_size(size)} is over the limit of {format_size(MAX_FRAME)}.")
-    return _HEADER.pack(kind, size)
+    return HEADER.pack(kind, size)
 
 
 def encode(message: msgspec.Struct) -> bytes:
@@ -60,7 +64,7 @@ class FrameReader:
     def __init__(self) -> None:
         self._partial = bytearray()  # of a header or a message
         self._kind: int | None = None  # None while a header is due
-        self._missing = _HEADER.size
+        self._missing = HEADER.size
 
     def feed(self, received: bytes) -> list[Frame]:
         frames = []
@@ -76,16 +80,16 @@ class FrameReader:
                 break
             whole, self._partial = self._partial, bytearray()
             if self._kind is None:
-                self._kind, self._missing = _parse_header(whole)
+                self._kind, self._missing = parse_header(whole)
                 continue
             if self._kind == MESSAGE:
                 frames.append(Frame(MESSAGE, whole))
-            self._kind, self._missing = None, _HEADER.size
+            self._kind, self._missing = None, HEADER.size
         return frames
 
 
-def _parse_header(raw: bytearray) -> tuple[int, int]:
-    kind, size = _HEADER.unpack(raw)
+def parse_header(raw: bytearray) -> tuple[int, int]:
+    kind, size = HEADER.unpack(raw)
     if kind not in (MESSAGE, DATA):
         raise ProtocolError("The peer does not speak aiomr's protocol.")
     if not 0 < size <= MAX_FRAME:

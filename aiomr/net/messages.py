@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from aiomr.net.connection import Message
+from aiomr.net.frames import Message
 from aiomr.scheduler.model import (
     AttemptId,
     Failure,

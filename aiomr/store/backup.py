@@ -8,7 +8,7 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from aiomr.errors import UsageError
-from aiomr.store.disk import flush, flush_directory
+from aiomr.store.disk import flush, flush_path
 from aiomr.store.names import new_id
 from aiomr.store.records import Answered, Record, Upload
 
@@ -64,7 +64,7 @@ def write(path: Path, data: bytes | bytearray) -> None:
             file.flush()
             flush(file.fileno())
         os.replace(draft, path)
-        flush_directory(path.parent)
+        flush_path(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 

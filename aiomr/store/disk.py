@@ -40,8 +40,8 @@ def flush(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
-def flush_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
+def flush_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -122,7 +122,7 @@ class Disk:
 
     def make_durable(self) -> None:
         for directory in self.directory, self._root, self._root.parent:
-            flush_directory(directory)
+            flush_path(directory)
 
     def space(self) -> Space:
         usage = shutil.disk_usage(self._root if self._root.exists() else self._root.parent)

@@ -4,7 +4,6 @@ import errno
 import select
 import socket
 import ssl
-import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,23 +11,15 @@ from typing import Any
 
 from msgspec import Struct
 
-import aiomr
 from aiomr.errors import ClusterError
 from aiomr.net import frames
 from aiomr.net.address import Address
+from aiomr.net.hello import OURS, Hello, mismatch
 from aiomr.net.key import COPY_HINT, Key
 from aiomr.store.messages import Error
 
-PROTOCOL = 1
 DIAL_TIMEOUT = 10.0
 IDLE_LINES = 32
-
-_FRAME_HEADER = struct.Struct(">BI")
-
-
-class Hello(Struct, tag=True):
-    protocol: int
-    version: str
 
 
 class Refusal(Struct, tag=True):
@@ -55,12 +46,9 @@ class Line:
                 message = f"{address} belongs to another cluster than the key {key.path}."
                 raise ClusterError(message, COPY_HINT) from None
         try:
-            hello = self.ask(Hello(PROTOCOL, aiomr.__version__), Hello, DIAL_TIMEOUT)
-            if hello.protocol != PROTOCOL:
-                raise ClusterError(
-                    f"{address} runs aiomr {hello.version}, which cannot work with {aiomr.__version__}.",
-                    "Install the same release on every host.",
-                )
+            hello = self.ask(OURS, Hello, DIAL_TIMEOUT)
+            if problem := mismatch(address, hello):
+                raise ClusterError(*problem)
         except BaseException:
             self.close()
             raise
@@ -121,12 +109,9 @@ class Line:
         self._socket.close()
 
     def _read_header(self) -> tuple[int, int]:
-        raw = bytearray(_FRAME_HEADER.size)
+        raw = bytearray(frames.HEADER.size)
         self._read_into(memoryview(raw))
-        kind, size = _FRAME_HEADER.unpack(raw)
-        if size > frames.MAX_FRAME:
-            raise frames.ProtocolError(f"{self.address} does not speak aiomr's protocol.")
-        return kind, size
+        return frames.parse_header(raw)
 
     def _read_into(self, view: memoryview) -> None:
         read = self._socket.read

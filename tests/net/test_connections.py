@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager, closing
 import pytest
 import uvloop
 
-from aiomr.net import endpoints
 from aiomr.net.address import Address
 from aiomr.net.connection import PIECE, Connection, Disconnected, Rejected
-from aiomr.net.endpoints import Hello, Listener, Pool, dial
+from aiomr.net.endpoints import Listener, Pool, dial
 from aiomr.net.files import receive_file, send_range
 from aiomr.net.frames import ProtocolError
+from aiomr.net.hello import PROTOCOL, Hello
 from aiomr.net.key import Key, write_new_key
 from aiomr.net.messages import Done, Payload
 from aiomr.worker.shuffle import PARALLEL_FETCHES, Peers
@@ -132,7 +132,7 @@ async def test_a_file_arrives_whole_or_not_at_all(key, tmp_path):
 @on_each_loop
 async def test_another_protocol_is_refused_by_both_ends_with_its_release(key, caplog):
     caplog.clear()
-    later, loop = Hello(endpoints.PROTOCOL + 1, "99.0"), asyncio.get_running_loop()
+    later, loop = Hello(PROTOCOL + 1, "99.0"), asyncio.get_running_loop()
 
     class FromTheFuture(Connection):
         def connection_made(self, transport):
