@@ -137,9 +137,11 @@ def _is_class_variable(annotation: Any) -> bool:
     return annotation is ClassVar or getattr(annotation, "__origin__", None) is ClassVar
 
 
-def refuse_unknown(names: Iterable[str], known: Iterable[str], owner: str) -> None:
+def refuse_unknown(
+    names: Iterable[str], known: Iterable[str], owner: str, declared: str = "annotated, as in `size: int = 3`"
+) -> None:
     known = list(known)
     for name in names:
         if name not in known:
             hint = f"Its parameters are: {', '.join(known)}." if known else "It has no parameters."
-            raise UsageError(f"{owner} has no parameter {name!r}.", hint)
+            raise UsageError(f"{owner} has no parameter {name!r}.", f"{hint} A parameter must be {declared}.")

@@ -35,7 +35,7 @@ def put(
 ) -> None:
     """Copy files or directories in. Each appears whole or not at all.
 
-    A PATH that is a directory, or ends with /, takes them inside it.
+    A PATH that ends with / takes them inside it. So does a directory, unless it is given one directory.
     """
     from aiomr.cli import fs_actions
 

@@ -54,6 +54,21 @@ def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Clie
 
 def put(client: Client, sources: list[str], target: str, overwrite: bool, quiet: bool) -> None:
     into = len(sources) > 1 or _is_directory(client, target)
+    if (
+        into
+        and len(sources) == 1
+        and os.path.isdir(sources[0])
+        and not target.endswith("/")
+        and _path(target)
+    ):
+        # Unlike cp, since a put that is repeated would leave a job two copies to read.
+        if _path(target)[-1] != os.path.basename(os.path.abspath(sources[0])):
+            url = url_of(_path(target))
+            raise UsageError(
+                f"{url} is already a directory.",
+                f"To put {sources[0]} inside it, write {url}/. To replace it, remove it first.",
+            )
+        into = False
     plans: dict[StorePath, transfer.Source | None] = {}
     for text in sources:
         if not text or not is_local(text):

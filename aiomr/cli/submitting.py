@@ -17,9 +17,9 @@ from aiomr.client.reach import needs_client
 from aiomr.client.result import Result, stored
 from aiomr.client.runner import Runner
 from aiomr.client.session import Session
-from aiomr.client.sources import NoInputs
+from aiomr.client.sources import NoInputs, refuse_unawaited
 from aiomr.diagnosis.workflows import Diagnoses
-from aiomr.errors import AiomrError, JobFailed
+from aiomr.errors import AiomrError, JobFailed, UsageError
 from aiomr.formats import TSV, FixedRecords, JSONLines, Lines, OutputFormat
 from aiomr.job import Job
 from aiomr.scheduler.model import JobStatus
@@ -113,6 +113,8 @@ async def _run_workflow(
     terminal.names_each_job = True
     with _as_users_code():
         result = await main(client, inputs)
+    terminal.names_each_job = False
+    refuse_unawaited(result)
     if not isinstance(result, Result) and (result is not None or options.output is not None):
         raise JobFailed(
             f"main returned {result!r:.80}, so there is no result to write.",
@@ -144,12 +146,13 @@ def _refuse_to_detach(work: Job | Workflow, inputs: list[str], runner: Runner, o
     needs = {
         "a workflow runs in it": not isinstance(work, Job),
         "no coordinator is running the job": not runner.outlives_client,
-        "without -o the result goes to its stdout": options.output is None,
         "the input is a pipe": any(map(is_stream, inputs)),
     }
     for reason, holds in needs.items():
         if holds:
             raise needs_client(reason)
+    if options.output is None:
+        raise UsageError("Cannot --detach: the result would have nowhere to go.", "Add -o DIR.")
 
 
 def _joins_up(format: OutputFormat | None) -> bool:

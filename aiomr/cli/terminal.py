@@ -49,7 +49,8 @@ class Terminal(Watcher):
             elif self._bars:
                 self._bars.remove(status.id)
             if self.names_each_job and status.state == "succeeded":
-                self.say(f"{status.name}: done in {duration(elapsed)}")
+                counters = "".join(f"; {name}: {n:,}" for name, n in sorted(status.counters.items()))
+                self.say(f"{status.name}: done in {duration(elapsed)}{counters}")
         elif self._verbosity < 0:
             return
         elif self._interactive:

@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Coroutine, Generator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from aiomr.client.blocking import run_blocking
 from aiomr.client.choosing import Where
@@ -31,6 +31,12 @@ class Client:
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
+
+    def __enter__(self) -> NoReturn:
+        raise UsageError("A client is asynchronous.", "Write `async with`, or use the blocking aiomr.run().")
+
+    def __exit__(self, *_: object) -> None:
+        """Without this, Python would not call `__enter__`."""
 
     async def __aenter__(self) -> Self:
         if isinstance(self._session, Where):

@@ -46,7 +46,8 @@ def _run_file(path: Path) -> types.ModuleType:
     try:
         source = path.read_bytes()
     except OSError as error:
-        raise UsageError(f"Cannot read the job file {path}: {error.strerror}.", "Check the path.") from None
+        hint = "Check the path. The job's file comes first, then its inputs."
+        raise UsageError(f"Cannot read the job file {path}: {error.strerror}.", hint) from None
     name = "__job__"
     while name in sys.modules:
         name += "_"
@@ -99,6 +100,16 @@ def _make_job(job_class: type[Job], texts: dict[str, str]) -> Job:
     for owner in reversed(job_class.__mro__):
         namespace |= vars(sys.modules[owner.__module__])
     values = {name: _convert(name, text, known[name], namespace) for name, text in texts.items()}
+    for name, value in values.items():
+        if isinstance(value, Input) and isinstance(default := getattr(job_class, name, None), Input):
+            value.format, value.name = default.format, default.name
+    try:
+        inspect.signature(job_class).bind(**values)
+    except TypeError as error:
+        raise UsageError(
+            f"Cannot create {job_class.__name__}: {error}.",
+            "In place of __init__, annotate its parameters, as in `size: int`, and set them with -p.",
+        ) from None
     try:
         return job_class(**values)
     except UsageError:
@@ -110,7 +121,7 @@ def _make_job(job_class: type[Job], texts: dict[str, str]) -> Job:
 def _bind_workflow(main: Any, texts: dict[str, str]) -> Workflow:
     signature = inspect.signature(main)
     known = {name: p for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
-    refuse_unknown(texts, known, main.__name__)
+    refuse_unknown(texts, known, main.__name__, "after a `*`, as in `main(client, inputs, *, size=3)`")
     values = {}
     for name, parameter in known.items():
         unstated = str if parameter.default in (parameter.empty, None) else type(parameter.default)

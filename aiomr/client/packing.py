@@ -64,6 +64,7 @@ class Packer:
         self._side_count = 0
         values = [getattr(program.job, name) for name in parameters(type(program.job))]
         self._paths = {id(path) for value in values for path in _paths_in(value)}
+        self._overridden = _overridden_inputs(program.job)
         self._pickler = ProgramPickler(self._stand_in)
         self._program = self._pickler.pickle(program)
 
@@ -84,7 +85,7 @@ class Packer:
                 _add(archive, name, file)
 
     def _stand_in(self, obj: Any) -> Any:
-        if id(obj) not in self._paths and not isinstance(obj, Input | Result):
+        if id(obj) in self._overridden or not (id(obj) in self._paths or isinstance(obj, Input | Result)):
             return None
         self._side_count += 1
         if isinstance(obj, Path):
@@ -100,6 +101,13 @@ class Packer:
         for member in path, *(path.rglob("*") if path.is_dir() else ()):
             self._side_files[str(Path(bundle.SIDE_DATA, relative, member.relative_to(path)))] = member
         return relative
+
+
+def _overridden_inputs(job: Job) -> set[int]:
+    """The ids of defaults that are pickled with the job's classes, but whose files it does not need."""
+    members = [item for owner in (*reversed(type(job).__mro__), job) for item in vars(owner).items()]
+    inputs = {id(value) for _, value in members if isinstance(value, Input)}
+    return inputs - set(map(id, dict(members).values()))
 
 
 def _paths_in(value: Any) -> Iterator[Path]:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from types import CoroutineType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -63,6 +64,7 @@ class Sources:
                 ]
             return Source(files, input.format or where.reader(), input.name)
         if not isinstance(input.path, str | os.PathLike):
+            refuse_unawaited(input.path)
             return Source(self._write_pairs(input.path), Records(), input.name)
         format = with_encoding(input.format or default, *self._encoding)
         files = (
@@ -119,6 +121,7 @@ def _each_input(inputs: Any) -> Iterator[Input]:
     if isinstance(inputs, (*_ONE_INPUT, Mapping)):
         yield inputs if isinstance(inputs, Input) else Input(inputs)
         return
+    refuse_unawaited(inputs)
     if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
         raise UsageError(f"{inputs!r:.80} is not an input.", "Give paths, Results, Inputs, or pairs.")
     items = iter(inputs)
@@ -131,10 +134,17 @@ def _each_input(inputs: Any) -> Iterator[Input]:
         yield Input(itertools.chain(first, items))
 
 
+def refuse_unawaited(value: object) -> None:
+    if isinstance(value, CoroutineType):
+        value.close()
+        raise UsageError(f"{value.__qualname__}() was never awaited.", "Write `await client.run(...)`.")
+
+
 def _given_pair(item: Any) -> Any:
     try:
         return as_pair(item, "")
     except DataError:
+        refuse_unawaited(item)
         raise UsageError(
             f"The input holds {item!r:.80}, which is not a pair.",
             "Give (key, value) pairs; enumerate(values) makes them.",

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+from aiomr.client.spelling import check_spelling
 from aiomr.errors import UsageError
 from aiomr.folds import Fold
 from aiomr.formats import InputFormat, OutputFormat
@@ -38,10 +39,16 @@ _CONFLICTS = [
 def validate(job: Job) -> None:
     if isinstance(job, type) and issubclass(job, Job):
         raise UsageError(f"{job.__name__} is a class.", f"Give an instance: {job.__name__}().")
+    if inspect.iscoroutinefunction(job):
+        raise UsageError(
+            f"{job.__name__} is a workflow, not a job.",
+            f"Inside `async with aiomr.connect() as client:`, write `await {job.__name__}(client, inputs)`.",
+        )
     if not isinstance(job, Job):
         raise UsageError(f"{job!r:.80} is not a job.", "Give an instance of a subclass of aiomr.Job.")
     name = type(job).__name__
     _check_parameters(job, name)
+    check_spelling(job, _HOOKS)
     for hook in _HOOKS:
         _check_hook(job, name, hook)
     _check_types(job, name)

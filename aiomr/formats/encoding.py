@@ -146,8 +146,8 @@ def undecodable(file: BinaryIO, offset: int, error: UnicodeDecodeError, encoding
     return DataError(
         f"{place(file, offset + error.start)}: 0x{error.object[error.start]:02x} is not valid "
         f"{encoding.upper()}, in {near!r}.",
-        "Name the file's encoding with --encoding (such as cp1252, shift_jis or utf-16-le), or pass over bad "
-        "bytes with --errors replace.",
+        "Name the encoding (such as cp1252, shift_jis or utf-16-le): of every input with --encoding, or of "
+        'just one in its format, as in CSV(encoding="cp1252"). Or pass over bad bytes with --errors replace.',
     )
 
 

@@ -62,7 +62,7 @@ class Table:
             if type(value) is not dict and not self.of_dicts:
                 row += _fields(value, names)
             elif type(value) is dict and list(value) == in_order and _all_plain(map(type, value.values())):
-                row += value.values()
+                row.extend(value.values())
             elif type(value) is dict and value.keys() <= names:
                 row += [item if type(item) in PLAIN else plain(item) for item in map(value.get, names)]
             else:

@@ -2,6 +2,7 @@
 
 import errno
 import inspect
+import re
 import traceback
 from collections.abc import Iterator
 from types import FrameType
@@ -39,6 +40,8 @@ def describe(error: BaseException, where: str, results: Iterator[object] | None)
         text = f"{cause}{''.join(frames.format())}{error}"
     else:
         text = user_traceback(error)
+        if isinstance(error, TypeError) and re.search(r"\b_?Values'", text):
+            text += "A key's values stream past once. To count or index them, write `values = list(values)`."
     fatal = isinstance(error, DataError) and not isinstance(error, InputChanged)
     return Failure("fatal" if fatal else "error", sendable(f"{where}:\n{text}".rstrip()))
 

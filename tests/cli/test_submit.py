@@ -89,6 +89,11 @@ def test_bad_parameters_are_refused(tmp_path, assignments, message):
         ("x = (", ["job.py", "-"], "SyntaxError"),
         ("import no_such_module", ["job.py", "-"], 'job.py", line 2'),
         ("def main(client, inputs): pass", ["job.py"], "not async"),
+        ("async def main(client, inputs): return client.run(Job(), [])", ["job.py"], "never awaited"),
+        ("async def main(c, inputs): await c.run(Job(), [c.run(Job(), [])])", ["job.py"], "never awaited"),
+        ("async def main(client, inputs, gap=1): pass", ["job.py", "-p", "gap=2"], "after a `*`"),
+        ("class A(Job): gap = 1", ["job.py", "-p", "gap=2"], "must be annotated"),
+        ("class A(Job):\n def __init__(self, n): pass", ["job.py"], "In place of __init__"),
         ("class A(Job): pass", ["other.py"], "Cannot read the job file"),
         ("class A(Job): pass", ["job.py"], "has no input"),
         ("class A(Job): pass", ["job.py", "missing.txt"], "does not exist"),
@@ -105,6 +110,18 @@ def test_wrong_usage_exits_with_2(tmp_path, source, arguments, message):
     assert message in done.stderr
     assert "aiomr/" not in done.stderr
     assert (done.stdout, os.listdir(tmp_path)) == ("", ["job.py"])
+
+
+def test_an_input_parameter_keeps_its_defaults_format(tmp_path):
+    source = """
+        class Users(Job):
+            users: Input = Input("default.csv", CSV())
+            def map(self, offset, line):
+                return [(row["id"], row["name"]) for _, row in self.users]
+        """
+    (tmp_path / "other.csv").write_text("id,name\n7,x\n")
+    done = aiomr("submit", write_job(tmp_path, source), "-", "-p", "users=other.csv", input="x", cwd=tmp_path)
+    assert done.stdout == "7\tx\n"
 
 
 def test_an_absent_coordinator_is_an_error_and_no_reason_to_run_elsewhere(tmp_path):

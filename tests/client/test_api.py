@@ -231,12 +231,45 @@ async def async_map(self, key, value):
         (job_with(map=lambda self, line: None), r"def map\(self, key, value\)"),
         (job_with(map=async_map), "is async"),
         (job_with(input_format=CSV), "with its brackets"),
+        (job_with(reducer=lambda self, key, values: []), "reducer, which nothing uses. Did you mean reduce"),
+        (job_with(redcue=Sum), "Did you mean reduce"),
+        (job_with(Map=lambda self, key, value: []), "Did you mean map"),
+        (job_with(mapper_final=lambda self: []), "Did you mean map_cleanup"),
+        (job_with(reduce=Sum, groupby=1), "Did you mean group_by"),
+        (job_with(reduce=Sum, reducer=4), "Did you mean reducers"),
+        (job_with(INPUT_FORMAT=CSV()), "Did you mean input_format"),
+        (asyncio.sleep, "is a workflow"),
         (WordCount, r"Give an instance: WordCount\(\)"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused(job, message):
     with pytest.raises(UsageError, match=message):
         aiomr.run(job, LINES, inline=True)
+
+
+def test_a_jobs_own_names_may_be_close_to_aiomrs():
+    class Helped(Job):
+        partitions = 2
+
+        def setup(self, key):
+            return key % self.partitions
+
+        def map(self, key, value):
+            return [(self.setup(key), item) for item in value]
+
+    assert list(aiomr.run(Helped(), [(3, "x")], inline=True)) == [(1, "x")]
+
+
+def test_a_client_needs_async_with():
+    with pytest.raises(UsageError, match="async with"), aiomr.connect():
+        pass
+
+
+@pytest.mark.parametrize("hook", ["combine", "reduce"])
+def test_values_are_not_a_list(hook):
+    job = job_with(**{"reduce": Sum, hook: lambda self, key, values: [(key, len(values))]})
+    with pytest.raises(aiomr.JobFailed, match=r"values = list\(values\)"):
+        aiomr.run(job, [(0, 1), (0, 1)], inline=True)
 
 
 def test_an_unknown_parameter_is_refused():

@@ -46,7 +46,7 @@ def test_a_directory_goes_in_and_comes_out_the_same(store, tmp_path):
     assert "exists" in store.fs("get", "a/b", "--overwrite", expect=2).stderr
     store.fs("get", "/", "all")
     assert tree(tmp_path / "all/a/b") == tree(source)
-    store.fs("put", source / ".hidden", "a/b", "--overwrite")
+    store.fs("put", source / ".hidden", "a/b/", "--overwrite")
     store.fs("put", source / "empty", "a/b/.hidden/", "-q")
     assert store.names()[2:5] == ["a/b/.hidden", "a/b/.hidden/empty", f"a/b/.hidden/{ODD}"]
 
@@ -66,6 +66,17 @@ def test_where_put_and_get_place_things(store, tmp_path):
     store.fs("get", "piped", "made/")
     assert tree(tmp_path) == {"x": b"y", "y": b"y", "made": None, "made/piped": b"piped"}
     assert store.fs("get", "piped", "-").stdout == "piped"
+
+
+def test_putting_a_directory_again_does_not_nest_it(store, tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/a").write_text("a")
+    for target, complaint in ("logs", "--overwrite"), ("other", "write aiomr://other/"):
+        store.fs("put", "logs", target)
+        assert complaint in store.fs("put", "logs", target, expect=2).stderr
+    store.fs("put", "logs", "logs", "--overwrite")
+    store.fs("put", "logs", "other/")
+    assert store.names() == ["logs", "logs/a", "other", "other/a", "other/logs", "other/logs/a"]
 
 
 def test_ls(store):

@@ -260,7 +260,7 @@ def test_no_descendant_survives_a_worker_that_is_killed(cluster, tmp_path):
     wait_until(lambda: all(map(is_gone, descendants)), "the descendants to end")
 
 
-def test_a_worker_outlives_its_fork_server(cluster, tmp_path):
+def test_an_idle_worker_outlives_its_fork_server(cluster, tmp_path):
     job = write_job(tmp_path, "\nclass J(Job): reduce = Identity")
     cluster.start_coordinator()
     [forks] = psutil.Process(cluster.start_worker("w").popen.pid).children()
