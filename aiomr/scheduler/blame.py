@@ -4,7 +4,7 @@ from aiomr.scheduler import lifecycle
 from aiomr.scheduler.cluster import SLOT_KINDS, Cluster
 from aiomr.scheduler.entries import Charge, Ended, Spoilt
 from aiomr.scheduler.job import Job
-from aiomr.scheduler.limits import MAX_ATTEMPTS, MAX_DEATHS, MAX_FREE_RETRIES, MAX_STRIKES, SET_ASIDE
+from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_STRIKES, SET_ASIDE
 from aiomr.scheduler.model import Failure
 from aiomr.scheduler.tasks import Attempt, Task
 from aiomr.scheduler.workers import Worker
@@ -47,12 +47,8 @@ def lost(cluster: Cluster, attempt: Attempt, reason: str, charge: Charge | None)
 def _retry(cluster: Cluster, job: Job, task: Task, message: str) -> None:
     if task.attempts or job.stopped:
         return
-    if (
-        task.charged("attempt") >= MAX_ATTEMPTS
-        or task.charged("death") >= MAX_DEATHS
-        or task.charged("retry") >= MAX_FREE_RETRIES
-    ):
-        _fail(cluster, job, task, message)
+    if task.spent:
+        _fail(cluster, job, task, task.last_straw or message)
     elif task.kind in SLOT_KINDS:
         cluster.enqueue(job, task)
 

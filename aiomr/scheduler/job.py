@@ -122,6 +122,8 @@ class Job:
         if end.charge:
             cause = end.failure.cause if end.failure else "worker lost"
             task.setbacks += (Setback(number, start.worker, end.charge, cause),)
+            if end.failure and task.spent:
+                task.last_straw = task.last_straw or end.failure.message
         if end.charge == "attempt":
             self.failed_on.add(start.worker)
 

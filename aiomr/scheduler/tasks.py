@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from aiomr.scheduler.entries import Charge
-from aiomr.scheduler.limits import SUSPECT_DEATHS
+from aiomr.scheduler.limits import MAX_ATTEMPTS, MAX_DEATHS, MAX_FREE_RETRIES, SUSPECT_DEATHS
 from aiomr.scheduler.model import AttemptId, Kind, Progress, Report
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Task:
     accepted: Accepted | None = None  # outlives a lost map output, to be compared with the next
     setbacks: tuple[Setback, ...] = ()
     attempts: tuple[Attempt, ...] = ()  # those that may still be accepted
+    last_straw: str = ""  # the failure that spent its attempts, perhaps while another still ran
 
     def __str__(self) -> str:
         return f"{self.kind}-{self.index}"
@@ -47,6 +48,15 @@ class Task:
 
     def failures_on(self, name: str) -> int:
         return sum(setback.worker == name and setback.charge != "death" for setback in self.setbacks)
+
+    @property
+    def spent(self) -> bool:
+        """Whether it may not be tried again."""
+        return (
+            self.charged("attempt") >= MAX_ATTEMPTS
+            or self.charged("death") >= MAX_DEATHS
+            or self.charged("retry") >= MAX_FREE_RETRIES
+        )
 
     @property
     def suspect(self) -> bool:

@@ -53,7 +53,10 @@ class Audit:
                 clock[who] += seconds - MAX_STEP
 
     def event(self, event):
-        if type(event) is events.WorkerJoined:
+        if type(event) is events.Tick and self._heard:
+            silence = self.world.now - min(self._heard.values())
+            assert silence <= self.world.worker_timeout + 1, "a silent worker is kept"
+        elif type(event) is events.WorkerJoined:
             self._heard[event.info.id] = self.world.now
         elif type(event) is events.ClientJoined:
             self._away.pop(event.client, None)
@@ -135,6 +138,7 @@ class Audit:
         assert len(rivals) == entry.backup and entry.worker not in rivals, f"{attempt} is no proper backup"
         assert program.plan.speculation or not entry.backup
         assert attempt.kind in ("publish", "discard") or attempt.job not in self.publishing
+        assert self.failures[task] < MAX_ATTEMPTS or entry.backup, f"{attempt} is one attempt too many"
         if self.failures[task] >= MAX_ATTEMPTS - 1:
             # A sick worker may fail a job only if the task had no better place for its last attempt.
             tried = self.failed_on[task]
