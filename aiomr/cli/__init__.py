@@ -12,8 +12,9 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 100)  # imports make many objects and little garbage
     from aiomr.cli.app import app
 
-    if getattr(sys.stdout, "write_through", False):
-        # Under PYTHONUNBUFFERED, Python drops the rest of a write that a signal has cut short.
+    if sys.stdout:
+        # Unbuffered, Python drops the rest of a write that a signal cuts short. Fully buffered, it meets
+        # a closed pipe only at exit, and complains.
         encoding, errors = sys.stdout.encoding, sys.stdout.errors
         sys.stdout = open(1, "w", buffering=1, encoding=encoding, errors=errors, closefd=False)  # noqa: SIM115
     try:

@@ -110,6 +110,8 @@ def test_a_coordinator_that_cannot_write_its_journal_stops_and_loses_nothing(clu
     if not hasattr(resource, "prlimit"):
         pytest.skip("needs prlimit")
     start(1)
+    wait_until(lambda: cluster.json("fs", "df")["workers"], "the worker to join the store")
+    cluster.run("fs", "put", "-", "empty", input="")  # once this is journalled, so is the joining
     size = (cluster.directory / "state/journal.db-wal").stat().st_size
     resource.prlimit(cluster.coordinator.popen.pid, resource.RLIMIT_FSIZE, (size, size))
     job = puppet(2, 1)
