@@ -6,10 +6,11 @@ import sys
 from aiomr.errors import AiomrError, UsageError
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+GC_THRESHOLDS = 50_000, 20, 100  # imports and large jobs make many objects, and little garbage
 
 
 def main() -> None:
-    gc.set_threshold(50_000, 20, 100)  # imports make many objects and little garbage
+    gc.set_threshold(*GC_THRESHOLDS)
     from aiomr.cli.app import app
 
     if sys.stdout:

@@ -55,6 +55,7 @@ class Phase:
     def status(self, done: int) -> PhaseStatus:
         furthest: dict[Task, float] = {}
         for attempt in self.running.values():
-            furthest[attempt.task] = max(attempt.fraction, furthest.get(attempt.task, 0.0))
+            if attempt.fraction >= furthest.get(attempt.task, 0.0):
+                furthest[attempt.task] = attempt.fraction
         fraction = min((done + sum(furthest.values())) / len(self.tasks), 1.0) if self.tasks else 1.0
         return PhaseStatus(len(self.tasks), done, len(furthest), fraction)

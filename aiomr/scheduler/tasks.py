@@ -81,17 +81,15 @@ class Attempt:
     total: int = 0
     reported: float | None = None
     opened: float | None = None  # the time of its first report with its input at hand
+    fraction: float = 0.0  # kept, since every status reads it for every attempt
     first_seen: tuple[float, int] | None = None  # the time and `done` of its first report of work done
 
     def observe(self, progress: Progress, time: float) -> None:
         if (progress.done, progress.total) != (self.done, self.total):
             self.done, self.total, self.advanced = progress.done, progress.total, time
+            self.fraction = min(self.done / self.total, 1.0) if self.total > 0 else 0.0
         if self.opened is None and self.total > 0:
             self.opened = time
         if self.first_seen is None and self.done > 0:
             self.first_seen = (time, self.done)
         self.reported = time
-
-    @property
-    def fraction(self) -> float:
-        return min(self.done / self.total, 1.0) if self.total > 0 else 0.0
