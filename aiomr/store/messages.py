@@ -244,6 +244,9 @@ class WriteChunk(Message, frozen=True):
     rest: list[Peer]
 
 
+NO_ROOM = "there is no room"  # the one refusal that is no fault
+
+
 class Written(Message, frozen=True):
     """By workers' ids. Those beyond an unreachable one are not mentioned."""
 

@@ -76,7 +76,8 @@ class Upload:
             raise OSError(errno.EFBIG, f"A file has at most {limits.MAX_CHUNKS:,} chunks", url)
         chunk, wait = names.chunk_id(self._ids[path], index), Wait(self._client)
         while not (outcome := self._replicate(chunk, data)).stored:
-            faults = "; ".join([*outcome.refused.values(), *outcome.unreachable.values()])
+            reasons = *outcome.refused.values(), *outcome.unreachable.values()
+            faults = "; ".join(reason for reason in reasons if reason != m.NO_ROOM)
             if not faults:
                 if not wait.again("no worker has room", limits.ROOM_WAIT):
                     raise OSError(errno.ENOSPC, "No worker has room for it", url)

@@ -17,7 +17,7 @@ from aiomr.store import chunks, disk
 from aiomr.store import messages as m
 from aiomr.store.chunks import Corrupt
 from aiomr.store.disk import Disk, Draft
-from aiomr.store.limits import READ_TIMEOUT, WRITE_TIMEOUT
+from aiomr.store.limits import READ_TIMEOUT, RESERVE, WRITE_TIMEOUT
 from aiomr.store.names import is_temporary
 
 QUICK = 4 * chunks.STRIDE  # handing work to a thread costs more than moving this much through the page cache
@@ -132,6 +132,7 @@ class Chunks:
                 await self._keep(request.chunk, request.size, batches)
             except (Corrupt, OSError) as error:
                 fault = f"{self.peer.name} cannot write to {self.disk.directory}: {_describe(error)}"
+                fault = m.NO_ROOM if isinstance(error, _NoRoom) else fault
                 async for _ in batches:
                     pass
             written = await relay.outcome()
@@ -162,6 +163,8 @@ class Chunks:
     async def _keep(self, chunk: str, size: int, batches: AsyncIterator[bytes]) -> None:
         if not self.disk.is_prepared:
             self.disk.prepare()
+        if self.disk.space().free < size + RESERVE:  # the coordinator's figure may be a moment old
+            raise _NoRoom(errno.ENOSPC, m.NO_ROOM)
         draft, durable = Draft(self.disk.directory, chunk, size), not is_temporary(chunk)
         try:
             async for batch in batches:
@@ -178,6 +181,10 @@ class Chunks:
             self._report(m.Holding(chunk, size))
         if self.leaving:  # it may have been released meanwhile, so this copy must not be counted on
             raise OSError(errno.ESHUTDOWN, "it is draining")
+
+
+class _NoRoom(OSError):
+    """The chunk would eat into the disk's reserve."""
 
 
 class _Relay:
