@@ -15,6 +15,7 @@ from aiomr.storage import expand
 from tests import cluster
 from tests.cluster import EXAMPLES, manifest, wait_until, write_job
 from tests.examples.table import SOUND
+from tests.test_docs import blocks
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(400)]
 
@@ -63,6 +64,10 @@ class TestInALiveSession:
         assert parts(tmp_path / "spark") == parts(tmp_path / "own")
         assert any(parts(tmp_path / "own").values())
         assert manifest(tmp_path / "spark")["counters"] == manifest(tmp_path / "own")["counters"]
+
+    def test_the_manuals_example(self, session):
+        [(_, code)] = blocks(cluster.ROOT / "docs/spark.md", "python")
+        exec(code, {"__name__": "__main__"})  # it holds its own assertion
 
     async def test_a_mapper_that_fails_once_is_retried_and_counted_once(self, spark, capsys):
         class Flaky(Job):
@@ -130,7 +135,7 @@ class TestInALiveSession:
     async def test_what_cannot_work_is_refused_by_name(self, spark):
         with pytest.raises(UsageError, match="aiomr:// paths cannot be used on Spark"):
             await spark.run(Job(), "aiomr://books")
-        with pytest.raises(UsageError, match="is not Spark"):
+        with pytest.raises(UsageError, match="Give a master's URL, or a SparkSession"):
             await aiomr.connect(spark=object())
 
     async def test_an_input_that_executors_do_not_see_is_refused(self, spark, tmp_path):
