@@ -75,10 +75,12 @@ def rows_of(output):
             yield from rows
 
 
-def digest(output, *, ordered):
+def digest(output, *, ordered, escaped):
     """Covers every row. Engines spell floats differently, and put rows in other parts unless they sort."""
     total, previous = 0, b""
     for row in rows_of(output):
+        if escaped:  # aiomr's TSV doubles a backslash
+            row = row.replace(b"\\\\", b"\\")
         key, _, value = row.rpartition(b"\t")
         if ordered and key < previous:
             sys.exit(f"The rows of {output} are out of order at {key}.")
@@ -109,7 +111,7 @@ def compare(name, chosen, runs, inputs, scratch):
     for engine in engines * runs:
         times[engine].append(timed(_command(engine, work, inputs[work.input], output), output))
         if engine != "floor" and engine not in answers:
-            answers[engine] = digest(output, ordered=name == "sort")
+            answers[engine] = digest(output, ordered=name == "sort", escaped=engine in PLACES)
         if len(set(answers.values())) > 1:
             sys.exit(f"On {name}, {engine} disagrees with {next(iter(answers))}.")
     medians = {engine: median(seconds) for engine, seconds in times.items()}
