@@ -63,7 +63,7 @@ class Remote:
 
     async def submit(self, plan: JobPlan, bundle: Path) -> None:
         size = bundle.stat().st_size
-        async with self._requests.borrow(self.address) as connection:
+        async with self._watches.borrow(self.address) as connection:  # which the watch will reuse
             connection.send(Submit(plan, PYTHON, size))
             await send_range(connection, bundle, 0, size)
             await connection.receive(Done)

@@ -12,10 +12,10 @@ import msgspec
 from aiomr.coordinator.journal import Journal
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.messages import JobListing
-from aiomr.scheduler import Scheduler
 from aiomr.scheduler.commands import Command, Dismiss, JobEnded, LeaseEnded, Note, Order, Record
 from aiomr.scheduler.events import Event, JobSubmitted
 from aiomr.scheduler.model import JobPlan, JobStatus, PhaseStatus
+from aiomr.scheduler.scheduler import Scheduler
 
 log = logging.getLogger("aiomr.coordinator")
 

@@ -9,7 +9,7 @@ import msgspec
 
 from aiomr.errors import UsageError
 from aiomr.net.messages import JobListing, LogLine
-from aiomr.scheduler import Entry
+from aiomr.scheduler.entries import Entry
 from aiomr.scheduler.model import JobStatus
 from aiomr.store.records import Erase, Record, Save
 from aiomr.units import MiB, format_size

@@ -14,6 +14,8 @@ import sys
 import traceback
 from contextlib import suppress
 
+import cloudpickle  # noqa: F401 - every job's pickle needs it
+
 from aiomr.worker import child
 
 

@@ -4,9 +4,11 @@ import msgspec
 import pytest
 
 from aiomr.job import MAX_COUNTERS
-from aiomr.scheduler import Entry, Scheduler, commands, entries, events
+from aiomr.scheduler import commands, entries, events
+from aiomr.scheduler.entries import Entry
 from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_MAPS, MAX_REDUCERS
 from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, RunningAttempt, WorkerInfo
+from aiomr.scheduler.scheduler import Scheduler
 
 
 def begin(maps, reducers=0, slots=1):

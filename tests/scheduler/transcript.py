@@ -3,8 +3,9 @@
 A worker's name stands for its latest connection. An attempt is `map-0.1` of the job `j`, or `k/map-0.1`.
 """
 
-from aiomr.scheduler import Scheduler, commands, events
+from aiomr.scheduler import commands, events
 from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
+from aiomr.scheduler.scheduler import Scheduler
 
 
 def play(lines):

@@ -2,7 +2,9 @@
 
 import msgspec
 
-from aiomr.scheduler import Entry, Scheduler, commands, events
+from aiomr.scheduler import commands, events
+from aiomr.scheduler.entries import Entry
+from aiomr.scheduler.scheduler import Scheduler
 from tests.simulation.audit import Audit
 from tests.simulation.invariants import check_state
 from tests.simulation.machine import ACK, CLOSED

@@ -5,8 +5,9 @@ import random
 import time
 from itertools import count
 
-from aiomr.scheduler import Scheduler, commands, events
+from aiomr.scheduler import commands, events
 from aiomr.scheduler.model import JobPlan, Progress, Report, WorkerInfo
+from aiomr.scheduler.scheduler import Scheduler
 
 SLOTS = 2
 STATS = ("map_input_records", "map_output_records", "shuffle_records", "shuffle_bytes")
