@@ -6,6 +6,8 @@ many look-ups overlap.
 """
 
 cimport cython
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.string cimport memcpy, memset
 
@@ -14,7 +16,7 @@ from aiomr.runs._drain cimport CELL, LANES, PLAIN, ROW, TOTAL, Drain, Row
 from aiomr.runs._keys cimport Router, write_key
 from aiomr.runs._table cimport Entry, Slot, Table, key_of, marks_of, value_of
 from aiomr.runs._totals cimport *
-from aiomr.runs._values cimport BYTES, DICT, NONE, STR, TALLY, write_value
+from aiomr.runs._values cimport BYTES, DICT, NONE, STR, TALLY, write_number, write_numbers, write_value
 
 from aiomr.folds import Max, Min, Sum
 from aiomr.runs.combining import NEVER_SUMMED
@@ -111,7 +113,9 @@ cdef class Buffer:
         if self.sort_values:
             put_byte(&self.staged, 0)
             put(&self.staged, self.scratch.data, self.scratch.size)
-        else:
+        elif type(value) is dict and self.rows_allowed and self.add_only_item(w, value):
+            return 0
+        elif not write_numbers(&self.staged, value):
             write_value(&self.staged, value, self.classes)
         w.value_size = self.staged.size - start
         if self.fold == SUM and type(value) is not int and not isinstance(value, tuple):
@@ -124,22 +128,43 @@ cdef class Buffer:
         self.waiting += 1
         return 0
 
+    cdef inline bint add_only_item(self, Waiting* w, dict row) except -1:
+        """A short cut for the likes of {word: 1}, whose item can go straight after the key."""
+        cdef size_t start = self.staged.size
+        cdef Py_ssize_t position = 0
+        cdef PyObject* name
+        cdef PyObject* number
+        if len(row) != 1 or w.marks_size:
+            return False
+        PyDict_Next(row, &position, &name, &number)
+        if type(<object>name) is not str or len(<str>name) > BATCH_BYTES:
+            return False
+        write_value(&self.staged, <object>name, None)
+        cdef size_t middle = self.staged.size
+        if not write_number(&self.staged, <object>number) or not self.fits_cell(self.staged.data + middle):
+            self.staged.size = start
+            return False
+        w.dict_tag, w.name_size, w.value_size = DICT, middle - start, self.staged.size - middle
+        self.waiting += 1
+        return True
+
+    cdef inline size_t fits_cell(self, const u8* value) noexcept:
+        """The size of a number that cannot overflow a cell, or else 0."""
+        cdef Number n = number_at(value)
+        if n.tag == INT64:
+            self.row_weight += n.bits if <i64>n.bits >= 0 else -n.bits
+        return 0 if self.row_weight >> 63 else n.size
+
     cdef inline bint is_flat(self, const u8* value, size_t size) except -1:
         """Whether a dict holds only numbers that cannot overflow a cell, under simple names."""
         cdef Cursor c = Cursor(value + 1, value + size)
-        cdef Number n
         cdef i64 _
         if not DICT <= value[0] <= TALLY:
             return False
         for _ in range(take_varint(&c)):
-            if not skip_name(&c):
+            if not skip_name(&c) or not (size := self.fits_cell(c.at)):
                 return False
-            n = number_at(c.at)
-            if n.tag == INT64:
-                self.row_weight += n.bits if <i64>n.bits >= 0 else -n.bits
-            if not n.size or self.row_weight >> 63:
-                return False
-            c.at += n.size
+            c.at += size
         return True
 
     cdef inline int add_items(self, Waiting pair, object spill) except -1:

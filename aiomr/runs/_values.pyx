@@ -5,7 +5,6 @@ from cpython.datetime cimport (
     PyDate_CheckExact, PyDateTime_CheckExact, datetime_fold, datetime_tzinfo, import_datetime,
 )
 from cpython.dict cimport PyDict_Next, PyDict_SetItem, PyDict_Size
-from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
@@ -66,17 +65,13 @@ cdef inline int write_item(Writer* w, object value, int depth) except -1:
 cdef inline int write_scalar(Bytes* out, object value) except -1:
     cdef int overflow
     cdef i64 n
-    cdef u8* to
+    if write_number(out, value):
+        return WRITTEN
     if type(value) is int:
         n = PyLong_AsLongLongAndOverflow(value, &overflow)
         return write_long(out, value) if overflow else write_int(out, n)
     if type(value) is str and PyUnicode_IS_COMPACT_ASCII(value):
         return write_sized(out, STR, PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
-    if type(value) is float:
-        to = extend(out, 9)
-        to[0] = FLOAT
-        store64(to + 1, as_bits(PyFloat_AS_DOUBLE(value)))
-        return WRITTEN
     if type(value) is tuple or type(value) is dict:
         return NOT_WRITTEN
     return write_other_scalar(out, value)

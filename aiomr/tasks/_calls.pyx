@@ -11,6 +11,20 @@ from aiomr.tasks.contract import as_iterator, as_pair, stop_escaped
 cdef extern from "Python.h":
     PyObject* PyIter_Next(object) except? NULL
     bint PyGen_CheckExact(object)
+    PyObject* PyObject_Vectorcall(object, PyObject**, size_t, PyObject*)
+    size_t PY_VECTORCALL_ARGUMENTS_OFFSET
+
+
+cdef int raise_pending() except -1:
+    return -1
+
+
+cdef int raise_from_hook(str hook) except -1:
+    """Apart from the call, because even a `try` that catches nothing costs time."""
+    try:
+        return raise_pending()
+    except StopIteration as error:
+        raise stop_escaped(hook) from error
 
 
 cdef inline tuple checked(PyObject* item, str hook):
@@ -63,10 +77,14 @@ cdef class Calls:
             self._call()
 
     cdef inline int _call(self) except -1:
-        try:
-            returned = self._function(self.key, self.value)
-        except StopIteration as error:
-            raise stop_escaped(self.hook) from error
+        cdef PyObject* arguments[3]  # The first is room for a bound method's `self`.
+        arguments[1], arguments[2] = <PyObject*>self.key, <PyObject*>self.value
+        cdef size_t count = 2 | PY_VECTORCALL_ARGUMENTS_OFFSET
+        cdef PyObject* result = PyObject_Vectorcall(self._function, arguments + 1, count, NULL)
+        if result == NULL:
+            raise_from_hook(self.hook)
+        returned = <object>result
+        Py_DECREF(returned)
         if PyGen_CheckExact(returned):
             self.results = returned
         elif type(returned) is list:

@@ -90,11 +90,20 @@ def test_a_sum_does_not_depend_on_the_combiner_or_on_spills(engine, pairs, combi
         ([True], 1),
         ([1, Decimal("0.5"), 2], Decimal("3.5")),
         ([np.array([1, 2])] * 3, np.array([3, 6])),
+        ([{"a": 2**63 - 2}, {"a": 1}, {"a": 1}, {"a": 1}], {"a": 2**63 + 1}),
+        ([{"é": 1}, {"b": 2, "é": True}, {"é": 0.5}, {"b": 2**30}], {"é": 2.5, "b": 2**30 + 2}),
+        ([{"a" * 70_000: 1}, {"b": 1}] * 2, {"a" * 70_000: 2, "b": 2}),
         ([dict.fromkeys(range(1000), 1)] * 2, dict.fromkeys(range(1000), 2)),
     ],
 )
 def test_sums_are_exact(engine, values, total):
     same(engine.grouped([("k", value) for value in values], combine=Sum), [("k", [total])])
+
+
+def test_numbers_at_the_edges_of_their_encodings_pass_unchanged(engine):
+    edges = [sign * (2**bits + step) for bits in (0, 7, 30, 31, 63) for step in (-1, 0) for sign in (1, -1)]
+    values = [*edges, tuple(edges), (), (1, -0.0), (1, True), (1, "a"), (1,) * 127, (1,) * 128]
+    same(engine.grouped([("k", value) for value in values]), [("k", values)])
 
 
 @pytest.mark.parametrize(
