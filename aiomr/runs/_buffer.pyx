@@ -235,6 +235,9 @@ cdef class Buffer:
             self.table.prefetch_entry(w.hash)
             if w.name_size:
                 self.table.prefetch_entry(w.item_hash)
+        if self.fold == NO_FOLD:
+            for i in range(count):
+                self.table.prefetch_chunk(self.batch[i].hash)
 
     cdef inline int store_pair(self, Waiting* w, const u8* key) except -1:
         cdef const u8* value = key + w.key_size + w.marks_size

@@ -60,13 +60,22 @@ cdef class Table:
     cdef inline void prefetch_slot(self, u32 hash) noexcept:
         prefetch(self.slots + (<u64>hash >> self.shift))
 
-    cdef inline void prefetch_entry(self, u32 hash) noexcept:
-        """Nearly every key is in its own slot or the next."""
+    cdef inline Ref guess(self, u32 hash) noexcept:
+        """The likely entry, or 0. Nearly every key is in its own slot or the next."""
         cdef size_t i = <u64>hash >> self.shift
         cdef Slot slot = self.slots[(i + (self.slots[i].hash != hash)) & (self.slot_count - 1)]
-        cdef u8* entry = <u8*>self.entry(slot.entry * (slot.hash == hash))
+        return slot.entry * (slot.hash == hash)
+
+    cdef inline void prefetch_entry(self, u32 hash) noexcept:
+        cdef u8* entry = <u8*>self.entry(self.guess(hash))
         prefetch(entry)
         prefetch(entry + 56)
+
+    cdef inline void prefetch_chunk(self, u32 hash) noexcept:
+        """With no entry it reads the arena's first bytes, and fetches something useless."""
+        cdef u8* chunk = <u8*>self.entry(self.entry(self.guess(hash)).last_chunk)
+        prefetch(chunk)
+        prefetch(chunk + 56)
 
     cdef inline Slot* find(self, const u8* key, size_t size, u32 hash) noexcept:
         """The key's slot, or the empty one where it belongs. The key needs slack after it."""
