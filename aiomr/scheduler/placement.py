@@ -102,10 +102,16 @@ def _choose_reducer(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
     if owned := job.spools.owned.get(worker):
         return owned[0]
     for task in job.reduces.fresh:
-        owner = job.spools.owner.get(task)
-        if owner not in cluster.pool.idle or not _spools_for(cluster, job, owner):
+        owner = job.spools.owner.get(task) or _sole_holder(job)
+        if owner is worker or owner not in cluster.pool.idle or not _spools_for(cluster, job, owner):
             return task
     return None
+
+
+def _sole_holder(job: Job) -> Worker | None:
+    """In a job of one map and one reducer, the worker that has the job loaded and nothing to fetch."""
+    is_tiny = len(job.plan.split_sizes) == job.plan.reducers == 1
+    return next(iter(job.outputs.held), None) if is_tiny else None
 
 
 def _spools_for(cluster: Cluster, job: Job, worker: Worker) -> bool:
