@@ -10,7 +10,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-FLAGS = ["-O2", "-g0", "-fno-plt"]
+# Forced inlining gains 2% more, but Cython 3.1 emits recursive inline functions, which then do not compile.
+FLAGS = ["-O3", "-g0", "-fno-plt"]
 
 
 class BuildFresh(build_ext):
