@@ -263,12 +263,14 @@ cdef class Buffer:
         cdef Entry* cell
         cdef Row* links
         cdef int lane
+        cdef u8 empty_dict[2]
         if slot.entry and w.name_size:
             fold_into(value_of(self.table.entry(slot.entry)), SUM, value)
             return 0
         row = self.find_row(w, key)
         if row.kind != ROW:  # Leave it to Sum to say that a dict does not go with what came before.
-            self.table.append(row, [w.dict_tag, 0], 2)
+            empty_dict[0], empty_dict[1] = w.dict_tag, 0
+            self.table.append(row, empty_dict, 2)
         elif w.name_size:
             slot = self.table.find(key, size, w.item_hash)
             links = <Row*>value_of(row)
