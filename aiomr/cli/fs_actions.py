@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from aiomr.cli.fs_reports import Meter, printable, say
+from aiomr.cli.running import on_ending_signals
 from aiomr.errors import AiomrError, UsageError
 from aiomr.storage import cluster, expand, is_local, open_file
 from aiomr.store import backup, transfer
@@ -32,7 +33,7 @@ _HINTS = {
 @contextmanager
 def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Client]:
     """A coordinator that is not there is an error at once; one that goes away later is waited for."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    on_ending_signals(signal.default_int_handler)
     cluster.use_cluster(address, key)
     client = cluster.client()
     patience, client.patience = client.patience, 0

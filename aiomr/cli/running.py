@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeVar
 
@@ -11,7 +11,12 @@ from aiomr.errors import AiomrError
 
 T = TypeVar("T")
 
-_ENDING_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+def on_ending_signals(handler: Callable[..., object]) -> None:
+    """What `nohup` ignores stays ignored. SIGINT does not, which a script's `&` ignores unasked."""
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T:
@@ -33,9 +38,7 @@ def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T
             task.cancel()
             loop.call_soon_threadsafe(lambda: None)
 
-        for number in _ENDING_SIGNALS:
-            if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                signal.signal(number, interrupt)
+        on_ending_signals(interrupt)
         try:
             return await work
         finally:

@@ -16,10 +16,11 @@ from tests.store.harness import CHUNK, Store, noise, tree
 
 
 def start_put(store, path, data):
-    """A put that has stored some chunks, and waits for more input."""
+    """A put that has stored some chunks, and waits for more input. It starts as a script's `&` would."""
     before = store.census().total()
     command = [*AIOMR, "fs", "put", "-", path, "--overwrite", "--connect", store.address]
-    put = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    shell = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    put = subprocess.Popen([*shell, *command], stdin=subprocess.PIPE, stderr=subprocess.PIPE)
     put.stdin.write(data)
     put.stdin.flush()
     wait_until(lambda: store.census().total() > before, "its first chunk")
