@@ -1,7 +1,6 @@
 """Workers that die, stall, misbehave, join and leave."""
 
 import resource
-import shutil
 import signal
 import socket
 
@@ -130,13 +129,13 @@ def test_a_worker_on_which_every_task_fails_is_set_aside(cluster, start, puppet)
     assert "w0 is set aside" in cluster.coordinator.log
 
 
-def test_a_worker_whose_directory_is_removed_makes_its_maps_again(cluster, start, puppet):
+def test_a_worker_whose_directory_is_removed_makes_its_maps_again(cluster, start, puppet, tmp_path):
     start(1)
     job = puppet(3, 1)
     job.hold("map-2.0@*")
     job.submit()
     job.meet("map-2.0@*")
-    shutil.rmtree(cluster.work_dir("w0") / "jobs")
+    (cluster.work_dir("w0") / "jobs").rename(tmp_path / "gone")  # in one step, as the worker is writing there
     cluster.start_worker("w1")
     job.finish()
     later = puppet(2, 1)
