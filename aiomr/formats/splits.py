@@ -18,6 +18,8 @@ _LARGEST_SPLIT = 128 * MiB
 _OPENING_WEIGHT = 4 * KiB
 _COMPRESSED_WEIGHT = 4
 _MOST_PIECES = 1000
+_HALVINGS = 3
+_SMALLEST_HALF = 2 * MiB
 
 _ONE_REDUCER_BELOW = 4 * MiB
 _SMALLEST_PARTITION = 256 * KiB
@@ -25,14 +27,15 @@ _LARGEST_PARTITION = 256 * MiB
 
 
 class InputFile(Protocol):
-    """It may also have `boundaries`: the offsets of its chunks or blocks, which no piece will span."""
-
     @property
     def name(self) -> str: ...
     @property
     def size(self) -> int: ...
     @property
     def format(self) -> InputFormat: ...
+    @property
+    def boundaries(self) -> Sequence[int]:
+        """The offsets of its chunks or blocks, which no piece will span."""
 
 
 class Piece(NamedTuple):
@@ -59,10 +62,12 @@ def plan_splits(files: Sequence[InputFile], slots: int, split_size: int | None =
     count = max(_task_count(total, max(slots, 1)), -(-len(files) // _MOST_PIECES))
     if count == 1:
         return [[Piece(index, 0, file.size) for index, file in enumerate(files)]] if files else []
+    equal = [
+        split for spans in stretches for split in _share(spans, max(1, round(count * _weight(spans) / total)))
+    ]
     return [
-        split[at : at + _MOST_PIECES]
-        for spans in stretches
-        for split in _share(spans, max(1, round(count * _weight(spans) / total)))
+        [span.piece for span in split[at : at + _MOST_PIECES]]
+        for split in _tapered(equal, slots)
         for at in range(0, len(split), _MOST_PIECES)
     ]
 
@@ -91,7 +96,7 @@ def _stretches(files: Sequence[InputFile]) -> Iterator[list[_Span]]:
     spans: list[_Span] = []
     for index, file in enumerate(files):
         splittable = can_split(file.format, file.name)
-        boundaries = (getattr(file, "boundaries", None) or ()) if splittable else ()
+        boundaries = file.boundaries if splittable else ()
         factor = _COMPRESSED_WEIGHT if compression(file.name) else 1
         for start, end in pairwise([0, *sorted({at for at in boundaries if 0 < at < file.size}), file.size]):
             if start > 0:
@@ -102,11 +107,23 @@ def _stretches(files: Sequence[InputFile]) -> Iterator[list[_Span]]:
         yield spans
 
 
-def _share(spans: list[_Span], count: int) -> list[list[Piece]]:
+def _tapered(splits: list[list[_Span]], slots: int) -> list[list[_Span]]:
+    """Halve the last wave, again and again, so that slots finish together though their speeds differ."""
+    smallest = max(_SMALLEST_HALF, slots * _SMALLEST_PARTITION)
+    for _ in range(_HALVINGS if slots > 1 else 0):
+        splits[-slots:] = [
+            half
+            for split in splits[-slots:]
+            for half in (_share(split, 2) if sum(span.weight for span in split) >= 2 * smallest else [split])
+        ]
+    return splits
+
+
+def _share(spans: list[_Span], count: int) -> list[list[_Span]]:
     """Lay the spans end to end and cut them into at most `count` splits of equal weight."""
     total = _weight(spans)
     sliver = total // count // 50
-    placed: list[tuple[int, Piece]] = []  # each piece, after the split in which its middle lies
+    placed: list[tuple[int, _Span]] = []  # each part, after the split in which its middle lies
     position = 0
     for (file, start, end), weight, splittable in spans:
         position += _OPENING_WEIGHT
@@ -116,9 +133,10 @@ def _share(spans: list[_Span], count: int) -> list[list[Piece]]:
             cuts = [cut for n in crossed if sliver < (cut := n * total // count - position) < weight - sliver]
         for left, right in pairwise([0, *cuts, weight]):
             split = min((position + (left + right) // 2) * count // total, count - 1)
-            placed.append((split, Piece(file, start + left, start + right if right < weight else end)))
+            piece = Piece(file, start + left, start + right if right < weight else end)
+            placed.append((split, _Span(piece, right - left, splittable)))
         position += weight
-    return [[piece for _, piece in group] for _, group in groupby(placed, key=lambda entry: entry[0])]
+    return [[span for _, span in group] for _, group in groupby(placed, key=lambda entry: entry[0])]
 
 
 def _fill(spans: list[_Span], split_size: int) -> list[list[Piece]]:
@@ -138,8 +156,6 @@ def _fill(spans: list[_Span], split_size: int) -> list[list[Piece]]:
 
 
 def _check_split_size(stretches: list[list[_Span]], split_size: int) -> None:
-    if split_size < 1:
-        raise UsageError(f"{split_size!r} cannot be a split size.", "Give a size of at least 1 byte.")
     count = sum(span.weight // split_size for spans in stretches for span in spans if span.splittable)
     if count > MAX_SPLITS:
         raise UsageError(

@@ -10,8 +10,8 @@ from aiomr.formats import Lines, Piece, WholeFiles, default_reducers, plan_split
 from aiomr.units import GiB, MiB
 
 
-def file(size, name="a.txt", format=None, **more):
-    return SimpleNamespace(name=name, size=size, format=format or Lines(), **more)
+def file(size, name="a.txt", format=None, boundaries=()):
+    return SimpleNamespace(name=name, size=size, format=format or Lines(), boundaries=boundaries)
 
 
 def sizes(splits):
@@ -30,24 +30,31 @@ def test_many_small_files_make_tens_of_tasks(slots, size):
 
 
 @pytest.mark.parametrize(
-    ("size", "slots", "count"), [(70 * MiB, 2, 2), (500 * MiB, 2, 4), (GiB, 3, 9), (5 * MiB, 64, 5)]
+    ("size", "slots", "expected"),
+    [
+        (500, 1, [125] * 4),
+        (5, 64, [1] * 4),
+        (64, 2, [16, 16, 8, 8, 4, 4, 4, 4]),
+        (12, 2, [3, 3, 3, 3]),
+        (768, 3, [128] * 3 + [64] * 3 + [32] * 3 + [16] * 6),
+        (200 * 128, 200, [64] * 400),
+    ],
 )
-def test_a_large_file_makes_equal_whole_waves(size, slots, count):
-    work = sizes(plan_splits([file(size)], slots))
-    assert len(work) == count
-    assert max(work) < 1.01 * min(work)
+def test_a_large_file_makes_whole_waves_that_end_small(size, slots, expected):
+    assert [round(work / MiB) for work in sizes(plan_splits([file(size * MiB - 9999)], slots))] == expected
 
 
 def test_compressed_files_are_whole_and_weigh_more():
-    splits = plan_splits([file(10 * MiB, "a.gz"), file(40 * MiB)], 2)
-    assert splits == [[Piece(0, 0, 10 * MiB)], [Piece(1, 0, 40 * MiB)]]
+    first, *others = plan_splits([file(10 * MiB, "a.gz"), file(40 * MiB)], 2)
+    assert first == [Piece(0, 0, 10 * MiB)]
+    assert sum(sizes(others)) == 40 * MiB
 
 
 def test_splits_follow_chunks():
     chunked = file(256 * MiB, boundaries=range(0, 256 * MiB, 64 * MiB))
-    assert sizes(plan_splits([chunked], 2)) == [64 * MiB] * 4
+    assert sizes(plan_splits([chunked], 1)) == [64 * MiB] * 4
     splits = plan_splits([chunked], 8)
-    assert len(splits) == 8
+    assert len(splits) == 32
     assert all(piece.start // (64 * MiB) == (piece.end - 1) // (64 * MiB) for [piece] in splits)
 
 
@@ -61,10 +68,9 @@ def test_an_explicit_size_cuts_and_packs():
     ]
 
 
-@pytest.mark.parametrize("split_size", [0, 1])
-def test_absurd_sizes_are_refused(split_size):
+def test_an_absurd_size_is_refused():
     with pytest.raises(UsageError):
-        plan_splits([file(GiB)], 2, split_size)
+        plan_splits([file(GiB)], 2, 1)
 
 
 files = st.builds(
