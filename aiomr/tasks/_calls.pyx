@@ -44,17 +44,18 @@ cdef class Calls:
     cdef readonly object key, value, results
     cdef object _function, _records
 
-    def __cinit__(self, str hook, function, records):
+    def __cinit__(self, str hook, function, records, loop=None):
         self.hook = hook
         self._function = function
         self._records = iter(records)
+        if loop is not None:
+            self.results = loop(Feed(self))
 
     def __iter__(self):
         return self
 
     def __next__(self):
         cdef PyObject* item
-        cdef tuple record
         while True:
             if self.results is not None:
                 item = PyIter_Next(self.results)
@@ -62,19 +63,27 @@ cdef class Calls:
                     self.pairs += 1
                     return checked(item, self.hook)
                 self.results = None
-            self.in_record = False
-            item = PyIter_Next(self._records)
-            if item == NULL:
+            record = self._next_record()
+            if record is None:
                 raise StopIteration
-            record = checked(item, "The input format")
-            self.key = record[0]
-            self.value = record[1]
-            self.records += 1
-            self.in_record = True
             if self._function is None:
                 self.pairs += 1
                 return record
             self._call()
+
+    cdef inline tuple _next_record(self):
+        """None at the end, and ever after."""
+        self.in_record = False
+        cdef PyObject* item = PyIter_Next(self._records)
+        if item == NULL:
+            self._records = iter(())
+            return None
+        record = checked(item, "The input format")
+        self.key = record[0]
+        self.value = record[1]
+        self.records += 1
+        self.in_record = True
+        return record
 
     cdef inline int _call(self) except -1:
         cdef PyObject* arguments[3]  # The first is room for a bound method's `self`.
@@ -92,3 +101,22 @@ cdef class Calls:
         elif returned is not None:
             self.results = as_iterator(returned, self.hook)
         return 0
+
+
+@cython.final
+cdef class Feed:
+    """The records, for a hook that loops over them itself."""
+
+    cdef Calls calls
+
+    def __cinit__(self, Calls calls):
+        self.calls = calls
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        record = self.calls._next_record()
+        if record is None:
+            raise StopIteration
+        return record

@@ -5,16 +5,22 @@ from typing import Any
 
 from aiomr.job import Pair
 from aiomr.tasks.contract import as_iterator, as_pair, stop_escaped
+from aiomr.tasks.looping import Loop
 
 
 class Calls:
     """Iterates over the pairs that `function(key, value)` yields for each record. None passes them on.
 
+    `loop`, which is `looped(function)`, does the same sooner.
     While `in_record`, the record is `key` and `value`, and `results` is what the function returned for it.
     """
 
     def __init__(
-        self, hook: str, function: Callable[[Any, Any], Any] | None, records: Iterable[Pair]
+        self,
+        hook: str,
+        function: Callable[[Any, Any], Any] | None,
+        records: Iterable[Pair],
+        loop: Loop | None = None,
     ) -> None:
         self.hook = hook
         self.records = self.pairs = 0
@@ -22,24 +28,34 @@ class Calls:
         self.key: Any = None
         self.value: Any = None
         self.results: Iterator[Any] | None = None
-        self._pairs = self._run(function, records)
+        feed = self._feed(records)
+        self._pairs = self._checked(loop(feed)) if loop else self._call_on_each(function, feed)
 
     def __iter__(self) -> Iterator[Pair]:
         return self._pairs
 
-    def _run(self, function: Callable[[Any, Any], Any] | None, records: Iterable[Pair]) -> Iterator[Pair]:
+    def _feed(self, records: Iterable[Pair]) -> Iterator[Pair]:
         for record in records:
             self.key, self.value = as_pair(record, "The input format")
             self.records += 1
             self.in_record = True
+            yield self.key, self.value
+            self.in_record = False
+
+    def _call_on_each(
+        self, function: Callable[[Any, Any], Any] | None, feed: Iterator[Pair]
+    ) -> Iterator[Pair]:
+        for record in feed:
             try:
-                returned = function(self.key, self.value) if function else [record]
+                returned = function(*record) if function else [record]
             except StopIteration as error:
                 raise stop_escaped(self.hook) from error
             if returned is not None:
-                self.results = as_iterator(returned, self.hook)
-                for item in self.results:
-                    self.pairs += 1
-                    yield as_pair(item, self.hook)
-            self.results = None
-            self.in_record = False
+                yield from self._checked(as_iterator(returned, self.hook))
+
+    def _checked(self, results: Iterator[Any]) -> Iterator[Pair]:
+        self.results = results
+        for item in results:
+            self.pairs += 1
+            yield as_pair(item, self.hook)
+        self.results = None

@@ -11,6 +11,7 @@ from aiomr.errors import AiomrError, DataError
 from aiomr.scheduler.model import Failure
 from aiomr.storage.backend import InputChanged
 from aiomr.tasks.assignment import is_engine_file
+from aiomr.tasks.looping import NO_LINE
 
 MAX_MESSAGE = 32_000  # characters
 
@@ -63,7 +64,7 @@ def user_stack(frame: FrameType) -> str:
         "".join(
             f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
             for frame, line in reversed(list(traceback.walk_stack(frame)))
-            if not is_engine_file(frame.f_code.co_filename)
+            if _is_users(frame.f_code.co_filename, line)
         )
     )
 
@@ -76,7 +77,11 @@ def sendable(text: str) -> str:
 
 
 def _user_frames(frames: traceback.StackSummary) -> traceback.StackSummary:
-    return traceback.StackSummary.from_list([frame for frame in frames if not is_engine_file(frame.filename)])
+    return traceback.StackSummary.from_list([f for f in frames if _is_users(f.filename, f.lineno)])
+
+
+def _is_users(file: str, line: int | None) -> bool:
+    return line != NO_LINE and not is_engine_file(file)
 
 
 def _linked(summary: traceback.TracebackException) -> Iterator[traceback.TracebackException]:

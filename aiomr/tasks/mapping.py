@@ -13,7 +13,7 @@ from aiomr.tasks.stream import Stream, brief
 
 class MapStream(Stream):
     def __init__(self, spec: JobSpec, program: Program, index: int) -> None:
-        super().__init__(program.job, "map")
+        super().__init__(program.job, "map", may_loop=not spec.profile)
         self.size = spec.split_size(index)
         passes_on = getattr(self.job.map, "__func__", None) is Job.map
         self.function: Callable[[Any, Any], Any] | None = None if passes_on else self.job.map

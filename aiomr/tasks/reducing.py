@@ -17,7 +17,7 @@ _MOST_FIELDS = 8  # more numbers than this make a list, not a total
 
 class ReduceStream(Stream):
     def __init__(self, spec: JobSpec, job: Job, assignment: Assignment) -> None:
-        super().__init__(job, "reduce")
+        super().__init__(job, "reduce", may_loop=not spec.profile)
         partition = assignment.attempt.index
         self.runs = [_find(source, position, partition) for position, source in enumerate(assignment.sources)]
         self.size = sum(run.records for run in self.runs)

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from aiomr.job import Job, Pair
+from aiomr.tasks.looping import looped
 from aiomr.twins import compiled
 
 if TYPE_CHECKING or not compiled("aiomr.tasks._calls"):
@@ -30,10 +31,11 @@ def brief(value: Any) -> str:
 class Stream:
     """Knows where it is, for progress and for errors. Other threads may ask."""
 
-    def __init__(self, job: Job, phase: str) -> None:
+    def __init__(self, job: Job, phase: str, may_loop: bool = False) -> None:
         self.job = job
         self.calls = Calls(phase, None, ())
         self._phase = phase
+        self._may_loop = may_loop
         self._earlier_records = self._earlier_pairs = 0
         self._finished = False
         self._stretches = self._all_stretches()
@@ -66,12 +68,9 @@ class Stream:
     def _begin(
         self, hook: str, function: Callable[[Any, Any], Any] | None, records: Iterable[Pair]
     ) -> Iterable[Pair]:
-        self._earlier_records, self._earlier_pairs, self.calls = (
-            self.records,
-            self.pairs,
-            Calls(hook, function, records),
-        )
-        return self.calls
+        calls = Calls(hook, function, records, looped(function) if self._may_loop else None)
+        self._earlier_records, self._earlier_pairs, self.calls = self.records, self.pairs, calls
+        return calls
 
     def _all_stretches(self) -> Generator[Iterable[Pair], None, None]:
         yield self._hook(f"{self._phase}_setup")

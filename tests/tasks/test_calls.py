@@ -48,3 +48,16 @@ def test_no_reference_is_kept_or_lost(Calls):
     for function in None, lambda *_: [pair], lambda *_: (p for p in [pair]):
         assert sum(1 for _ in Calls("map", function, [pair] * 1000)) == 1000
     assert [sys.getrefcount(item) for item in (pair, *pair)] == before
+
+
+def test_a_loop_takes_the_place_of_the_calls(Calls):
+    def loop(records):
+        for key, value in records:
+            yield [key, 1 / value]
+
+    calls = Calls("map", lambda *_: [], [(1, 2), [3, 4], (5, 0), (6, 1)], loop)
+    pairs = iter(calls)
+    assert [next(pairs), next(pairs)] == [(1, 0.5), (3, 0.25)]
+    with pytest.raises(ZeroDivisionError):
+        next(pairs)
+    assert (calls.records, calls.pairs, calls.in_record, calls.key, calls.value) == (3, 2, True, 5, 0)

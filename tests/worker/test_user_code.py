@@ -267,3 +267,28 @@ def test_an_idle_worker_outlives_its_fork_server(cluster, tmp_path):
     forks.kill()
     wait_until(lambda: is_gone(forks))
     assert cluster.run("submit", job, "-", input="x\n").stdout == "0\tx\n"
+
+
+@pytest.mark.parametrize(("flags", "frames"), [([], "2"), (["--profile"], "6")])
+def test_a_short_map_runs_in_one_frame_for_each_file_unless_its_calls_are_counted(submit, flags, frames):
+    done = submit(
+        """
+        import sys
+
+        def caller():
+            return sys._getframe(1)
+
+        class J(Job):
+            def map_setup(self):
+                self.frames = set()
+
+            def map(self, offset, line):
+                self.frames.add(caller())
+                yield from ()
+
+            def map_cleanup(self):
+                yield None, len(self.frames)
+        """,
+        *flags,
+    )
+    assert done.stdout.split() == [frames]
