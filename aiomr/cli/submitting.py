@@ -20,7 +20,7 @@ from aiomr.client.session import Session
 from aiomr.client.sources import NoInputs, refuse_unawaited
 from aiomr.diagnosis.workflows import Diagnoses
 from aiomr.errors import AiomrError, JobFailed, UsageError
-from aiomr.formats import TSV, FixedRecords, JSONLines, Lines, OutputFormat
+from aiomr.formats import TSV, FixedRecords, JSONLines, Lines, OutputFormat, Records
 from aiomr.job import Job
 from aiomr.scheduler.model import JobStatus
 from aiomr.storage import Output, expand, is_stream, open_file
@@ -163,10 +163,17 @@ def _joins_up(format: OutputFormat | None) -> bool:
 
 def _print(result: Result, stdout: BinaryIO) -> None:
     where = stored(result)
-    with writing_to(stdout):
-        if where.format is where.job_format and _joins_up(where.format):
-            for part in where.files():
-                with open_file(part) as file:
-                    shutil.copyfileobj(file, stdout)
-        else:
+    if type(where.format) is Records:
+        with writing_to(stdout):
             where.job_format.write(stdout, iter(result))
+        return
+    parts = [part for part in where.files() if part.size]
+    if len(parts) > 1 and not _joins_up(where.format):
+        raise UsageError(
+            f"The result is in {where.output.url}, but its {len(parts)} parts cannot be printed as one file.",
+            "Have main return None, or run its last job without output=.",
+        )
+    with writing_to(stdout):
+        for part in parts:
+            with open_file(part) as file:
+                shutil.copyfileobj(file, stdout)

@@ -8,7 +8,7 @@ from itertools import islice
 
 from aiomr.client.scratch import Temporary
 from aiomr.errors import UsageError
-from aiomr.formats import InputFormat, OutputFormat
+from aiomr.formats import CSV, InputFormat, OutputFormat
 from aiomr.job import Pair
 from aiomr.scheduler.model import Counters, Stats
 from aiomr.storage import File, Output
@@ -27,6 +27,7 @@ class Stored:
     format: OutputFormat
     job_format: OutputFormat  # the one that the job asks for
     temporary: Temporary | None  # holds the output, unless the user named one
+    headless: bool = False  # it is CSV with no header
 
     def files(self) -> list[File]:
         if self.temporary and not self.temporary.close.alive:
@@ -42,7 +43,12 @@ class Stored:
                 f"The result of {self.job_name} cannot be read back, since {self.format!r} only writes.",
                 "Run the job without output=, and write its result with client.save().",
             )
-        return self.format
+        if self.headless:
+            raise UsageError(
+                f"The result of {self.job_name} cannot be read back, since it is CSV with no header.",
+                "Give its output format columns=[...], or run the job without output= and use client.save().",
+            )
+        return self.format._reading_back() if type(self.format) is CSV else self.format
 
 
 class Result:

@@ -46,10 +46,9 @@ class Session:
         status, output, temporary = await self._submit(job, inputs, format, options)
         if temporary:
             self._temporaries.add(temporary)
-        where = Stored(
-            status.name, output, await asyncio.to_thread(output.parts), format, job_format, temporary
-        )
-        return Result(where, status.counters, dict.fromkeys(STATS, 0) | status.stats)
+        parts, stats = await asyncio.to_thread(output.parts), dict.fromkeys(STATS, 0) | status.stats
+        where = Stored(status.name, output, parts, format, job_format, temporary, stats["headless_parts"] > 0)
+        return Result(where, status.counters, stats)
 
     async def start(self, job: Job, inputs: Any, options: RunOptions) -> str:
         """Start a detached job, and give its id."""
@@ -63,8 +62,9 @@ class Session:
         inputs = Input(result, _Blocks() if where.format is where.job_format else None)
         options = RunOptions(path, overwrite, original=Totals([], dict(result.counters), result.stats))
         saved = stored(await self.run(copy, inputs, options))
-        where = replace(saved, job_name=where.job_name, format=where.job_format, job_format=where.job_format)
-        return Result(where, dict(result.counters), result.stats)
+        saved.job_name, saved.format, saved.job_format = where.job_name, where.job_format, where.job_format
+        saved.headless |= where.headless
+        return Result(saved, dict(result.counters), result.stats)
 
     async def release(self, result: Result) -> None:
         """Let a temporary result outlast this session. One in the store would end with the lease."""

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,7 +14,7 @@ from aiomr.formats.csv_rows import parse_rows, row_start
 from aiomr.formats.encoding import TextFormat
 from aiomr.formats.tables import Table, check_columns, repeated
 from aiomr.formats.text import Lines, read_lines
-from aiomr.formats.values import refused, scalar_text, to_json
+from aiomr.formats.values import plain, refused, scalar_text, to_json
 from aiomr.job import Pair
 from aiomr.units import MiB, plural
 
@@ -162,6 +162,13 @@ class CSV(TextFormat):
 
         lines = ((None, (delimiter.join(map(cell, row)) or '""') + "\r") for row in rows)
         Lines(encoding=self.encoding, errors=self.errors).write(file, lines)
+
+    def _lacks_header(self, first_value: Any) -> bool:
+        return not self.columns and type(plain(first_value)) is not dict
+
+    def _reading_back(self) -> "CSV":
+        """For what this format wrote under a header."""
+        return replace(self, delimiter=self.delimiter or ",", columns=None, skip_lines=0)
 
     def _text(self, value: Any) -> str:
         if type(value) is str:

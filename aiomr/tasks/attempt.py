@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import BinaryIO
 
 import msgspec
 
 from aiomr.diagnosis.model import Evidence
 from aiomr.errors import DataError
-from aiomr.formats import Records
+from aiomr.formats import CSV, OutputFormat, Records
 from aiomr.job import Job, Pair
 from aiomr.runs import Collector, CorruptRun
 from aiomr.scheduler.limits import MAX_COUNT
@@ -110,7 +111,7 @@ class Attempt:
         elif spec.reducers:
             report = self._collect(program.job, stream)
         else:
-            report = self._write_part(program.output_format.write)
+            report = self._write_output(program.output_format)
         stats = {
             "input_bytes": stream.size,
             "map_input_records": stream.records,
@@ -131,13 +132,23 @@ class Attempt:
 
     def _reduce(self, program: Program) -> Report:
         self._stream = stream = ReduceStream(self._spec, program.job, self._assignment)
-        report = self._write_part(program.output_format.write)
+        report = self._write_output(program.output_format)
         stats = {
             "reduce_input_records": stream.size,
             "reduce_input_groups": stream.groups.groups,
             "reduce_output_records": stream.pairs,
         }
         return self._completed(report, stats)
+
+    def _write_output(self, format: OutputFormat) -> Report:
+        def write_csv(file: BinaryIO, pairs: Iterator[Pair]) -> None:
+            first = list(islice(pairs, 1))
+            assert isinstance(format, CSV)
+            if first and format._lacks_header(first[0][1]):
+                self._task._stats["headless_parts"] = 1  # whoever reads it back must know
+            format.write(file, chain(first, pairs))
+
+        return self._write_part(write_csv if type(format) is CSV else format.write)
 
     def _write_part(self, write: Callable[[BinaryIO, Iterator[Pair]], None]) -> Report:
         assert self._stream

@@ -16,6 +16,7 @@ STATS = (
     "rerun_maps",
     "reduce_tasks",
     "failed_attempts",
+    "lost_attempts",
     "backup_attempts",
     "input_bytes",
     "map_input_records",
@@ -27,6 +28,7 @@ STATS = (
     "reduce_input_records",
     "reduce_input_groups",
     "reduce_output_records",
+    "headless_parts",
 )
 
 

@@ -200,3 +200,22 @@ def test_stdout_gets_one_valid_file_whatever_the_number_of_parts(shared_cluster,
     )
     done = shared_cluster.run("submit", job, "-", "--split-size", 2, input="a\nb\nc\n")
     assert done.stdout.lstrip("\ufeff").splitlines() == ["word", "a", "b", "c"]
+
+
+@pytest.mark.parametrize(("split_size", "printed"), [(100, ["word", "a", "b"]), (2, [])])
+def test_a_result_that_is_already_written_is_not_encoded_again(shared_cluster, tmp_path, split_size, printed):
+    job = write_job(
+        tmp_path,
+        """
+        class J(Job):
+            output_format = CSV(keys=False)
+            def map(self, offset, line):
+                yield None, {"word": line}
+        async def main(client, inputs):
+            return await client.run(J(), inputs, output="out")
+        """,
+    )
+    options = {"input": "a\nb\n", "cwd": tmp_path, "expect": 0 if printed else 2}
+    done = shared_cluster.run("submit", job, "-", "--split-size", split_size, **options)
+    assert done.stdout.splitlines() == printed
+    assert ("cannot be printed as one file" in done.stderr) == (not printed)

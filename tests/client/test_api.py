@@ -329,3 +329,36 @@ def test_a_real_jupyter_kernel(tmp_path):
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+@pytest.mark.parametrize(
+    ("format", "value", "expected"),
+    [
+        (CSV(), {"n": 1}, {"key": "ant", "n": "1"}),
+        (CSV(columns=["a", "b"], keys=False), (1, 2), {"a": "1", "b": "2"}),
+        (CSV(keys=False), {"one;column": "a;b"}, {"one;column": "a;b"}),
+    ],
+)
+async def test_csv_with_a_header_reads_back_whole(client, tmp_path, format, value, expected):
+    job = Job()
+    job.output_format = format
+    result = await client.run(job, [("ant", value)] * 2, output=tmp_path / "out")
+    assert [row for _, row in result] == [expected] * 2
+
+
+async def test_csv_with_no_header_does_not_lose_its_first_row_to_one(client, tmp_path):
+    job, pairs = Job(), [("ant", 1), ("bee", 2)]
+    job.output_format = CSV()
+    written = await client.run(job, pairs, output=tmp_path / "written")
+    saved = await client.save(await client.run(job, pairs), tmp_path / "saved")
+    for result in written, saved, await client.save(written, tmp_path / "copied"):
+        with pytest.raises(UsageError, match="CSV with no header"):
+            list(result)
+    named = await client.run(Job(), Input(written, CSV(columns=["name", "n"])))
+    assert [row["name"] for _, row in named] == ["ant", "bee"]
+
+
+def test_every_place_gives_the_same_stats(shared_cluster):
+    places = {"inline": True}, {"address": shared_cluster.address}
+    inline, cluster = (aiomr.run(WordCount(), LINES, **place).stats for place in places)
+    assert inline.keys() == cluster.keys()
