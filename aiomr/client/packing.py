@@ -17,7 +17,8 @@ from aiomr.client.sources import Sources, home_of
 from aiomr.errors import UsageError
 from aiomr.formats import Lines
 from aiomr.job import Job, parameters
-from aiomr.storage import File, open_file
+from aiomr.storage import File, is_stream, open_file
+from aiomr.storage.schemes import absolute
 from aiomr.tasks import bundle
 from aiomr.tasks.inputs import Input
 from aiomr.tasks.spec import JobSpec, Program
@@ -29,7 +30,7 @@ _CONTAINERS = (list, dict, set, bytearray, deque)
 
 
 def self_contained(job: Job) -> Job:
-    """A copy whose Path parameters are absolute; a class's own default is relative to the class's file.
+    """A copy whose side data has absolute paths; a class's own default is relative to the class's file.
 
     It also takes over its class's lists, dicts and sets, so that each attempt gets its own.
     """
@@ -40,10 +41,18 @@ def self_contained(job: Job) -> Job:
             vars(job)[name] = _existing(base / value.expanduser(), name)
         elif type(value) in (list, tuple) and value and all(isinstance(item, Path) for item in value):
             vars(job)[name] = type(value)(_existing(base / item.expanduser(), name) for item in value)
+        elif isinstance(value, Input) and isinstance(value.path, Iterator):
+            value.path = list(value.path)  # it is read many times, perhaps by several runs
+        elif isinstance(value, Input) and home_of(job, name) and _names_files(value):
+            vars(job)[name] = Input(absolute(os.fspath(value.path), base), value.format, value.name)
     for name in dir(type(job)):
         if not name.startswith("__") and isinstance(value := getattr(type(job), name), _CONTAINERS):
             vars(job).setdefault(name, value)
     return job
+
+
+def _names_files(input: Input) -> bool:
+    return isinstance(input.path, str | os.PathLike) and not is_stream(input.path)
 
 
 def _existing(path: Path, parameter: str) -> Path:
@@ -98,9 +107,19 @@ class Packer:
         return bundle.side_input, (shipped, [file.name for file in source.files], source.format, source.name)
 
     def _ship_path(self, path: Path, relative: str) -> str:
-        for member in path, *(path.rglob("*") if path.is_dir() else ()):
+        for member in _tree(path):
             self._side_files[str(Path(bundle.SIDE_DATA, relative, member.relative_to(path)))] = member
         return relative
+
+
+def _tree(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """`path` and all below it, through links too, short of one back to a directory on the way there."""
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in above:
+        yield path
+        for child in path.iterdir():
+            yield from _tree(child, (*above, real))
 
 
 def _overridden_inputs(job: Job) -> set[int]:

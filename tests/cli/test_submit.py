@@ -232,3 +232,20 @@ def test_inline_stops_at_a_breakpoint(tmp_path):
     (tmp_path / "in").write_text("needle")
     done = aiomr("submit", job, tmp_path / "in", "--inline", input="p line.upper()\nc\n")
     assert ("NEEDLE" in done.stderr, done.stdout) == (True, "needle\t1\n")
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([], "beside the job"), (["-p", "side=side.txt"], "here")])
+def test_an_input_parameters_default_is_relative_to_the_jobs_file(tmp_path, flags, expected):
+    (home := tmp_path / "jobs [1]").mkdir()
+    (home / "side.txt").write_text("beside the job")
+    (tmp_path / "side.txt").write_text("here")
+    job = write_job(
+        home,
+        """
+        class J(Job):
+            side: Input = Input("side.txt")
+            def map(self, offset, line):
+                return [(None, text) for _, text in self.side]
+        """,
+    )
+    assert aiomr("submit", job, "-", *flags, input="x", cwd=tmp_path).stdout == f"{expected}\n"

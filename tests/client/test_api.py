@@ -362,3 +362,21 @@ def test_every_place_gives_the_same_stats(shared_cluster):
     places = {"inline": True}, {"address": shared_cluster.address}
     inline, cluster = (aiomr.run(WordCount(), LINES, **place).stats for place in places)
     assert inline.keys() == cluster.keys()
+
+
+def test_side_data_from_an_iterator_or_through_links(place, tmp_path):
+    class Lookup(Job):
+        table: Input
+        folder: Path
+
+        def map(self, key, value):
+            yield dict(self.table)[key], (self.folder / "link/note").read_text()
+
+    for name in "folder", "elsewhere":
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere/note").write_text("linked")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "folder")
+    (tmp_path / "folder/link").symlink_to(tmp_path / "elsewhere")
+    job = Lookup(table=Input(zip("ab", "AB", strict=True)), folder=tmp_path / "folder")
+    for _ in range(2):
+        assert list(aiomr.run(job, [("b", None)], **place)) == [("B", "linked")]
