@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from aiomr.client.result import Result
 from aiomr.errors import UsageError
 from aiomr.job import Job, parameters, refuse_unknown
@@ -156,14 +158,31 @@ def _convert(name: str, text: str, annotation: Any, namespace: dict[str, Any]) -
             return _TRUTH[text.lower()]
         if kind is Input:
             return Input(text)
-        value = json.loads(text)
-        return [Path(item) for item in value] if kind == list[Path] else value
+        return _typed(json.loads(text), kind or Any)
+    except msgspec.ValidationError as error:
+        raise UsageError(
+            f"The parameter {name} cannot be {text!r:.80}: {error}.", f"Give JSON that fits {kind}."
+        ) from None
     except (ValueError, KeyError, TypeError, RecursionError):
         wanted = {int: "a whole number", float: "a number", bool: "true or false"}.get(kind)  # type: ignore[arg-type]
         raise UsageError(
             f"The parameter {name} cannot be {text!r:.80}.",
             f"Give {wanted}." if wanted else f"""Give JSON, as in -p '{name}=["a", "b"]'.""",
         ) from None
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    """JSON as the annotation has it, so that a set is a set. For a class that is unknown, as it is."""
+
+    def other(wanted: type, item: Any) -> Path:
+        if wanted is not Path:
+            raise NotImplementedError
+        return Path(item)
+
+    try:
+        return msgspec.convert(value, kind, str_keys=True, dec_hook=other)
+    except (NotImplementedError, TypeError, NameError):
+        return value
 
 
 def _kinds(annotation: Any, namespace: dict[str, Any]) -> list[Any]:

@@ -72,6 +72,7 @@ def test_parameters_are_converted_by_their_annotations(tmp_path):
         (("name=x", "count=1.5"), "count cannot be '1.5'"),
         (("name=x", "loud=maybe"), "true or false"),
         (("name=x", "tags=a"), "Give JSON"),
+        (("name=x", 'tags="the"'), "Give JSON that fits list[str]"),
         (("name=x", "table=missing"), "no file or directory"),
         (("name",), "NAME=VALUE"),
     ],
@@ -249,3 +250,19 @@ def test_an_input_parameters_default_is_relative_to_the_jobs_file(tmp_path, flag
         """,
     )
     assert aiomr("submit", job, "-", *flags, input="x", cwd=tmp_path).stdout == f"{expected}\n"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "expected"),
+    [
+        ("set[str]", '["a"]', "{'a'}"),
+        ("dict[int, str]", '{"1": "a"}', "{1: 'a'}"),
+        ("tuple[int, float] | None", "[1, 2]", "(1, 2.0)"),
+        ("Job", '{"a": [1]}', "{'a': [1]}"),
+        ("int | list", "[1]", "[1]"),
+    ],
+)
+def test_json_takes_the_form_of_its_annotation(tmp_path, annotation, text, expected):
+    source = f"\nclass J(Job):\n p: {annotation}\n def map(self, *_): yield None, repr(self.p)"
+    done = aiomr("submit", write_job(tmp_path, source), "-", "--inline", "-p", f"p={text}", input="x")
+    assert done.stdout == f"{expected}\n"
