@@ -13,10 +13,7 @@ MAX_RECORD = 64 * MiB
 class InputFormat:
     """Turns a file's bytes into records. An instance travels with its job, so it must be picklable."""
 
-    @property
-    def splittable(self) -> bool:
-        """Whether `read` can start at any byte. A subclass says so with `splittable = True`."""
-        return False
+    splittable = False  # whether `read` can start at any byte
 
     def read(self, file: BinaryIO, start: int, end: int) -> Iterable[Pair]:
         """Yield the records that begin at or after byte `start` and before byte `end`.

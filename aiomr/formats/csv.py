@@ -61,7 +61,7 @@ class CSV(TextFormat):
             )
 
     @property
-    def splittable(self) -> bool:
+    def splittable(self) -> bool:  # type: ignore[override]
         return super().splittable and self.errors != "ignore"  # dropping bytes changes what follows a quote
 
     def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:

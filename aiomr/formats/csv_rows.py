@@ -21,7 +21,7 @@ _QUOTING_HINT = (
 
 
 def parse_rows(
-    file: BinaryIO, lines: Iterable[tuple[int, str]], end: int, delimiter: str, spaced: bool = False
+    file: BinaryIO, lines: Iterable[tuple[int, str]], end: int, delimiter: str, spaced: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """The offset and cells of each row that begins before `end`. `lines` keep their endings."""
     row_offset = -1

@@ -53,7 +53,7 @@ class TextFormat(InputFormat, OutputFormat):
                 raise UsageError(f"In {self!r}, {name} must be True or False.")
 
     @property
-    def splittable(self) -> bool:
+    def splittable(self) -> bool:  # type: ignore[override]
         """Whether the bytes CR and LF always end a line in this encoding."""
         codec = codecs.lookup(self.encoding).name
         return codec == "utf-8-sig" or ("\r\n".encode(codec) == b"\r\n" and not codec.startswith(_STATEFUL))
@@ -146,8 +146,9 @@ def undecodable(file: BinaryIO, offset: int, error: UnicodeDecodeError, encoding
     return DataError(
         f"{place(file, offset + error.start)}: 0x{error.object[error.start]:02x} is not valid "
         f"{encoding.upper()}, in {near!r}.",
-        "Name the encoding (such as cp1252, shift_jis or utf-16-le): of every input with --encoding, or of "
-        'just one in its format, as in CSV(encoding="cp1252"). Or pass over bad bytes with --errors replace.',
+        "Name the encoding (such as cp1252, shift_jis or utf-16-le): of the job's inputs with --encoding, or of "
+        'one input or side data in its format, as in CSV(encoding="cp1252"). Or pass over bad bytes with '
+        "--errors replace.",
     )
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiomr.errors import UsageError
-from aiomr.formats import Lines, Piece, WholeFiles, default_reducers, plan_splits
+from aiomr.formats import InputFormat, Lines, Piece, WholeFiles, default_reducers, plan_splits
 from aiomr.units import GiB, MiB
 
 
@@ -100,3 +100,13 @@ def test_pieces_cover_every_file_once_and_in_order(files, slots, split_size):
 )
 def test_default_reducers(size, slots, count):
     assert default_reducers(size, slots) == count
+
+
+def test_an_instance_may_say_that_it_is_splittable():
+    format = InputFormat()
+    format.splittable = True
+    assert sizes(plan_splits([file(20, format=format), file(20, format=InputFormat())], 1, 10)) == [
+        10,
+        10,
+        20,
+    ]
