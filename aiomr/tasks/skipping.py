@@ -4,12 +4,12 @@ import mmap
 import sys
 import traceback
 from collections.abc import Callable
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from aiomr.errors import DataError
 from aiomr.job import Pair
+from aiomr.runs import ClassTable, decode_value, encode_value
 from aiomr.tasks.assignment import CURSOR_FILE, Assignment
 from aiomr.tasks.contract import as_iterator, as_pair
 from aiomr.tasks.mapping import MapStream
@@ -30,6 +30,7 @@ class Skipper:
         self._reached = assignment.reached
         self._limit = limit
         self._number = 0
+        self._classes = ClassTable()
         with (Path(assignment.scratch) / CURSOR_FILE).open("w+b", buffering=0) as file:
             file.write(bytes(8))
             self._cursor = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
@@ -43,7 +44,7 @@ class Skipper:
         try:
             returned = self._function(key, value)
             items = () if returned is None else as_iterator(returned, "map")
-            return [_captured(as_pair(item, "map")) for item in items]
+            return [self._captured(as_pair(item, "map")) for item in items]
         except DataError:  # the engine's complaint about the job, not the job's about a record
             raise
         except Exception as error:
@@ -51,6 +52,14 @@ class Skipper:
             return None
         finally:
             self._cursor[0] = 0
+
+    def _captured(self, item: Any) -> Any:
+        """`item` as it is now, since it waits for the end of its record while `map` may change it."""
+        if type(item) is tuple:
+            return tuple(map(self._captured, item))
+        if type(item) in _IMMUTABLE:
+            return item
+        return decode_value(encode_value(item, self._classes), self._classes)
 
     def _skip(self, reason: str, error: Exception | None) -> None:
         self.skipped += 1
@@ -61,10 +70,3 @@ class Skipper:
             ) from error
         if self._number >= self._reached:
             print(f"Skipped {self._stream.record()}: {reason}", file=sys.stderr)
-
-
-def _captured(item: Any) -> Any:
-    """`item` as it is now, since it waits for the end of its record while `map` may change it."""
-    if type(item) is tuple:
-        return tuple(map(_captured, item))
-    return item if type(item) in _IMMUTABLE else deepcopy(item)

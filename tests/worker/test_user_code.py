@@ -292,3 +292,15 @@ def test_a_short_map_runs_in_one_frame_for_each_file_unless_its_calls_are_counte
         *flags,
     )
     assert done.stdout.split() == [frames]
+
+
+def test_no_record_is_skipped_for_what_the_shuffle_can_carry(submit):
+    source = """
+        class J(Job):
+            def map(self, offset, line):
+                yield Desc(len(line)), {line: 1}.keys()
+
+            def reduce(self, size, views):
+                yield size, " ".join(word for view in views for word in view)
+        """
+    assert submit(source, "--skip-bad-records", 10).stdout == "5\tthree\n4\tfour five\n3\tone two six\n"
