@@ -17,7 +17,7 @@ from aiomr.storage import cluster, expand, is_local, open_file
 from aiomr.store import backup, transfer
 from aiomr.store.client import Client
 from aiomr.store.messages import Entry, WorkerUse
-from aiomr.store.names import SCHEME, StorePath, in_temporary, parse, url_of
+from aiomr.store.names import SCHEME, StorePath, lasting, parse, url_of
 from aiomr.units import MiB, format_size, plural
 
 _FAILURES = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT}  # the rest are refusals
@@ -79,7 +79,7 @@ def put(client: Client, sources: list[str], target: str, overwrite: bool, quiet:
         path = (*_path(target), os.path.basename(os.path.abspath(text))) if into else _path(target)
         if path in plans:
             raise UsageError(f"Two sources would both become {url_of(path)}.", "Put them one at a time.")
-        plans[_lasting(path)] = None if text == "-" else transfer.Source.scan(Path(text))
+        plans[lasting(path)] = None if text == "-" else transfer.Source.scan(Path(text))
     for path, source in plans.items():
         with Meter(url_of(path), sum(source.files.values()) if source else None, quiet) as meter:
             transfer.put(client, source or sys.stdin.buffer, path, overwrite, meter.advance)
@@ -103,7 +103,7 @@ def get(client: Client, source: str, local: str, overwrite: bool, quiet: bool) -
         if not overwrite:
             raise UsageError(printable(f"{target} exists."), _HINTS[errno.EEXIST])
     if not path:
-        found = [entry for entry in found if not in_temporary(entry.path)]
+        found = [entry for entry in found if not lasting(entry.path)]
     target.parent.mkdir(parents=True, exist_ok=True)
     with Meter(url_of(path), sum(entry.size for entry in found), quiet) as meter:
         transfer.get(client, path, found, target, meter.advance)
@@ -214,12 +214,6 @@ def _matching(client: Client, texts: list[str]) -> list[StorePath]:
             matches = [match for directory in matches for match in step(directory, pattern)]
         found += matches or [path]
     return found
-
-
-def _lasting(path: StorePath) -> StorePath:
-    if in_temporary(path):
-        raise UsageError(f"{url_of(path[:1])} holds jobs' temporary files.", "Put lasting ones elsewhere.")
-    return path
 
 
 def _existing(client: Client, path: StorePath) -> Entry:

@@ -127,7 +127,7 @@ async def _run_workflow(
 
 def _refuse_output(path: str, overwrite: bool, inputs: list[str]) -> None:
     """Find out now, not after the workflow's last job."""
-    output = Output(path, new_job_id())
+    output = Output.named(path, new_job_id())
     output.prepare(overwrite, [file for input in inputs if not is_stream(input) for file in expand(input)])
     output.discard()
 

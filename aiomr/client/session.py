@@ -92,7 +92,7 @@ class Session:
             sources = Sources(scratch.path, options.encoding, options.errors).of_job(job, inputs)
             program = Program(self_contained(job), [source.format for source in sources], format)
             packer = Packer(program, Sources(scratch.path))
-            wanted = None if options.output is None else Output(options.output, new_job_id())
+            wanted = None if options.output is None else Output.named(options.output, new_job_id())
             if wanted:
                 files = [file for source in sources for file in source.files]
                 stack.enter_context(_staged(wanted, options.overwrite, files))

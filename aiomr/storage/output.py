@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from aiomr.errors import DataError, UsageError
+from aiomr.store import names
 
 from . import manifest as manifests
 from .backend import Entry, File, Receipt, Staging, join
@@ -43,6 +44,14 @@ class Output:
             raise UsageError(f"The output {url!r} is not a path.", "Name a directory.")
         self.url = backend_for(url).canonical(absolute(url))
         self.job_id = job_id
+
+    @classmethod
+    def named(cls, url: str, job_id: str) -> "Output":
+        """One that the user chose, and so expects to last."""
+        output = cls(url, job_id)
+        if output.url.startswith(names.SCHEME):
+            names.lasting(names.parse(output.url))
+        return output
 
     def __repr__(self) -> str:
         return f"Output({self.url!r}, {self.job_id!r})"

@@ -18,7 +18,7 @@ class Message(Struct, frozen=True, tag=lambda name: f"store.{name}"):
 class Peer(Struct, frozen=True, array_like=True):
     """A worker, as those who read and write need to know it."""
 
-    id: str  # of its work directory, so it outlasts the process
+    id: str  # of its work directory and host, so it outlasts the process
     name: str
     host: str
     address: str

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from aiomr.errors import UsageError
 from aiomr.store.limits import MAX_DEPTH, MAX_NAME, MAX_PATH
 
 SCHEME = "aiomr://"
@@ -50,6 +51,12 @@ def url_of(path: StorePath) -> str:
 
 def in_temporary(path: StorePath) -> bool:
     return path[:1] == (TEMPORARY,)
+
+
+def lasting(path: StorePath) -> StorePath:
+    if in_temporary(path):
+        raise UsageError(f"{url_of(path[:1])} holds jobs' temporary files.", "Put lasting ones elsewhere.")
+    return path
 
 
 def new_id() -> str:

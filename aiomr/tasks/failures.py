@@ -28,6 +28,8 @@ def is_machine_fault(error: BaseException) -> bool:
     """Whether the engine's own file work met a full or broken disk."""
     if not isinstance(error, OSError) or error.errno not in _MACHINE_FAULTS:
         return False
+    if error.errno == errno.EIO and "://" in str(error.filename):  # as any worker would have found
+        return False
     return is_engine_file(traceback.extract_tb(error.__traceback__)[-1].filename)
 
 

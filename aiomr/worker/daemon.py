@@ -144,7 +144,8 @@ class Worker:
         welcome: Welcome = await connection.ask(register, Welcome)
         self._name, self._peers.timeout = welcome.name, welcome.timeout
         if options.keeps_chunks:
-            self._store.join(self._work_dir.identity, self._name, info.host, info.address)
+            identity = f"{self._work_dir.identity}@{info.host}"  # hosts may be made from one disk image
+            self._store.join(identity, self._name, info.host, info.address)
         log.info(
             "Joined %s as %s, with %s; listening on %s and working in %s.",
             *(options.coordinator, self._name, plural(options.slots, "slot"), address, self._work_dir.path),

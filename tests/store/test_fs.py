@@ -218,3 +218,9 @@ def test_a_mistake_is_named_and_changes_nothing(store, tmp_path, command, compla
 
 def test_with_no_coordinator_it_says_how_to_start_one():
     assert "Start `aiomr coordinator`" in aiomr("fs", "ls", expect=2).stderr
+
+
+def test_a_job_may_not_write_among_the_temporary_files(store):
+    store.launch(1)
+    done = store.run("submit", EXAMPLES / "wordcount.py", "-o", "aiomr://.tmp/counts", expect=2)
+    assert "holds jobs' temporary files" in done.stderr

@@ -1,6 +1,9 @@
 """Workers that join and leave."""
 
+import shutil
 import signal
+
+import pytest
 
 from tests.cluster import wait_until
 from tests.store.harness import CHUNK, noise
@@ -68,3 +71,24 @@ def test_the_last_worker_leaves_with_its_chunks_and_says_so(store):
     assert "No other worker is left to take 3 chunks" in store.workers["w0"].wait().log
     store.start_worker("w0")
     assert store.read("data") == data
+
+
+@pytest.mark.servers
+def test_hosts_made_from_one_disk_image_are_different_workers(store):
+    store.launch(1, replicas=2)
+    chunks = store.put("data", noise(CHUNK))
+    store.work_dir("clone").mkdir()
+    shutil.copy(store.work_dir("w0") / "identity", store.work_dir("clone"))
+    on_another_host = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname other && exec "$@"', "sh"]
+    store.start_worker("clone", prefix=on_another_host)
+    store.wait_for_exactly(chunks, 2)
+    assert len(store.client.health().workers) == 2
+
+
+def test_chunks_of_a_newer_format_are_refused_and_kept(store):
+    store.launch(1)
+    store.put("data", noise(CHUNK))
+    store.workers["w0"].kill()
+    (version := store.work_dir("w0") / "chunks/format").write_text(str(int(version.read_text()) + 1))
+    assert "Upgrade aiomr" in store.start_worker("w0", wait=False).wait(expect=2).log
+    assert len(store.files("w0")) == 1
