@@ -4,6 +4,7 @@ import gzip
 import resource
 import socket
 import struct
+from functools import partial
 
 import pytest
 
@@ -66,6 +67,25 @@ def test_keys_and_counters(tmp_path, statement, complaint):
                 {statement}
         """
     assert complaint in refusal(write_job(tmp_path, source))
+
+
+@pytest.mark.parametrize(
+    ("value", "outcome"),
+    [("bytes(2**30 + 1)", "value is larger than the limit"), ("[bytes(2**24)] * 10**4", "")],
+)
+def test_a_value(tmp_path, value, outcome):
+    """The second is small as long as what it repeats is written once."""
+    source = f"""
+        class Greedy(Job):
+            def map(self, offset, line):
+                yield 1, {value}
+            def reduce(self, key, values):
+                yield key, len(next(values))
+        """
+    cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (3 * GiB, 3 * GiB))
+    job = write_job(tmp_path, source)
+    done = aiomr("submit", job, "-", "--slots", 1, input="x", expect=1 if outcome else 0, preexec_fn=cap)
+    assert outcome in done.stderr if outcome else done.stdout == "1\t10000\n"
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,8 @@ cdef int write_tagged(Bytes* out, object value, object classes) except -1:
 
 
 cdef inline int write_item(Writer* w, object value, int depth) except -1:
+    if w.out.size > w.limit:
+        return NOT_WRITTEN
     return WRITTEN if write_scalar(w.out, value) == WRITTEN else write_container(w, value, depth)
 
 
@@ -114,7 +116,7 @@ cdef inline int write_sized(Bytes* out, u8 tag, const void* data, size_t size) e
 
 
 cdef int write_container(Writer* w, object value, int depth) except -1:
-    if depth >= MAX_DEPTH or w.out.size > w.limit:
+    if depth >= MAX_DEPTH:
         return NOT_WRITTEN
     if type(value) is tuple:
         put_byte(w.out, TUPLE)

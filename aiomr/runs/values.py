@@ -52,10 +52,12 @@ class _Writer:
         self.mutables: set[int] = set()
 
     def write(self, value: Any, depth: int) -> None:
+        if len(self.out) > MAX_VALUE_SIZE:  # a pickle writes a repeated object once
+            raise _NeedsPickle
         if scalar := _encode_scalar(value):
             self.out += scalar
             return
-        if depth >= MAX_TAGGED_DEPTH or id(value) in self.mutables or len(self.out) > MAX_VALUE_SIZE:
+        if depth >= MAX_TAGGED_DEPTH or id(value) in self.mutables:
             raise _NeedsPickle
         if not isinstance(value, tuple | frozenset):
             self.mutables.add(id(value))

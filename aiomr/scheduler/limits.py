@@ -2,6 +2,7 @@
 
 MAX_MAPS = 1_000_000
 MAX_REDUCERS = 100_000
+MAX_RECEIPTS = 56 << 20  # bytes for all of a job's parts, since one message carries them to be published
 MAX_COUNT = 2**63 - 1  # the largest whole counter that a message can carry
 
 # What one task may suffer before its job fails.

@@ -1,7 +1,7 @@
 """Sums of counters and stats over the accepted attempts."""
 
 from aiomr.job import MAX_COUNTERS
-from aiomr.scheduler.limits import MAX_COUNT
+from aiomr.scheduler.limits import MAX_COUNT, MAX_RECEIPTS
 from aiomr.scheduler.model import Counters, Report, Stats
 from aiomr.scheduler.tasks import Accepted
 
@@ -12,12 +12,14 @@ class Tally:
     def __init__(self) -> None:
         self.counters: Counters = {}
         self.stats: Stats = {"local_maps": 0}
+        self._receipt_bytes = 0
         self._users: dict[str, int] = {}  # how many attempts have each counter
 
     def add(self, accepted: Accepted, sign: int = 1) -> None:
         """Count an attempt or, with a sign of -1, take it back. That may round a float."""
         counters, stats, users = self.counters, self.stats, self._users
         stats["local_maps"] += sign * accepted.local
+        self._receipt_bytes += sign * len(accepted.report.receipt)
         for name, count in accepted.report.stats.items():
             stats[name] = stats.get(name, 0) + sign * count
         for name, amount in accepted.report.counters.items():
@@ -40,6 +42,11 @@ class Tally:
                 return (
                     f"The counter {name!r} has passed the limit of 2**63 - 1.\nCount in floats, or use Sum."
                 )
+        if self._receipt_bytes + len(report.receipt) - len(replaced.receipt) > MAX_RECEIPTS:
+            return (
+                f"The output has too many parts to publish: their receipts pass {MAX_RECEIPTS >> 20} MiB.\n"
+                "Raise --split-size, or lower --reducers."
+            )
         skipped = self.stats.get(SKIPPED, 0) + report.stats.get(SKIPPED, 0) - replaced.stats.get(SKIPPED, 0)
         if skipped > skip_bad_records:
             return (

@@ -18,6 +18,7 @@ MAX_ENTRIES = 5_000_000
 MAX_DEPTH = 200
 
 _WILDCARD = re.compile(r"[*?\[]")
+_LATE_PART = re.compile(r"\bpart-([1-9][0-9]{5})\Z")
 _HIDDEN = ("_", ".")
 _REMEDIES = {
     "dangling link": "Repair or remove the link.",
@@ -52,7 +53,7 @@ def expand(pattern: Path, base: Path | None = None) -> list[File]:
     backend = backend_for(pattern)
     try:
         files = _Search(backend).files(pattern, base)
-        return backend.locate(sorted(files, key=lambda file: file.name))
+        return backend.locate(sorted(files, key=_place_in_order))
     except OSError as error:
         raise UsageError(
             f"Cannot read the input {error.filename or pattern}: {error.strerror or error}.",
@@ -60,6 +61,11 @@ def expand(pattern: Path, base: Path | None = None) -> list[File]:
         ) from error
     except DataError as error:
         raise UsageError(error.message, error.hint) from None
+
+
+def _place_in_order(file: File) -> str:
+    """By name, except that part-100000 follows part-99999: a colon sorts after every digit."""
+    return _LATE_PART.sub(r"part-:\1", file.name) if "part-" in file.name else file.name
 
 
 @contextmanager

@@ -15,7 +15,7 @@ SUCCESS = "_SUCCESS"
 PUBLISHING = "_PUBLISHING"  # a manifest that stands in an output while its parts arrive one by one
 FORMAT_KEY = "aiomr_format"
 FORMAT = 1
-MAX_BYTES = 64 << 20
+MAX_BYTES = 1 << 30  # a million splits and parts take a seventh of this
 
 Manifest = dict[str, Any]
 

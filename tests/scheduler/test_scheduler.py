@@ -124,3 +124,9 @@ def test_a_stored_journal_still_restores():
     scheduler.restore(journal, 0.0)
     status = scheduler.status("j")
     assert (status.error, status.counters, status.stats["failed_attempts"]) == ("bad key", {"n": 1}, 1)
+
+
+@pytest.mark.parametrize(("maps", "state"), [(56, "succeeded"), (57, "failed")])
+def test_receipts_too_large_for_a_message_fail_the_job(maps, state):
+    status = run(lambda _: Report(receipt=bytes(1 << 20)), maps)
+    assert (status.state, "too many parts" in status.error) == (state, state == "failed")

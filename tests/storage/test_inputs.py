@@ -7,6 +7,7 @@ import pytest
 
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import expand, open_file
+from aiomr.storage.manifest import part_name
 
 TREE = ["a.txt", "a/b.txt", "a/c/d.txt", "a/c/e.csv", "a-1.txt", "_skip.txt", ".skip/f.txt", "a/_tmp/g.txt"]
 ODD_NAMES = [
@@ -154,3 +155,10 @@ def test_manifests_of_other_kinds(place):
         place.put("out/_SUCCESS", ours)
         with pytest.raises(UsageError, match=message):
             expand(place / "out")
+
+
+def test_parts_stay_in_order_past_five_digits(tmp_path):
+    names = [part_name(index) for index in (9, 10_000, 10_001, 99_999, 100_000, 999_999)]
+    for name in names:
+        (tmp_path / name).touch()
+    assert [file.name for file in expand(tmp_path)] == [str(tmp_path / name) for name in names]
