@@ -1,7 +1,6 @@
 """A fast MapReduce engine for Python. Write a `Job`, then `aiomr submit` it or give it to `aiomr.run`."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from aiomr.errors import AiomrError, CheckFailed, ClusterError, DataError, JobFailed, UsageError
 from aiomr.folds import Identity, Max, Min, Sum
@@ -69,10 +68,15 @@ if not TYPE_CHECKING:
         "Input": "tasks.inputs",
     }
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name not in __all__:
             raise AttributeError(f"module 'aiomr' has no attribute {name!r}")
         return getattr(import_module(f"aiomr.{_HOMES.get(name, 'formats')}"), name)
 
     def __dir__() -> list[str]:
         return __all__
+
+
+del TYPE_CHECKING

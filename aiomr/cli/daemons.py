@@ -98,7 +98,7 @@ async def _dashboard(daemon: "Coordinator", option: str | None, state_dir: Path)
     from aiomr.dashboard.daemon import DEFAULT_ADDRESS, listen, load_token, serving
     from aiomr.net.address import Address
 
-    if option is not None and option.lower() in ("off", "none", "no", "false"):
+    if option == "off":
         yield []
         return
     wanted = None if option is None else Address.parse(option, DEFAULT_ADDRESS.port)

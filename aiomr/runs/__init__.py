@@ -8,7 +8,7 @@ from aiomr.runs.chosen import Groups, decode_key, decode_value, encode_key, enco
 from aiomr.runs.classes import ClassTable
 from aiomr.runs.collector import Collected, Collector
 from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, MAX_VALUE_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
-from aiomr.runs.runfile import Run, locate, read_digest, read_index
+from aiomr.runs.runfile import Run, locate, read_index
 from aiomr.runs.shuffle import Shuffle
 
 __all__ = [
@@ -33,7 +33,6 @@ __all__ = [
     "encode_value",
     "locate",
     "read_block",
-    "read_digest",
     "read_index",
     "route",
 ]

@@ -135,11 +135,6 @@ def locate(path: StrPath, partition: int) -> Run:
         return _read_entries(file, path, start, range(partition, partition + 1))[0]
 
 
-def read_digest(path: StrPath) -> str:
-    with _reading(path) as file:
-        return _read_footer(file, path)[2]
-
-
 @contextmanager
 def _reading(path: StrPath, position: int = 0) -> Iterator[BinaryIO]:
     try:

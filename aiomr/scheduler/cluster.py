@@ -41,7 +41,7 @@ class Cluster:
         self.record(
             job, Started(id, worker.name, backup, worker.name in places or worker.info.host in places)
         )
-        attempt = Attempt(id, job, task, worker, backup, self.time, self.now, self.time)
+        attempt = Attempt(id, job, task, worker, backup, self.time, self.time)
         phase.dequeue(task)
         phase.running[id] = worker.attempts[id] = attempt
         task.attempts += (attempt,)

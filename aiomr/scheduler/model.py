@@ -123,12 +123,3 @@ class WorkerStatus(Struct, frozen=True):
     info: WorkerInfo
     state: Literal["working", "draining", "set aside"]
     running: int
-
-
-class RunningAttempt(Struct, frozen=True):
-    attempt: AttemptId
-    worker: str  # its name
-    started: float  # the `now` at which it started
-    done: int
-    total: int
-    backup: bool

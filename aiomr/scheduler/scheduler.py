@@ -9,7 +9,7 @@ from aiomr.scheduler.entries import Entry, Submitted, job_of
 from aiomr.scheduler.job import Job
 from aiomr.scheduler.leases import Leases
 from aiomr.scheduler.limits import MAX_STEP, REJOIN_WAIT
-from aiomr.scheduler.model import Failure, JobPlan, JobStatus, Report, RunningAttempt, WorkerStatus
+from aiomr.scheduler.model import Failure, JobPlan, JobStatus, Progress, Report, WorkerStatus
 from aiomr.scheduler.workers import Worker
 
 
@@ -66,13 +66,10 @@ class Scheduler:
     def workers(self) -> list[WorkerStatus]:
         return [worker.status() for worker in self._cluster.pool.by_id.values()]
 
-    def running(self, job: str) -> list[RunningAttempt]:
+    def running(self, job: str) -> list[Progress]:
         found = self._cluster.jobs.get(job)
-        return [
-            RunningAttempt(a.id, a.worker.name, a.started_now, a.done, a.total, a.backup)
-            for phase in (found.phases.values() if found else ())
-            for a in phase.running.values()
-        ]
+        phases = found.phases.values() if found else ()
+        return [Progress(a.id, a.done, a.total) for phase in phases for a in phase.running.values()]
 
     def _waiting_for(self, job: Job) -> str:
         if any(phase.running for phase in job.phases.values()):

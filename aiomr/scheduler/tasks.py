@@ -74,7 +74,6 @@ class Attempt:
     worker: Worker = field(repr=False)
     backup: bool
     started: float
-    started_now: float  # on the caller's clock, which counts pauses
     advanced: float  # when its progress last changed
     live: bool = True
     done: int = 0

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from aiomr.errors import DataError
 from aiomr.folds import Sum
 from aiomr.job import Desc
-from aiomr.runs import Shuffle, read_digest
+from aiomr.runs import Shuffle
 from tests.runs import strategies
 from tests.runs.harness import LARGE, Harness, examples, implementation, same
 from tests.runs.strategies import comes_back_as, expected_groups, rank
@@ -76,7 +76,7 @@ def test_with_no_combiner_the_file_is_the_same_whoever_writes_it_and_wherever_it
     twin.collect(pairs, shuffle, budget=budget)
     compiled.collect(pairs, shuffle, budget=other_budget)
     assert twin.path.read_bytes() == compiled.path.read_bytes()
-    assert twin.collected.digest == compiled.collected.digest == read_digest(twin.path)
+    assert twin.collected.digest == compiled.collected.digest
 
 
 @pytest.mark.parametrize("budget", [300_000, LARGE])

@@ -7,7 +7,7 @@ from aiomr.job import MAX_COUNTERS
 from aiomr.scheduler import commands, entries, events
 from aiomr.scheduler.entries import Entry
 from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_MAPS, MAX_REDUCERS
-from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, RunningAttempt, WorkerInfo
+from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler.scheduler import Scheduler
 
 
@@ -99,7 +99,7 @@ def test_progress_shows_in_the_views():
     scheduler, _ = begin(maps=2)
     attempt = AttemptId("j", "map", 0, 0)
     scheduler.handle(events.Heartbeat("a1", [Progress(attempt, 3, 6)]), 6.0)
-    assert scheduler.running("j") == [RunningAttempt(attempt, "a", 5.0, 3, 6, False)]
+    assert scheduler.running("j") == [Progress(attempt, 3, 6)]
     assert scheduler.status("j").maps.fraction == 0.25
     assert scheduler.status("other") is None and scheduler.running("other") == []
 
