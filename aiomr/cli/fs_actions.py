@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from aiomr.cli.fs_reports import Meter, printable, say
+from aiomr.cli.fs_progress import Meter
+from aiomr.cli.fs_reports import printable, say
 from aiomr.cli.running import on_ending_signals
 from aiomr.errors import AiomrError, UsageError
 from aiomr.storage import cluster, expand, is_local, open_file

@@ -1,18 +1,14 @@
 """What the `aiomr fs` commands print."""
 
-import os
 import sys
-import threading
 import time
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import msgspec
 
+from aiomr.cli.tables import print_json, print_table
 from aiomr.store.messages import Entry, Findings, Health, Trouble
 from aiomr.units import format_size, plural
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 LISTED_TROUBLES = 100
 
@@ -26,60 +22,9 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-class Meter:
-    """Counts bytes, from any thread. On a terminal it shows a bar, which vanishes at the end."""
-
-    def __init__(self, label: str, total: int | None, quiet: bool) -> None:
-        self._quiet = quiet
-        self._done = 0
-        self._lock = threading.Lock()
-        self._began = time.monotonic()
-        self._bar: Progress | None = None
-        if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-            self._bar = _new_bar()
-            self._task = self._bar.add_task(printable(label), total=total or None)
-
-    def __enter__(self) -> Self:
-        if self._bar is not None:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar is not None:
-            self._bar.stop()
-
-    def advance(self, size: int) -> None:
-        with self._lock:
-            self._done += size
-        if self._bar is not None:
-            self._bar.advance(self._task, size)
-
-    def conclude(self, verb: str, files: int, where: str) -> None:
-        if not self._quiet:
-            took = time.monotonic() - self._began
-            rate = f", at {format_size(self._done / took)}/s" if took > 0.5 else ""
-            say(f"{verb} {plural(files, 'file')} ({format_size(self._done)}) {printable(where)}{rate}.")
-
-
-def _new_bar() -> "Progress":
-    from rich import progress
-    from rich.console import Console
-
-    return progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        refresh_per_second=5,
-    )
-
-
 def print_entries(entries: list[tuple[str, Entry]], as_json: bool) -> None:
     if as_json:
-        _print_json(
+        print_json(
             [
                 {"url": url, "directory": e.is_directory, "size": e.size, "written": e.written or None}
                 for url, e in entries
@@ -96,10 +41,8 @@ def print_entries(entries: list[tuple[str, Entry]], as_json: bool) -> None:
 
 def print_use(health: Health, as_json: bool) -> None:
     if as_json:
-        _print_json(_health_as_json(health))
+        print_json(_health_as_json(health))
         return
-    from aiomr.cli.listings import print_table
-
     rows = [
         [
             w.peer.name + (" (draining)" if w.leaving else ""),
@@ -120,7 +63,7 @@ def print_findings(findings: Findings, failed: int | None, deleted: bool, as_jso
     if as_json:
         rest = msgspec.to_builtins(findings)
         del rest["health"]
-        _print_json(_health_as_json(health) | rest | {"failed_verification": failed})
+        print_json(_health_as_json(health) | rest | {"failed_verification": failed})
         return
     for trouble in findings.troubles[:LISTED_TROUBLES]:
         print(f"{printable(trouble.url)}: {_faults(trouble)}, of {plural(trouble.chunks, 'chunk')}")
@@ -176,9 +119,3 @@ def _health_as_json(health: Health) -> dict[str, Any]:
         peer = use.pop("peer")
         workers.append({"name": peer.name, "host": peer.host} | use)
     return msgspec.structs.asdict(health) | {"workers": workers}
-
-
-def _print_json(value: object) -> None:
-    import json
-
-    print(json.dumps(value, indent=2))

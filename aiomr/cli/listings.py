@@ -1,12 +1,12 @@
 """Jobs and workers as tables, and as JSON."""
 
-import json
 import time
 from typing import Any
 
 import msgspec
 
 from aiomr.cli.summary import advice, duration, figures, indented
+from aiomr.cli.tables import print_json, print_table
 from aiomr.cli.terminal import describe_progress
 from aiomr.net.messages import JobListing
 from aiomr.scheduler.model import WorkerStatus
@@ -16,7 +16,7 @@ from aiomr.units import format_size
 def print_workers(workers: list[WorkerStatus], as_json: bool) -> None:
     workers = sorted(workers, key=lambda worker: worker.info.name)
     if as_json:
-        _print_json([msgspec.to_builtins(w.info) | {"state": w.state, "running": w.running} for w in workers])
+        print_json([msgspec.to_builtins(w.info) | {"state": w.state, "running": w.running} for w in workers])
         return
     rows = [
         [
@@ -34,7 +34,7 @@ def print_workers(workers: list[WorkerStatus], as_json: bool) -> None:
 
 def print_jobs(jobs: list[JobListing], as_json: bool) -> None:
     if as_json:
-        _print_json(list(map(_job_as_json, jobs)))
+        print_json(list(map(_job_as_json, jobs)))
         return
     rows = [
         [
@@ -53,7 +53,7 @@ def print_jobs(jobs: list[JobListing], as_json: bool) -> None:
 def print_status(job: JobListing, as_json: bool) -> None:
     status = job.status
     if as_json:
-        _print_json(_job_as_json(job))
+        print_json(_job_as_json(job))
         return
     rows = [
         ("progress", describe_progress(status)),
@@ -66,19 +66,9 @@ def print_status(job: JobListing, as_json: bool) -> None:
     print(*indented(rows), *advice(status.diagnosis), *filter(None, [status.error]), sep="\n")
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in header, *rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
 def _job_as_json(job: JobListing) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(job)
     return {**fields.pop("status"), **fields}
-
-
-def _print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
 
 
 def _when(job: JobListing) -> str:

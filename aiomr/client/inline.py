@@ -1,33 +1,10 @@
 """Running every task in the calling process, once, where a debugger can reach it."""
 
-import bdb
-import copy
-import shutil
-from collections import Counter
-from dataclasses import dataclass
-from typing import Any
-
 from aiomr.client.runner import Capacity, Runner, Submission
+from aiomr.client.unscheduled import add_up, attempt_here, finished
 from aiomr.client.watcher import Watcher
-from aiomr.diagnosis.rules import diagnose
-from aiomr.errors import JobFailed
-from aiomr.scheduler.model import AttemptId, JobStatus, Kind, PhaseStatus, Report, Totals
-from aiomr.tasks.assignment import Assignment, Source
-from aiomr.tasks.attempt import Attempt
-from aiomr.tasks.failures import AttemptFailed
-from aiomr.tasks.spec import JobSpec, Program
-
-
-@dataclass
-class _Copies:
-    spec: JobSpec
-    program: Program
-
-    def load(self) -> Program:
-        return copy.deepcopy(self.program)
-
-    def as_submitted(self, text: str) -> str:
-        return text
+from aiomr.scheduler.model import JobStatus
+from aiomr.tasks.assignment import Source
 
 
 class InlineRunner(Runner):
@@ -59,40 +36,3 @@ class InlineRunner(Runner):
         attempt_here(submission, "publish", 0, totals=totals)
         watcher.progress(status := finished(spec, totals, maps, reduces))
         return status
-
-
-def add_up(spec: JobSpec, maps: list[Report], reduces: list[Report]) -> Totals:
-    """The totals of a job that ran without a scheduler. Raises JobFailed if it skipped too many records."""
-    counters: Counter[str] = Counter()
-    stats = Counter(map_tasks=len(maps), reduce_tasks=len(reduces))
-    for report in maps + reduces:
-        counters.update(report.counters)
-        stats.update(report.stats)
-    if stats["skipped_records"] > spec.skip_bad_records:
-        raise JobFailed(
-            f"{spec.name} failed. It has more bad records than the {spec.skip_bad_records:,} it may skip.",
-            "Mend the job or its input, or raise --skip-bad-records.",
-        )
-    return Totals([report.receipt for report in reduces or maps], dict(counters), dict(stats))
-
-
-def finished(spec: JobSpec, totals: Totals, maps: list[Report], reduces: list[Report]) -> JobStatus:
-    mapped, reduced = (PhaseStatus(tasks, tasks, 0, 1.0) for tasks in (len(spec.splits), spec.reducers))
-    diagnosis = diagnose(maps, reduces, spec.slots)
-    return JobStatus(
-        spec.id, spec.name, "succeeded", mapped, reduced, totals.counters, totals.stats, diagnosis=diagnosis
-    )
-
-
-def attempt_here(submission: Submission, kind: Kind, index: int, **details: Any) -> Report:
-    spec, scratch = submission.spec, submission.scratch / "attempt"
-    scratch.mkdir()
-    assignment = Assignment(AttemptId(spec.id, kind, index, 0), "inline", str(scratch), **details)
-    try:
-        return Attempt(assignment, _Copies(spec, submission.program)).run()
-    except AttemptFailed as failed:
-        if isinstance(cause := failed.__cause__, KeyboardInterrupt | bdb.BdbQuit):
-            raise KeyboardInterrupt from None
-        raise JobFailed(f"{spec.name} failed. {failed.failure.message}") from cause
-    finally:
-        shutil.rmtree(scratch)

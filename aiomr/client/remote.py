@@ -18,7 +18,7 @@ from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
 from aiomr.net.background import Background
 from aiomr.net.connection import Connection, Disconnected, Rejected
-from aiomr.net.endpoints import Pool, dial
+from aiomr.net.endpoints import dial
 from aiomr.net.files import send_range
 from aiomr.net.frames import Message
 from aiomr.net.key import Key
@@ -35,6 +35,7 @@ from aiomr.net.messages import (
     Watch,
     Workers,
 )
+from aiomr.net.pool import Pool
 from aiomr.scheduler.model import JobPlan, JobStatus, WorkerInfo
 from aiomr.tasks.spec import JobSpec
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from aiomr.errors import ClusterError
 from aiomr.net import frames
-from aiomr.net.frames import Frame, Message, ProtocolError
+from aiomr.net.frames import Frame, ProtocolError, Refusal
 from aiomr.units import MiB
 
 PATIENCE = 30.0  # seconds that a peer may stay silent while it owes us something
@@ -24,13 +24,6 @@ class Disconnected(ClusterError):
 
 class Rejected(ClusterError):
     """The peer has answered no. Trying again would not help."""
-
-
-class Refusal(Message, frozen=True):
-    """May come in place of any message, and is raised there as `Rejected`."""
-
-    message: str
-    hint: str = ""
 
 
 class Connection(asyncio.Protocol):

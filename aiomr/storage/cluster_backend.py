@@ -15,8 +15,8 @@ from aiomr.store.reader import Reader
 from aiomr.store.writer import Upload, Writer
 
 from .backend import Block, Entry, File
-from .local import closing_writer
 from .tree import TreeBackend
+from .writing import closing_writer
 
 BUFFER = 64 << 10
 LOCATED = 1000  # files in one request

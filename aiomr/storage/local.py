@@ -1,24 +1,20 @@
 """Files on this machine, or on a file system that it mounts."""
 
 import errno
-import io
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from aiomr.errors import UsageError
 
 from .backend import Entry, File, Staging, join
 from .manifest import SUCCESS, Replaced
 from .tree import TreeBackend, TreeStaging
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from .writing import NamedFileIO, closing_writer
 
 READ_BUFFER = 64 << 10
-WRITE_BUFFER = 256 << 10
 
 
 class LocalBackend(TreeBackend):
@@ -104,36 +100,3 @@ class _LocalStaging(TreeStaging):
             )
         if not os.access(self._url, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), self._url)
-
-
-class NamedFileIO(io.FileIO):
-    """A file whose errors, such as a full disk, say which file it is."""
-
-    def write(self, data: "ReadableBuffer", /) -> int:
-        with self._naming_errors():
-            return super().write(data)
-
-    def close(self) -> None:
-        with self._naming_errors():
-            super().close()
-
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            error.filename = self.name
-            raise
-
-
-@contextmanager
-def closing_writer(raw: io.RawIOBase) -> Iterator[BinaryIO]:
-    """Buffer `raw` and close it. After a failure the buffer is dropped, lest flushing it fail too."""
-    file = io.BufferedWriter(raw, WRITE_BUFFER)
-    try:
-        yield file
-    except BaseException:
-        with suppress(OSError):
-            raw.close()
-        raise
-    file.close()

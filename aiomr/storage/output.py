@@ -11,6 +11,7 @@ from aiomr.errors import DataError, UsageError
 from aiomr.store import names
 
 from . import manifest as manifests
+from . import obstacles
 from .backend import Entry, File, Receipt, Staging, join
 from .schemes import absolute, backend_for
 
@@ -61,7 +62,7 @@ class Output:
         try:
             staging = self._staging
             self._refuse_to_replace(inputs)
-            if obstacle := manifests.obstacle(backend_for(self.url), self.url, overwrite):
+            if obstacle := obstacles.obstacle(backend_for(self.url), self.url, overwrite):
                 raise UsageError(*obstacle)
             staging.create(overwrite)
         except OSError as error:

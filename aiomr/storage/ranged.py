@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
+from aiomr.store.seekable import Seekable
+
 from .backend import File
 
 if TYPE_CHECKING:
@@ -38,36 +40,20 @@ def tries() -> Iterator[None]:
         yield
 
 
-class _Ranges(io.RawIOBase):
+class _Ranges(Seekable):
     """Requests grow while reading goes straight on, and start small again after a seek."""
 
     def __init__(self, file: File, fetch: Fetch, broken: tuple[type[Exception], ...]) -> None:
-        self.name = file.url
-        self._size = file.size
+        super().__init__(file.url, file.size)
         self._fetch = fetch
         self._broken = broken
-        self._position = 0
         self._request_size = BUFFER
         self._body: Body | None = None
         self._body_end = 0
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, "Negative seek position", self.name)
-        if position != self._position:
-            self._drop_body()
-            self._position, self._request_size = position, BUFFER
-        return position
+    def _forget_ahead(self) -> None:
+        self._drop_body()
+        self._request_size = BUFFER
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         view = memoryview(buffer).cast("B")

@@ -22,12 +22,13 @@ import msgspec
 from aiomr.errors import DataError
 
 from . import manifest as manifests
+from . import obstacles
 from .backend import Backend, Entry, Receipt, Staging, discarded, join, split, staging_url
-from .local import closing_writer
 from .manifest import PUBLISHING, SUCCESS, Manifest, part_name
 from .ranged import tries
 from .s3_client import CONNECTIONS, ConditionFailed, S3Client, quoted
 from .s3_upload import Upload, UploadWriter
+from .writing import closing_writer
 
 T = TypeVar("T")
 
@@ -138,7 +139,7 @@ class S3Staging(Staging):
             parts.append(Upload(join(self._url, part_name(receipt.index)), upload_id, mark, receipt.size))
         _for_each(self._require_pending, parts)
         older = self._backend.children(self._url)  # listed first, so that the check covers all of these
-        manifests.require_no_obstacle(self._backend, self._url, overwrite)
+        obstacles.require_no_obstacle(self._backend, self._url, overwrite)
         with self._uploading(PUBLISHING) as (publishing, file):
             file.write(manifests.encode(manifest | {"replaces": [entry.name for entry in older]}))
         with self._uploading(SUCCESS) as (success, file):
@@ -147,7 +148,7 @@ class S3Staging(Staging):
 
     def _require_pending(self, upload: Upload) -> None:
         if not upload.pieces(self._client):
-            raise manifests.lost_part(self._url, split(upload.url)[1], upload.size)
+            raise obstacles.lost_part(self._url, split(upload.url)[1], upload.size)
 
     def _carry_out(self, plan: Plan) -> None:
         success = self._client.head(plan.success.url)
@@ -180,7 +181,7 @@ class S3Staging(Staging):
                     self._client.call("complete_multipart_upload", upload.url, **arguments)
                 if upload.became(self._client.head(upload.url)):
                     return
-        raise manifests.lost_part(self._url, split(upload.url)[1], upload.size)
+        raise obstacles.lost_part(self._url, split(upload.url)[1], upload.size)
 
     def _intruder(self, url: str) -> DataError:
         return DataError(

@@ -21,6 +21,7 @@ from typing import BinaryIO
 from aiomr.errors import DataError
 
 from . import manifest as manifests
+from . import obstacles
 from .backend import Backend, Receipt, Staging, discarded, join, staging_url
 from .manifest import SUCCESS, Manifest, part_name
 
@@ -123,7 +124,7 @@ class TreeStaging(Staging):
         sizes = {entry.name: entry.size for entry in backend.children(self._new)}
         for receipt in receipts:
             if sizes.get(part_name(receipt.index)) != receipt.size:
-                raise manifests.lost_part(self._url, part_name(receipt.index), receipt.size)
+                raise obstacles.lost_part(self._url, part_name(receipt.index), receipt.size)
         draft = join(self._area, f"{SUCCESS}.{os.urandom(4).hex()}")
         with backend.create(draft) as file:
             file.write(manifests.encode(manifest))
@@ -132,7 +133,7 @@ class TreeStaging(Staging):
     def _make_way(self) -> None:
         backend = self._backend
         overwrite = backend.stat(self._permit) is not None
-        manifests.require_no_obstacle(backend, self._url, overwrite)
+        obstacles.require_no_obstacle(backend, self._url, overwrite)
         if not overwrite:
             return
         try:
@@ -142,7 +143,7 @@ class TreeStaging(Staging):
             if backend.stat(self._old) is None:
                 raise
         old = backend.stat(self._old)
-        if old and old.kind == "directory" and manifests.obstacle(backend, self._old, overwrite):
+        if old and old.kind == "directory" and obstacles.obstacle(backend, self._old, overwrite):
             self.discard()
             raise DataError(
                 f"The output {self._url} gained files that aiomr did not write, so it was not replaced.",

@@ -19,9 +19,9 @@ from urllib3.exceptions import HTTPError
 from aiomr.errors import UsageError
 
 from .backend import Block, Entry, File, discarded, join, split
-from .local import NamedFileIO, closing_writer
 from .ranged import open_ranged, tries
 from .tree import TreeBackend
+from .writing import NamedFileIO, closing_writer
 
 DEFAULT_PORT = 9870
 CONNECTIONS = 8

@@ -14,17 +14,13 @@ from msgspec import Struct
 from aiomr.errors import ClusterError
 from aiomr.net import frames
 from aiomr.net.address import Address
+from aiomr.net.frames import Refusal
 from aiomr.net.hello import OURS, Hello, mismatch
 from aiomr.net.key import COPY_HINT, Key
 from aiomr.store.messages import Error
 
 DIAL_TIMEOUT = 10.0
 IDLE_LINES = 32
-
-
-class Refusal(Struct, tag=True):
-    message: str
-    hint: str = ""
 
 
 class Unreachable(Exception):

@@ -1,7 +1,6 @@
 """Reading a stored file. Every block is verified, and a bad or silent copy gives way to the next."""
 
 import errno
-import io
 import os
 import random
 import time
@@ -16,6 +15,7 @@ from aiomr.store.client import Client, Wait
 from aiomr.store.limits import READ_TIMEOUT
 from aiomr.store.line import Unreachable
 from aiomr.store.names import chunk_id
+from aiomr.store.seekable import Seekable
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -25,37 +25,21 @@ LOCAL_BLOCKS, REMOTE_BLOCKS = 16, 64  # the most that one read fetches
 SHUN = 60.0  # seconds for which a worker that did not answer is the last choice
 
 
-class Reader(io.RawIOBase):
+class Reader(Seekable):
     """Fetches more at a time while reading goes straight on, and starts small again after a seek."""
 
     def __init__(self, client: Client, url: str, file: str, size: int) -> None:
-        self.name = url
+        super().__init__(url, size)
         self._client = client
         self._file = file
-        self._size = size
-        self._position = 0
         self._blocks: list[memoryview] = []  # from the position on, in reverse
         self._ahead = 1
         self._chunk_size = 0
         self._holders: dict[int, list[m.Peer]] = {}
         self._awaiting = False
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, "Negative seek position", self.name)
-        if position != self._position:
-            self._position, self._blocks, self._ahead = position, [], 1
-        return position
+    def _forget_ahead(self) -> None:
+        self._blocks, self._ahead = [], 1
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         view, filled = memoryview(buffer).cast("B"), 0

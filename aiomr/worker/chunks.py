@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.connection import Connection
-from aiomr.net.endpoints import Pool
+from aiomr.net.pool import Pool
 from aiomr.store import chunks, disk
 from aiomr.store import messages as m
 from aiomr.store.chunks import Corrupt

@@ -12,9 +12,10 @@ from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.background import Background
 from aiomr.net.connection import Connection, Disconnected, Rejected
-from aiomr.net.endpoints import Listener, Pool, dial
+from aiomr.net.endpoints import Listener, dial
 from aiomr.net.key import Key
 from aiomr.net.messages import PYTHON, Done, FetchRuns, Identify, Look, Register, Welcome
+from aiomr.net.pool import Pool
 from aiomr.scheduler.model import WorkerInfo
 from aiomr.store.messages import WorkerRequest
 from aiomr.units import plural

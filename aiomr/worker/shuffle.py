@@ -10,9 +10,9 @@ from pathlib import Path
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.connection import PATIENCE, Connection
-from aiomr.net.endpoints import CONNECTIONS_PER_PEER, Pool, Turns
 from aiomr.net.files import receive_range
 from aiomr.net.messages import FetchRuns, RunFollows, RunMissing
+from aiomr.net.pool import CONNECTIONS_PER_PEER, Pool, Turns
 from aiomr.scheduler.model import AttemptId, Failure, MapOutput
 from aiomr.tasks.assignment import Source
 

@@ -14,8 +14,9 @@ from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.background import Background
 from aiomr.net.connection import Connection, Disconnected
-from aiomr.net.endpoints import Pool, dial
+from aiomr.net.endpoints import dial
 from aiomr.net.key import Key
+from aiomr.net.pool import Pool
 from aiomr.store import messages as m
 from aiomr.store.disk import Disk, require_known_format
 from aiomr.store.limits import PAGE

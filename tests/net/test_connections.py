@@ -11,12 +11,13 @@ import uvloop
 
 from aiomr.net.address import Address
 from aiomr.net.connection import PIECE, Connection, Disconnected, Rejected
-from aiomr.net.endpoints import Listener, Pool, dial
+from aiomr.net.endpoints import Listener, dial
 from aiomr.net.files import receive_file, send_range
 from aiomr.net.frames import ProtocolError
 from aiomr.net.hello import PROTOCOL, Hello
 from aiomr.net.key import Key, write_new_key
 from aiomr.net.messages import Done, Payload
+from aiomr.net.pool import Pool
 from aiomr.worker.shuffle import PARALLEL_FETCHES, Peers
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 import aiomr
-from aiomr.client.inline import add_up, attempt_here, finished
 from aiomr.client.runner import Capacity, Runner, Submission
 from aiomr.client.spark.context import acquire, collect, in_thread, reason, release
 from aiomr.client.spark.executor import FAILURE_MARK, Failed, Outcome, Tasks, introduce
 from aiomr.client.spark.reach import SparkReach
+from aiomr.client.unscheduled import add_up, attempt_here, finished
 from aiomr.client.watcher import Watcher
 from aiomr.errors import AiomrError, ClusterError, JobFailed, UsageError
 from aiomr.net.messages import LogLine, Look, Seen

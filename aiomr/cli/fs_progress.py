@@ -1,0 +1,64 @@
+"""How far a copy into or out of the store has come."""
+
+import os
+import sys
+import threading
+import time
+from typing import TYPE_CHECKING, Self
+
+from aiomr.cli.fs_reports import printable, say
+from aiomr.units import format_size, plural
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class Meter:
+    """Counts bytes, from any thread. On a terminal it shows a bar, which vanishes at the end."""
+
+    def __init__(self, label: str, total: int | None, quiet: bool) -> None:
+        self._quiet = quiet
+        self._done = 0
+        self._lock = threading.Lock()
+        self._began = time.monotonic()
+        self._bar: Progress | None = None
+        if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            self._bar = _new_bar()
+            self._task = self._bar.add_task(printable(label), total=total or None)
+
+    def __enter__(self) -> Self:
+        if self._bar is not None:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def advance(self, size: int) -> None:
+        with self._lock:
+            self._done += size
+        if self._bar is not None:
+            self._bar.advance(self._task, size)
+
+    def conclude(self, verb: str, files: int, where: str) -> None:
+        if not self._quiet:
+            took = time.monotonic() - self._began
+            rate = f", at {format_size(self._done / took)}/s" if took > 0.5 else ""
+            say(f"{verb} {plural(files, 'file')} ({format_size(self._done)}) {printable(where)}{rate}.")
+
+
+def _new_bar() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+    )

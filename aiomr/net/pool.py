@@ -1,0 +1,62 @@
+"""Sharing a few connections to each peer among many requests."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from aiomr.net.address import Address
+from aiomr.net.connection import Connection, Disconnected
+from aiomr.net.endpoints import HANDSHAKE_TIMEOUT, dial
+from aiomr.net.key import Key
+
+CONNECTIONS_PER_PEER = 4
+IDLE_CONNECTIONS = 64
+
+
+class Turns:
+    """A semaphore for each address, for as long as anyone holds or awaits it."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._semaphores: WeakValueDictionary[Address, asyncio.Semaphore] = WeakValueDictionary()
+
+    def __getitem__(self, address: Address) -> asyncio.Semaphore:
+        return self._semaphores.setdefault(address, asyncio.Semaphore(self._count))
+
+
+class Pool:
+    """Connections for requests and their replies: kept for reuse, and few to any one peer."""
+
+    def __init__(self, key: Key, per_peer: int = CONNECTIONS_PER_PEER) -> None:
+        self._key = key
+        self._turns = Turns(per_peer)
+        self._idle: list[tuple[Address, Connection]] = []  # the longest unused first
+
+    @asynccontextmanager
+    async def borrow(self, address: Address, timeout: float = HANDSHAKE_TIMEOUT) -> AsyncIterator[Connection]:
+        """A connection, which the borrower must leave with every reply read, or raise."""
+        async with self._turns[address]:
+            connection = self._take(address) or await dial(address, self._key, timeout)
+            try:
+                yield connection
+            except BaseException as error:
+                connection.abort()
+                if isinstance(error, Disconnected):  # those kept with it are as likely to have gone stale
+                    while stale := self._take(address):
+                        stale.abort()
+                raise
+            self._idle.append((address, connection))
+            if len(self._idle) > IDLE_CONNECTIONS:
+                self._idle.pop(0)[1].close()
+
+    def _take(self, address: Address) -> Connection | None:
+        self._idle = [entry for entry in self._idle if entry[1].is_open]
+        for position in reversed(range(len(self._idle))):
+            if self._idle[position][0] == address:
+                return self._idle.pop(position)[1]
+        return None
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].abort()
