@@ -146,8 +146,8 @@ def undecodable(file: BinaryIO, offset: int, error: UnicodeDecodeError, encoding
     return DataError(
         f"{place(file, offset + error.start)}: 0x{error.object[error.start]:02x} is not valid "
         f"{encoding.upper()}, in {near!r}.",
-        "Name the encoding (such as cp1252, shift_jis or utf-16-le): of the job's inputs with --encoding, or of "
-        'one input or side data in its format, as in CSV(encoding="cp1252"). Or pass over bad bytes with '
+        "Name the encoding (such as cp1252, shift_jis or utf-16-le): of the job's inputs with --encoding, "
+        'or of any one input in its format, as in CSV(encoding="cp1252"). Or pass over bad bytes with '
         "--errors replace.",
     )
 

@@ -122,14 +122,14 @@ class RunBlocks:
 def read_index(path: StrPath) -> list[Run]:
     """Every partition's run. Raises CorruptRun."""
     with _reading(path) as file:
-        start, partitions, _ = _read_footer(file, path)
+        start, partitions = _read_footer(file, path)
         return _read_entries(file, path, start, range(partitions))
 
 
 def locate(path: StrPath, partition: int) -> Run:
     """One partition's run, without reading the rest of the index. Raises CorruptRun."""
     with _reading(path) as file:
-        start, partitions, _ = _read_footer(file, path)
+        start, partitions = _read_footer(file, path)
         if not 0 <= partition < partitions:
             raise CorruptRun(f"{path} has no partition {partition}.")
         return _read_entries(file, path, start, range(partition, partition + 1))[0]
@@ -150,14 +150,14 @@ def _size(file: BinaryIO) -> int:
     return file.seek(0, os.SEEK_END)
 
 
-def _read_footer(file: BinaryIO, path: StrPath) -> tuple[int, int, str]:
-    """Where the index starts, how many partitions it has, and the digest."""
+def _read_footer(file: BinaryIO, path: StrPath) -> tuple[int, int]:
+    """Where the index starts, and how many partitions it has."""
     end = file.seek(max(0, _size(file) - _FOOTER.size - _SEAL_SIZE))
-    magic, version, partitions, digest = _unseal(_FOOTER, file.read(_FOOTER.size + _SEAL_SIZE), 0, path)
+    magic, version, partitions, _ = _unseal(_FOOTER, file.read(_FOOTER.size + _SEAL_SIZE), 0, path)
     start = end - partitions * (_ENTRY.size + _SEAL_SIZE)
     if (magic, version) != (MAGIC, VERSION) or start < 0:
         raise CorruptRun(f"{path} is not a run file of version {VERSION}.")
-    return start, partitions, digest.hex()
+    return start, partitions
 
 
 def _read_entries(file: BinaryIO, path: StrPath, start: int, partitions: range) -> list[Run]:
