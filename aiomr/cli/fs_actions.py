@@ -18,7 +18,7 @@ from aiomr.storage import cluster, expand, is_local, open_file
 from aiomr.store import backup, transfer
 from aiomr.store.client import Client
 from aiomr.store.messages import Entry, WorkerUse
-from aiomr.store.names import SCHEME, StorePath, lasting, parse, url_of
+from aiomr.store.names import SCHEME, StorePath, in_temporary, lasting, parse, url_of
 from aiomr.units import MiB, format_size, plural
 
 _FAILURES = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT}  # the rest are refusals
@@ -104,7 +104,7 @@ def get(client: Client, source: str, local: str, overwrite: bool, quiet: bool) -
         if not overwrite:
             raise UsageError(printable(f"{target} exists."), _HINTS[errno.EEXIST])
     if not path:
-        found = [entry for entry in found if not lasting(entry.path)]
+        found = [entry for entry in found if not in_temporary(entry.path)]
     target.parent.mkdir(parents=True, exist_ok=True)
     with Meter(url_of(path), sum(entry.size for entry in found), quiet) as meter:
         transfer.get(client, path, found, target, meter.advance)

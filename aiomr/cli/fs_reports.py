@@ -62,7 +62,7 @@ def print_findings(findings: Findings, failed: int | None, deleted: bool, as_jso
     health = findings.health
     if as_json:
         rest = msgspec.to_builtins(findings)
-        del rest["health"]
+        del rest["health"], rest["type"]
         print_json(_health_as_json(health) | rest | {"failed_verification": failed})
         return
     for trouble in findings.troubles[:LISTED_TROUBLES]:

@@ -38,6 +38,8 @@ class Stored:
         return self.parts
 
     def reader(self) -> InputFormat:
+        if type(self.format) is CSV and not self.headless:
+            return self.format._reading_back()
         if not isinstance(self.format, InputFormat):
             raise UsageError(
                 f"The result of {self.job_name} cannot be read back, since {self.format!r} only writes.",
@@ -48,7 +50,7 @@ class Stored:
                 f"The result of {self.job_name} cannot be read back, since it is CSV with no header.",
                 "Give its output format columns=[...], or run the job without output= and use client.save().",
             )
-        return self.format._reading_back() if type(self.format) is CSV else self.format
+        return self.format
 
 
 class Result:

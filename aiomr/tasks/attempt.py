@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import BinaryIO
 
 import msgspec
@@ -141,14 +141,13 @@ class Attempt:
         return self._completed(report, stats)
 
     def _write_output(self, format: OutputFormat) -> Report:
-        def write_csv(file: BinaryIO, pairs: Iterator[Pair]) -> None:
-            first = list(islice(pairs, 1))
-            assert isinstance(format, CSV)
-            if first and format._lacks_header(first[0][1]):
-                self._task._stats["headless_parts"] = 1  # whoever reads it back must know
-            format.write(file, chain(first, pairs))
+        def write(file: BinaryIO, pairs: Iterator[Pair]) -> None:
+            if type(format) is CSV and (first := next(pairs, None)):
+                self._task._stats["headless_parts"] = int(format._lacks_header(first[1]))
+                pairs = chain([first], pairs)
+            format.write(file, pairs)
 
-        return self._write_part(write_csv if type(format) is CSV else format.write)
+        return self._write_part(write)
 
     def _write_part(self, write: Callable[[BinaryIO, Iterator[Pair]], None]) -> Report:
         assert self._stream

@@ -9,7 +9,7 @@ from aiomr.formats import plan_splits, read_records
 
 def read(format, data, name="input", split_size=None):
     """The records of a file, as its map tasks would find them."""
-    file = SimpleNamespace(name=name, size=len(data), format=format)
+    file = SimpleNamespace(name=name, size=len(data), format=format, boundaries=())
     return [
         record
         for split in plan_splits([file], 2, split_size)

@@ -221,6 +221,5 @@ def test_with_no_coordinator_it_says_how_to_start_one():
 
 
 def test_a_job_may_not_write_among_the_temporary_files(store):
-    store.launch(1)
     done = store.run("submit", EXAMPLES / "wordcount.py", "-o", "aiomr://.tmp/counts", expect=2)
     assert "holds jobs' temporary files" in done.stderr
