@@ -3,6 +3,7 @@
 AIOMR_REQUIRE_COMPILED=1 makes a failed compile fail the build.
 """
 
+import compileall
 import os
 from pathlib import Path
 
@@ -16,6 +17,11 @@ FLAGS = ["-O3", "-g0", "-fno-plt"]
 
 class BuildFresh(build_ext):
     """Never leave an old extension in use after its source has stopped compiling."""
+
+    def run(self):
+        super().run()
+        if self.inplace:  # under PYTHONDONTWRITEBYTECODE, every command would compile the package anew
+            compileall.compile_dir("aiomr", quiet=1)
 
     def build_extension(self, extension):
         try:
