@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from aiomr.cli.app import app
+from aiomr.cli.app import make_app
 from tests.cluster import EXAMPLES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -73,7 +73,7 @@ def test_code_runs_and_commands_print_what_is_shown(page, tmp_path):
 
 def parse(words):
     """Raise unless the command line would be accepted."""
-    command = get_command(app)
+    command = get_command(make_app())
     while words and words[0] in getattr(command, "commands", ()):
         command = command.commands[words.pop(0)]
     context = command.context_class(command, **command.context_settings)

@@ -11,7 +11,7 @@ GC_THRESHOLDS = 50_000, 20, 100  # imports and large jobs make many objects, and
 
 def main() -> None:
     gc.set_threshold(*GC_THRESHOLDS)
-    from aiomr.cli.app import app
+    from aiomr.cli.app import make_app
 
     if sys.stdout:
         # Unbuffered, Python drops the rest of a write that a signal cuts short. Fully buffered, it meets
@@ -19,7 +19,7 @@ def main() -> None:
         encoding, errors = sys.stdout.encoding, sys.stdout.errors
         sys.stdout = open(1, "w", buffering=1, encoding=encoding, errors=errors, closefd=False)  # noqa: SIM115
     try:
-        app(prog_name="aiomr")
+        make_app(*sys.argv[1:2])(prog_name="aiomr")
     except AiomrError as error:
         print(f"aiomr: {error}", file=sys.stderr)
         sys.exit(REFUSED if isinstance(error, UsageError) else FAILED)

@@ -1,19 +1,40 @@
 """The list of commands."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import aiomr
-from aiomr.cli import check, daemons, fs, jobs, streaming, submit
 from aiomr.twins import all_compiled
 
-app = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
+# Each command's module, in the order of --help.
+_MODULES = {
+    "submit": "submit",
+    "check": "check",
+    **dict.fromkeys(["coordinator", "worker"], "daemons"),
+    **dict.fromkeys(["jobs", "workers", "status", "wait", "logs", "cancel"], "jobs"),
+    "streaming": "streaming",
+    "fs": "fs",
+}
+
+
+def make_app(wanted: str = "") -> typer.Typer:
+    """With the `wanted` command alone if there is such a one, since building them all takes 15 ms."""
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name in [wanted] if wanted in _MODULES else _MODULES:
+        module = import_module(f"aiomr.cli.{_MODULES[name]}")
+        if name == "fs":
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(context_settings=getattr(module, "CONTEXT", None))(getattr(module, name))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -22,7 +43,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
@@ -36,20 +56,3 @@ def _root(
                      aiomr worker --connect HOST
                      aiomr submit job.py books/ -o counts --connect HOST
     """
-
-
-for _command in (
-    submit.submit,
-    check.check,
-    daemons.coordinator,
-    daemons.worker,
-    jobs.jobs,
-    jobs.workers,
-    jobs.status,
-    jobs.wait,
-    jobs.logs,
-    jobs.cancel,
-):
-    app.command()(_command)
-app.command(context_settings=streaming.CONTEXT)(streaming.streaming)
-app.add_typer(fs.app, name="fs")

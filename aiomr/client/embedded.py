@@ -44,7 +44,7 @@ class EmbeddedRunner(Runner):
             directory = stack.enter_context(closing(Scratch())).path
             self._coordinator = await stack.enter_async_context(
                 Coordinator(
-                    Address("127.0.0.1", 0), self._key, directory / "state", WORKER_TIMEOUT, sync=False
+                    Address("127.0.0.1", 0), self._key, directory / "state", WORKER_TIMEOUT, embedded=True
                 )
             )
             address = self._coordinator.address

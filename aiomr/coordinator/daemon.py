@@ -38,22 +38,26 @@ class Coordinator:
         worker_timeout: float = 10.0,
         store: StoreOptions | None = None,
         *,
-        sync: bool = True,
+        embedded: bool = False,
     ) -> None:
+        """An `embedded` one never restarts, so it need not sync, and its workers are in its own process."""
         self.address = listen
         self._key = key
         self._state_dir = state_dir
         self._worker_timeout = worker_timeout
         self._store_options = store or StoreOptions()
-        self._sync = sync
+        self._embedded = embedded
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             self._claim_state_dir(stack)
-            journal = stack.enter_context(closing(Journal(self._state_dir / "journal.db", sync=self._sync)))
+            sync = not self._embedded
+            journal = stack.enter_context(closing(Journal(self._state_dir / "journal.db", sync=sync)))
             self.hub = Hub(journal, self._state_dir / "bundles", self._worker_timeout)
-            self._workers = WorkerSessions(self.hub, self._key, self._worker_timeout)
-            self._requests = Requests(self.hub, sync=self._sync)
+            self._workers = WorkerSessions(
+                self.hub, None if self._embedded else self._key, self._worker_timeout
+            )
+            self._requests = Requests(self.hub, sync=sync)
             self._store = Store(self.hub, options := self._store_options, self._worker_timeout)
             snapshots = Snapshots(self._store, options.snapshot_dir) if options.snapshot_dir else None
             listener = Listener(self.address, self._key, self._serve)

@@ -27,7 +27,8 @@ def require_same_python(python: str, who: str) -> None:
 
 
 class WorkerSessions:
-    def __init__(self, hub: Hub, key: Key, timeout: float) -> None:
+    def __init__(self, hub: Hub, key: Key | None, timeout: float) -> None:
+        """With a `key`, it dials each worker back, to test the address that others will be given."""
         self._hub = hub
         self._key = key
         self._timeout = timeout
@@ -35,7 +36,8 @@ class WorkerSessions:
 
     async def serve(self, connection: Connection, register: Register) -> None:
         require_same_python(register.python, f"The worker {register.info.name}")
-        await self._dial_back(register.info)
+        if self._key:
+            await self._dial_back(register.info, self._key)
         info = msgspec.structs.replace(register.info, name=self._free_name(register))
         self._live[info.name] = register
         self._hub.workers[info.id] = connection
@@ -63,9 +65,9 @@ class WorkerSessions:
             case Drain():
                 self._hub.tell(WorkerDraining(worker.id))
 
-    async def _dial_back(self, worker: WorkerInfo) -> None:
+    async def _dial_back(self, worker: WorkerInfo, key: Key) -> None:
         try:
-            connection = await dial(Address.parse(worker.address), self._key, DIAL_BACK_TIMEOUT)
+            connection = await dial(Address.parse(worker.address), key, DIAL_BACK_TIMEOUT)
             try:
                 await connection.ask(Identify(worker.id), Done, DIAL_BACK_TIMEOUT)
             finally:
