@@ -70,7 +70,7 @@ def happenings(hook, loop):
         "if key % 2:\n    return\nyield key, line",
         "yield key, line\nreturn log.append('returned')",
         "try:\n    return\nfinally:\n    yield key, 'finally'",
-        "first = Noted(1)\nsecond = Noted(2)\nyield key, line",
+        "first = Noted(1)\nsecond = Noted(1)\nyield key, line",
         "line = Noted(1)\nyield key, line",
         "yield key, self\nself = None",
         "del key, line\nyield 1, 2",

@@ -1,5 +1,6 @@
 """Whatever a job's own code does, from the command line on real daemons."""
 
+import re
 import signal
 
 import psutil
@@ -79,7 +80,7 @@ def test_a_failure_shows_the_users_own_traceback_once(submit, tmp_path):
         f'  File "{tmp_path}/helper.py", line 6, in inspect\n'
         "    raise Odd(line, lambda: 0)\n"
         "helper.Odd: five is odd\n"
-    ) in stderr
+    ) in re.sub(r" +[~^]+\n", "", stderr)  # Python 3.13 underlines calls
     assert (stderr.count("Traceback"), stderr.count('File "')) == (1, 2)
 
 
