@@ -11,10 +11,10 @@ from msgspec import Struct
 from aiomr.errors import ClusterError
 from aiomr.net import frames
 from aiomr.net.frames import Frame, ProtocolError, Refusal
-from aiomr.units import MiB
+from aiomr.units import KiB, MiB
 
 PATIENCE = 30.0  # seconds that a peer may stay silent while it owes us something
-PIECE = 1 * MiB  # a good size for one data frame
+PIECE = 240 * KiB  # one data frame: with TLS's overhead it fits one read of the loop, and a core's cache
 _BACKLOG = 4 * MiB  # received and not yet taken, at which reading pauses
 
 

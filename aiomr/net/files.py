@@ -1,15 +1,12 @@
-"""Moving byte ranges between local files and a connection, with the disk work off the event loop."""
+"""Moving byte ranges between local files and a connection."""
 
-import asyncio
 import os
 from pathlib import Path
 
-import aiofiles
-
 from aiomr.net.connection import PATIENCE, PIECE, Connection, Rejected
+from aiomr.net.disk import Disk
 
-# Handing work to a thread costs more than moving this much through the page cache.
-_QUICK = 64 * 1024
+_disk = Disk()
 
 
 async def send_range(connection: Connection, path: str | os.PathLike[str], offset: int, size: int) -> None:
@@ -17,8 +14,7 @@ async def send_range(connection: Connection, path: str | os.PathLike[str], offse
     with open(path, "rb", buffering=0) as file:
         file.seek(offset)
         while size:
-            wanted = min(size, PIECE)
-            piece = file.read(wanted) if wanted <= _QUICK else await asyncio.to_thread(file.read, wanted)
+            piece = await _disk.call(file.read, min(size, PIECE))
             if not piece:
                 raise Rejected(f"{path} is cut short.")
             size -= len(piece)
@@ -29,23 +25,10 @@ async def receive_range(
     connection: Connection, path: Path, offset: int, size: int, timeout: float = PATIENCE
 ) -> None:
     """Write the next `size` bytes into an existing file, from `offset` on."""
-    if size <= _QUICK:
-        data = b"".join([piece async for piece in connection.receive_data(size, timeout)])
-        with open(path, "r+b") as small:
-            small.seek(offset)
-            small.write(data)
-        return
-    async with aiofiles.open(path, "r+b") as file:
-        await file.seek(offset)
-        batch: list[memoryview] = []
-        batched = 0
+    with open(path, "r+b") as file:
+        file.seek(offset)
         async for piece in connection.receive_data(size, timeout):
-            batch.append(piece)
-            batched += len(piece)
-            if batched >= PIECE:
-                await file.writelines(batch)
-                batch, batched = [], 0
-        await file.writelines(batch)
+            await _disk.call(file.write, piece)
 
 
 async def receive_file(connection: Connection, path: Path, size: int) -> None:

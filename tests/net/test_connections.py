@@ -10,7 +10,7 @@ import pytest
 import uvloop
 
 from aiomr.net.address import Address
-from aiomr.net.connection import PIECE, Connection, Disconnected, Rejected
+from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import Listener, dial
 from aiomr.net.files import receive_file, send_range
 from aiomr.net.frames import ProtocolError
@@ -18,6 +18,7 @@ from aiomr.net.hello import PROTOCOL, Hello
 from aiomr.net.key import Key, write_new_key
 from aiomr.net.messages import Done, Payload
 from aiomr.net.pool import Pool
+from aiomr.units import MiB
 from aiomr.worker.shuffle import PARALLEL_FETCHES, Peers
 
 
@@ -62,7 +63,7 @@ async def say_nothing(connection):
 
 @on_each_loop
 async def test_a_sender_waits_for_a_reader_that_has_stopped_and_then_loses_nothing(key):
-    pieces, piece, reading = 96, random.Random(0).randbytes(PIECE), asyncio.Event()
+    pieces, piece, reading = 96, random.Random(0).randbytes(MiB), asyncio.Event()
     sent, digest = 0, hashlib.md5()
 
     async def serve(connection):
@@ -77,7 +78,7 @@ async def test_a_sender_waits_for_a_reader_that_has_stopped_and_then_loses_nothi
             before = sent
             await asyncio.sleep(0.2)
         assert sent < pieces // 2
-        async for received in connection.receive_data(pieces * PIECE):
+        async for received in connection.receive_data(pieces * MiB):
             digest.update(received)
     assert digest.digest() == hashlib.md5(piece * pieces).digest()
 
@@ -90,7 +91,7 @@ async def test_no_wait_on_a_silent_peer_is_endless(key):
     async with talking_to(key, say_nothing) as connection:
         with pytest.raises(Disconnected, match=r"silent for 0\.1 s"):
             for _ in range(100):
-                await connection.send_data(bytes(PIECE), 0.1)
+                await connection.send_data(bytes(MiB), 0.1)
 
 
 @on_each_loop
@@ -100,9 +101,9 @@ async def test_a_refusal_reaches_a_peer_that_is_still_sending(key):
         raise Rejected("No room.", "Make some.")
 
     async with talking_to(key, serve) as connection:
-        connection.send(Payload(32 * PIECE))
+        connection.send(Payload(32 * MiB))
         for _ in range(32):
-            await connection.send_data(bytes(PIECE))
+            await connection.send_data(bytes(MiB))
         with pytest.raises(Rejected, match=r"No room\.\nMake some\."):
             await connection.receive(Done)
 
@@ -116,7 +117,7 @@ async def test_more_data_than_announced_is_the_peers_fault(key):
 
 @on_each_loop
 async def test_a_file_arrives_whole_or_not_at_all(key, tmp_path):
-    content = random.Random(0).randbytes(3 * PIECE + 7)
+    content = random.Random(0).randbytes(3 * MiB + 7)
     (source := tmp_path / "source").write_bytes(content)
     for size in 0, 10, len(content):
         async with talking_to(
