@@ -14,7 +14,8 @@ async def send_range(connection: Connection, path: str | os.PathLike[str], offse
     with open(path, "rb", buffering=0) as file:
         file.seek(offset)
         while size:
-            piece = await _disk.call(file.read, min(size, PIECE))
+            wanted = min(size, PIECE)
+            piece = await _disk.move(wanted, file.read, wanted)
             if not piece:
                 raise Rejected(f"{path} is cut short.")
             size -= len(piece)
@@ -28,7 +29,7 @@ async def receive_range(
     with open(path, "r+b") as file:
         file.seek(offset)
         async for piece in connection.receive_data(size, timeout):
-            await _disk.call(file.write, piece)
+            await _disk.move(len(piece), file.write, piece)
 
 
 async def receive_file(connection: Connection, path: Path, size: int) -> None:
