@@ -33,6 +33,11 @@ def keys_are_offsets(format: InputFormat, name: str) -> bool:
     return type(format) in _KEYED_BY_OFFSET and can_split(format, name)
 
 
+def reads_every_byte(format: InputFormat) -> bool:
+    """Whether it is known to read a piece in order, from its start to its end."""
+    return type(format) in _SEQUENTIAL
+
+
 def read_records(
     format: InputFormat, file: BinaryIO, name: str, size: int, start: int, end: int
 ) -> Iterator[Pair]:
@@ -50,7 +55,7 @@ def read_records(
         if size == 0:
             return iter(())
         file, end = decompressed(file, ending), sys.maxsize
-        if type(format) not in _SEQUENTIAL and not getattr(format, "_sequential", False):
+        if not reads_every_byte(format) and not getattr(format, "_sequential", False):
             return _read_spooled(format, file, name)
     else:
         end = min(end, size)

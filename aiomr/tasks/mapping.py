@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from aiomr.formats import InputFormat, Piece, keys_are_offsets, read_records
+from aiomr.formats import InputFormat, Piece, keys_are_offsets, read_records, reads_every_byte
 from aiomr.job import Job, Pair
 from aiomr.storage import File, open_file
+from aiomr.tasks.readahead import read_ahead
 from aiomr.tasks.spec import JobSpec, Program
 from aiomr.tasks.stream import Stream, brief
 
@@ -66,4 +67,6 @@ class MapStream(Stream):
             self._finished_bytes += piece.end - piece.start
 
     def _read(self, format: InputFormat, raw: BinaryIO, file: File, piece: Piece) -> Iterator[Pair]:
+        if reads_every_byte(format):
+            read_ahead(raw, piece.start, piece.end)
         return read_records(format, raw, file.name, file.size, piece.start, piece.end)

@@ -8,6 +8,7 @@ from aiomr.folds import Fold
 from aiomr.job import Job, Pair
 from aiomr.runs import CorruptRun, Groups, Run, locate
 from aiomr.tasks.assignment import Assignment, Source
+from aiomr.tasks.readahead import read_runs_ahead
 from aiomr.tasks.spec import JobSpec
 from aiomr.tasks.stream import Stream, brief
 
@@ -20,6 +21,7 @@ class ReduceStream(Stream):
         super().__init__(job, "reduce", may_loop=not spec.profile)
         partition = assignment.attempt.index
         self.runs = [_find(source, position, partition) for position, source in enumerate(assignment.sources)]
+        read_runs_ahead(self.runs)
         self.size = sum(run.records for run in self.runs)
         self.groups = Groups(self.runs, spec.shuffle(job), spec.budget, assignment.scratch)
         self.makes_numbers = True  # going by its first pairs
