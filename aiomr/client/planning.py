@@ -71,7 +71,7 @@ def plan(job: Job, sources: list[Source], output: Output, options: RunOptions, c
             for file, index, _ in files
         ]
         split_size = None if options.split_size is None else parse_size(options.split_size)
-        splits = plan_splits(splittables, capacity.slots, split_size)
+        splits = plan_splits(splittables, capacity.slots, split_size, capacity.memory)
     reducers = 0
     if job.reduce is not None:
         total = sum(input.file.size for input in files)

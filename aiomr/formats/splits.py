@@ -15,6 +15,7 @@ MAX_SPLITS = 1_000_000
 # Work is weighed in bytes of plain input.
 _SMALLEST_SPLIT = MiB
 _LARGEST_SPLIT = 128 * MiB
+_LARGEST_IN_LITTLE_MEMORY = 32 * MiB
 _OPENING_WEIGHT = 4 * KiB
 _COMPRESSED_WEIGHT = 4
 _MOST_PIECES = 1000
@@ -52,14 +53,16 @@ class _Span(NamedTuple):
     splittable: bool
 
 
-def plan_splits(files: Sequence[InputFile], slots: int, split_size: int | None = None) -> list[list[Piece]]:
+def plan_splits(
+    files: Sequence[InputFile], slots: int, split_size: int | None = None, memory: int = 2 * _LARGEST_SPLIT
+) -> list[list[Piece]]:
     """The pieces of each map task, in input order. Every file has a piece, even an empty file."""
     stretches = list(_stretches(files))
     if split_size is not None:
         _check_split_size(stretches, split_size)
         return [split for spans in stretches for split in _fill(spans, split_size)]
     total = sum(map(_weight, stretches))
-    count = max(_task_count(total, max(slots, 1)), -(-len(files) // _MOST_PIECES))
+    count = max(_task_count(total, max(slots, 1), memory), -(-len(files) // _MOST_PIECES))
     if count == 1:
         return [[Piece(index, 0, file.size) for index, file in enumerate(files)]] if files else []
     equal = [
@@ -79,8 +82,10 @@ def default_reducers(total_size: int, slots: int) -> int:
     return min(_whole_waves(total_size, max(slots, 1), _LARGEST_PARTITION), total_size // _SMALLEST_PARTITION)
 
 
-def _task_count(weight: int, slots: int) -> int:
-    return max(1, min(_whole_waves(weight, slots, _LARGEST_SPLIT), weight // _SMALLEST_SPLIT))
+def _task_count(weight: int, slots: int, memory: int) -> int:
+    """A map that passes its records on needs about twice its split in memory, or it spills and merges."""
+    largest = min(_LARGEST_SPLIT, max(_LARGEST_IN_LITTLE_MEMORY, memory // 2))
+    return max(1, min(_whole_waves(weight, slots, largest), weight // _SMALLEST_SPLIT))
 
 
 def _whole_waves(weight: int, slots: int, largest: int) -> int:

@@ -44,6 +44,13 @@ def test_a_large_file_makes_whole_waves_that_end_small(size, slots, expected):
     assert [round(work / MiB) for work in sizes(plan_splits([file(size * MiB - 9999)], slots))] == expected
 
 
+@pytest.mark.parametrize(("memory", "largest"), [(1024, 128), (256, 128), (128, 64), (64, 32), (1, 32)])
+def test_less_memory_makes_smaller_splits(memory, largest):
+    splits = plan_splits([file(GiB - 9999)], 2, memory=memory * MiB)
+    assert round(max(sizes(splits)) / MiB) == largest
+    assert sum(sizes(splits)) == GiB - 9999
+
+
 def test_compressed_files_are_whole_and_weigh_more():
     first, *others = plan_splits([file(10 * MiB, "a.gz"), file(40 * MiB)], 2)
     assert first == [Piece(0, 0, 10 * MiB)]
