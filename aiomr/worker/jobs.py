@@ -2,6 +2,7 @@
 
 import asyncio
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 from aiomr.net.address import Address
@@ -24,11 +25,22 @@ class LocalJob:
         self._coordinator = coordinator
         self._peers = peers
         self._fetch: asyncio.Task[None] | None = None
+        self._spares: list[Path] = []
         remove(self.scratch)  # left by an earlier process
 
     def runs_file(self, index: int, number: int) -> Path:
         """Where a map attempt's output is, once it is whole."""
         return self.path / f"{index}.{number}.runs"
+
+    def keep_spare(self, directory: Path) -> None:
+        """Keep an attempt's scratch directory for the next. Removing one can wait seconds on a busy disk."""
+        with suppress(OSError):
+            self._spares.append(directory.rename(self.scratch / f"spare{len(self._spares)}"))
+
+    def reuse_spare(self, directory: Path) -> None:
+        if self._spares:
+            with suppress(OSError):
+                self._spares.pop().rename(directory)
 
     def holds(self) -> list[AttemptId]:
         names = (file.name.split(".") for file in self.path.glob("*.runs"))

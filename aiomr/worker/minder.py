@@ -11,7 +11,7 @@ from aiomr.scheduler.model import Failure, Report
 from aiomr.tasks.assignment import Assignment, Pulse, crash_stack, crashed_record
 from aiomr.worker.console import Console
 from aiomr.worker.processes import ProcessPool, TaskProcess
-from aiomr.worker.workdir import remove
+from aiomr.worker.workdir import make_empty
 
 LAST_WORDS_TIMEOUT = 2.0
 UNREPEATED_CRASHES = 3  # in a row, after which the records are not to blame
@@ -45,8 +45,7 @@ class Minder:
             assignment = msgspec.structs.replace(assignment, reached=record)
 
     async def _run_in_process(self, assignment: Assignment) -> Report | Failure:
-        remove(self._scratch)
-        self._scratch.mkdir(parents=True)
+        make_empty(self._scratch)
         process = await self._pool.take(assignment.attempt.job)
         process.on_output = self._console.write
         outcome: Report | Failure | None = None

@@ -176,7 +176,13 @@ class Spool:
         self._discarded = True
         for fetch in self.fetches.values():
             fetch.cancel()
-        self._path.unlink(missing_ok=True)
+        try:
+            held = self._path.open("rb", buffering=0)
+        except OSError:
+            self._path.unlink(missing_ok=True)
+        else:  # the name goes at once, and the blocks, which may take seconds to free, with the last close
+            self._path.unlink()
+            asyncio.get_running_loop().run_in_executor(None, held.close)
 
     async def _fetch(self, address: str) -> Failure | OSError | None:
         peers, missing = self._shuffle.peers, self._missing[address]

@@ -32,6 +32,7 @@ class Supervisor:
 
     async def run(self) -> Report | Failure:
         outcome = None
+        self._job.reuse_spare(self._scratch)
         try:
             outcome = await self._run()
             return outcome
@@ -40,7 +41,7 @@ class Supervisor:
         finally:
             self._console.close()
             if isinstance(outcome, Report):
-                remove(self._scratch)
+                self._job.keep_spare(self._scratch)
             else:  # its spills are still there, and deleting gigabytes would hold up the heartbeat
                 await asyncio.to_thread(remove, self._scratch)
 
