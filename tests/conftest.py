@@ -10,6 +10,13 @@ from tests.cluster import Cluster
 
 pytest_plugins = ["tests.servers.fixtures"]
 
+# A file runs in one process, so the longest start first and the short ones fill in around them.
+LONGEST_FIRST = ["tests/storage/test_interruptions.py", "tests/spark/", "tests/storage/", "tests/failures/"]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(prefix) for prefix in LONGEST_FIRST])
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):

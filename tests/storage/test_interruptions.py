@@ -17,6 +17,8 @@ from aiomr.storage.schemes import backend_for
 from .places import write
 from .test_inputs import read
 
+pytestmark = pytest.mark.timeout(400)  # thousands of requests to a server
+
 OLD, NEW, LATER = [b"same", b"old 1", b"old 2"], [b"same", b"new"], [b"later"]
 
 
