@@ -15,6 +15,7 @@ cdef class Router:
     cdef size_t route_fields, least_fields, reducers
     cdef bint custom, sort_values
     cdef list cuts
+    cdef Bytes cut_words  # The `leading_word` of each cut.
     cdef Bytes scratch
 
     cdef int check(self, object key, const u8* data, size_t size) except -1

@@ -9,7 +9,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DecodeUTF8
 from libc.math cimport fabs, signbit
-from libc.string cimport memchr, memset
+from libc.string cimport memchr, memcpy, memset
 
 from aiomr.runs._bytes cimport *
 
@@ -360,6 +360,15 @@ cdef bint part_in_direction(const u8* a, size_t a_size, const u8* b, size_t b_si
     return c.at == a + i
 
 
+cdef inline u64 leading_word(const u8* data, size_t size) noexcept:
+    """The first eight bytes as a number. Where two of these differ, they are in the order of their keys."""
+    cdef u64 word = 0
+    if size >= 8:
+        return swap64(load64(data))
+    memcpy(&word, data, size)
+    return swap64(word)
+
+
 @cython.final
 cdef class Router:
     """Checks keys against a shuffle, and finds their partitions."""
@@ -371,8 +380,11 @@ cdef class Router:
         self.custom = shuffle.partition is not None
         self.sort_values = shuffle.sort_values
         self.cuts = None if shuffle.cuts is None else [bytes(cut) for cut in shuffle.cuts]
+        for cut in self.cuts or ():
+            store64(extend(&self.cut_words, 8), leading_word(<bytes>cut, len(cut)))
 
     def __dealloc__(self):
+        release(&self.cut_words)
         release(&self.scratch)
 
     cdef int check(self, object key, const u8* data, size_t size) except -1:
@@ -397,7 +409,15 @@ cdef class Router:
         return <u64>hash_bytes(self.scratch.data, size) * self.reducers >> 32
 
     cdef size_t find_range(self, const u8* route, size_t size) noexcept:
-        cdef size_t middle, low = 0, high = len(self.cuts)
+        """How many cuts are at or below the route. Leading words settle most keys, without a branch."""
+        cdef const u64* words = <u64*>self.cut_words.data
+        cdef u64 word = leading_word(route, size)
+        cdef size_t middle, low = 0, high = len(self.cuts), left = high
+        while left:
+            low += (left - left // 2) * (words[low + left // 2] < word)
+            left //= 2
+        if low == high or words[low] > word:
+            return low
         while low < high:
             middle = (low + high) // 2
             cut = self.cuts[middle]

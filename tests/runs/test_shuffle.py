@@ -1,6 +1,7 @@
 """Pairs through collectors and out of the merge: grouping, order and partitions."""
 
 import random
+from bisect import bisect_right
 from collections import Counter
 from math import nan
 
@@ -179,6 +180,18 @@ def test_cuts_make_ranges_that_keep_a_prefix_whole(engine):
     assert [Counter(key[0] for key, _ in part) for part in parts] == [
         dict.fromkeys(ns, 2) for ns in ([9, 8], [7, 6, 5, 4], [3, 2, 1, 0])
     ]
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 5, 16, 61])
+def test_cuts_part_keys_that_are_short_or_start_alike(engine, count):
+    rng = random.Random(count)
+    starts = ["", "a", "shared", "a long shared start"]
+    keys = sorted({rng.choice(starts) + "".join(rng.choices("\0ab", k=rng.randrange(4))) for _ in range(300)})
+    edges = sorted(rng.choices(keys, k=count))
+    cuts = [engine.impl.route(edge, Shuffle(1)) for edge in edges]
+    parts = engine.partitions([[(key, 0) for key in keys]], Shuffle(count + 1, cuts=cuts))
+    found = {key: number for number, part in enumerate(parts) for key, _ in part}
+    assert found == {key: bisect_right(edges, key) for key in keys}
 
 
 def test_none_may_stand_beside_desc(engine):
