@@ -45,6 +45,7 @@ class Cluster:
         phase.dequeue(task)
         phase.running[id] = worker.attempts[id] = attempt
         task.attempts += (attempt,)
+        phase.review_progress(task)
         job.workers[worker] = None
         self.turn = job.served = self.turn + 1
         self._occupy(attempt, 1)
@@ -61,8 +62,10 @@ class Cluster:
         job, task = attempt.job, attempt.task
         self.record(job, entry)
         attempt.live = False
-        del job.phases[task.kind].running[attempt.id]
+        phase = job.phases[task.kind]
+        del phase.running[attempt.id]
         task.attempts = tuple(other for other in task.attempts if other.live)
+        phase.review_progress(task)
         if task.kind == "reduce":
             job.review_hunger(task)
 

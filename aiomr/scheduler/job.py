@@ -6,7 +6,7 @@ from aiomr.diagnosis.model import Diagnosis
 from aiomr.diagnosis.rules import diagnose
 from aiomr.scheduler.entries import Ended, Entry, EpochRaised, Spoilt, Started, Stopped
 from aiomr.scheduler.links import Links
-from aiomr.scheduler.model import AttemptId, JobPlan, JobState, JobStatus, Kind, Stats, Totals
+from aiomr.scheduler.model import AttemptId, Counters, JobPlan, JobState, JobStatus, Kind, Stats, Totals
 from aiomr.scheduler.phase import Phase
 from aiomr.scheduler.shuffle import Outputs, Spools
 from aiomr.scheduler.tally import Tally
@@ -135,15 +135,19 @@ class Job:
                 self.tally.add(accepted)
         task.accepted = accepted
 
-    def totals(self) -> Totals:
+    def final_counters(self) -> Counters:
         """Summed afresh in task order, so that floats do not depend on who finished first."""
-        tally = Tally()
+        counters: Counters = {}
         for task in (*self.maps.tasks, *self.reduces.tasks):
             if task.accepted:
-                tally.add(task.accepted)
+                for name, amount in task.accepted.report.counters.items():
+                    counters[name] = counters.get(name, 0) + amount
+        return counters
+
+    def totals(self) -> Totals:
         writers = self.reduces if self.plan.reducers else self.maps
         receipts = [task.accepted.report.receipt for task in writers.tasks if task.accepted]
-        return Totals(receipts, tally.counters, self._stats(tally))
+        return Totals(receipts, self.final_counters(), self._stats())
 
     def diagnosis(self, slots: int) -> Diagnosis:
         if self.stopped:
@@ -151,9 +155,9 @@ class Job:
         maps = [task.accepted.report for task in self.maps.tasks if task.accepted]
         return diagnose(maps, [task.accepted.report for task in self.reduces.tasks if task.accepted], slots)
 
-    def _stats(self, tally: Tally) -> Stats:
+    def _stats(self) -> Stats:
         tasks = {"map_tasks": len(self.maps.tasks), "reduce_tasks": len(self.reduces.tasks)}
-        return tally.stats | tasks | {name: self.events[name] for name in EVENT_STATS}
+        return self.tally.stats | tasks | {name: self.events[name] for name in EVENT_STATS}
 
     def status(self, state: JobState = "running", waiting_for: str = "") -> JobStatus:
         # Outputs that were lost after every reducer had read them are no work to do.
@@ -165,7 +169,7 @@ class Job:
             self.maps.status(maps_done),
             self.reduces.status(self.reduces.done),
             dict(self.tally.counters),
-            self._stats(self.tally),
+            self._stats(),
             waiting_for,
             self.stopped.error if self.stopped else "",
         )

@@ -130,5 +130,5 @@ def _end(cluster: Cluster, job: Job) -> None:
     del cluster.jobs[job.id]
     status = job.status(job.stopped.state if job.stopped else "succeeded")
     diagnosis = job.diagnosis(sum(worker.info.slots for worker in cluster.pool.usable))
-    cluster.commands.append(JobEnded(replace(status, counters=job.totals().counters, diagnosis=diagnosis)))
+    cluster.commands.append(JobEnded(replace(status, counters=job.final_counters(), diagnosis=diagnosis)))
     cluster.commands.extend(Forget(worker.info.id, job.id) for worker in job.workers)

@@ -17,6 +17,7 @@ class Phase:
         self.fresh: OrderedDict[Task, None] = OrderedDict()  # waiting, and any worker will do
         self.retries: OrderedDict[Task, float] = OrderedDict()  # waiting since then, after a setback
         self.pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)  # seconds and size
+        self._furthest: dict[Task, float] = {}  # of each running task, since a status is asked for often
         self._places = places
         self._by_place: dict[str, deque[Task]] = {}  # may still list tasks that have left `fresh`
 
@@ -52,10 +53,14 @@ class Phase:
             queue.popleft()
         return None
 
+    def review_progress(self, task: Task) -> None:
+        """Call after any change to a task's live attempts, or to how far they are."""
+        if task.attempts:  # an attempt, and at most one backup
+            self._furthest[task] = max(task.attempts[0].fraction, task.attempts[-1].fraction)
+        else:
+            del self._furthest[task]
+
     def status(self, done: int) -> PhaseStatus:
-        furthest: dict[Task, float] = {}
-        for attempt in self.running.values():
-            if attempt.fraction >= furthest.get(attempt.task, 0.0):
-                furthest[attempt.task] = attempt.fraction
+        furthest = self._furthest
         fraction = min((done + sum(furthest.values())) / len(self.tasks), 1.0) if self.tasks else 1.0
         return PhaseStatus(len(self.tasks), done, len(furthest), fraction)

@@ -102,6 +102,7 @@ class Scheduler:
                 for progress in event.progress:
                     if (attempt := worker.attempts.get(progress.attempt)) and attempt.live:
                         attempt.observe(progress, cluster.time)
+                        attempt.job.phases[attempt.task.kind].review_progress(attempt.task)
                         if attempt.task.kind == "reduce":
                             attempt.job.review_hunger(attempt.task)
             case events.WorkerDraining():

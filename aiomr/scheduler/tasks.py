@@ -80,7 +80,7 @@ class Attempt:
     total: int = 0
     reported: float | None = None
     opened: float | None = None  # the time of its first report with its input at hand
-    fraction: float = 0.0  # kept, since every status reads it for every attempt
+    fraction: float = 0.0
     first_seen: tuple[float, int] | None = None  # the time and `done` of its first report of work done
 
     def observe(self, progress: Progress, time: float) -> None:

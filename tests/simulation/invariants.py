@@ -19,6 +19,9 @@ def check_state(scheduler):
         for attempt in running:
             assert attempt.live and attempt in attempt.task.attempts
             assert pool.by_id[attempt.worker.info.id].attempts[attempt.id] is attempt
+        for phase in job.phases.values():
+            furthest = {a.task: max(b.fraction for b in a.task.attempts) for a in phase.running.values()}
+            assert phase._furthest == furthest, "progress is miscounted"
         for worker in (*job.outputs.held, *job.spools.owned, *job.workers):
             assert worker.info.id in pool.by_id, "a job still counts on a worker that has gone"
         if job.closing_since is None:
