@@ -46,7 +46,7 @@ SOUND = [
     Example("pmi.py"),
     Example("graph.py"),
     Example("bfs.py"),
-    Example("pagerank.py"),
+    Example("pagerank.py", ("iterations=3",)),  # each is two more jobs, in every test of this table
 ]
 
 UNSOUND = [Example("mean.py:V2"), Example("mean.py:ReducerAsCombiner")]

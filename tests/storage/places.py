@@ -155,9 +155,10 @@ class HDFSPlace(Place):
 
     def request(self, method, name, query, body=None):
         url = f"{self.address}{quote(posixpath.join(self.path, name))}?user.name={USER}&op={query}"
-        reply = urllib3.request(method, url, redirect=False)
+        patiently = {"timeout": 60, "retries": False}  # a second CREATE would collide with the first
+        reply = urllib3.request(method, url, **patiently)
         if reply.status == 307:
-            reply = urllib3.request(method, reply.headers["Location"], body=body)
+            reply = urllib3.request(method, reply.headers["Location"], body=body, **patiently)
         assert reply.status in (200, 201), reply.data
         return reply
 

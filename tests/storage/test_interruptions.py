@@ -81,10 +81,16 @@ def steps(kind, place, monkeypatch):
 class Scene:
     """A job that is ready to publish."""
 
+    published = {}  # an older output's files, which are much quicker to copy than to publish again
+
     def __init__(self, place, old):
         self.place, self.old = place, old
-        if old:
+        if files := self.published.get(key := (type(place), *old)):
+            for name, data in files.items():
+                place.put(f"out/{name}", data)
+        elif old:
             place.publish("old", old)
+            self.published[key] = place.contents("out")
         self.output, self.receipts = place.stage("new", NEW, overwrite=True)
 
     def publish(self):
