@@ -94,6 +94,8 @@ cdef inline int parse(Head* head) except -1:
     head.value_size = take_varint(&head.rest)
     head.value = take(&head.rest, head.value_size) if head.value_size < BLOCK_SIZE else NULL
     head.records += head.value_size > 0
+    prefetch(head.rest.at + 64)  # The processor follows only a few runs unasked.
+    prefetch(head.rest.at + 128)
     return 0
 
 
