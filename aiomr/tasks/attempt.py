@@ -20,6 +20,7 @@ from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.failures import AttemptFailed, describe, is_machine_fault
 from aiomr.tasks.mapping import MapStream
+from aiomr.tasks.pagecache import is_crowded_by
 from aiomr.tasks.reducing import ReduceStream
 from aiomr.tasks.sampling import SampleStream
 from aiomr.tasks.skipping import Skipper
@@ -127,12 +128,16 @@ class Attempt:
         stream.drain(self._collector.extend)
         made = self._collector.finish()
         os.rename(draft, self._assignment.runs_file)
+        if is_crowded_by(made.bytes_out * len(spec.splits), spec.slots):
+            stream.release_input()
         stats = {"shuffle_records": made.records_out, "shuffle_bytes": made.bytes_out, "spills": made.spills}
         return Report(stats=stats, digest=made.digest)
 
     def _reduce(self, program: Program) -> Report:
         self._stream = stream = ReduceStream(self._spec, program.job, self._assignment)
         report = self._write_output(program.output_format)
+        if is_crowded_by(sum(run.length for run in stream.runs) * self._spec.reducers, self._spec.slots):
+            stream.release_input()
         stats = {
             "reduce_input_records": stream.size,
             "reduce_input_groups": stream.groups.groups,

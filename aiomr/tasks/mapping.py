@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 
 from aiomr.formats import InputFormat, Piece, keys_are_offsets, read_records, reads_every_byte
 from aiomr.job import Job, Pair
-from aiomr.storage import File, open_file
-from aiomr.tasks.readahead import read_ahead
+from aiomr.storage import File, is_local, open_file
+from aiomr.tasks.pagecache import read_ahead, release
 from aiomr.tasks.spec import JobSpec, Program
 from aiomr.tasks.stream import Stream, brief
 
@@ -37,6 +37,11 @@ class MapStream(Stream):
             with suppress(ValueError, OSError):  # it may just have been closed
                 position = raw.tell()
         return finished + max(0, min(position, piece.end) - piece.start)
+
+    def release_input(self) -> None:
+        for piece in self._pieces:
+            if is_local(url := self._files[piece.file].file.url):
+                release(url, piece.start, piece.end)
 
     def where(self) -> str:
         calls, file = self.calls, self.job.task.input_file

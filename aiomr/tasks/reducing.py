@@ -8,7 +8,7 @@ from aiomr.folds import Fold
 from aiomr.job import Job, Pair
 from aiomr.runs import CorruptRun, Groups, Run, locate
 from aiomr.tasks.assignment import Assignment, Source
-from aiomr.tasks.readahead import read_runs_ahead
+from aiomr.tasks.pagecache import read_runs_ahead, release
 from aiomr.tasks.spec import JobSpec
 from aiomr.tasks.stream import Stream, brief
 
@@ -25,6 +25,10 @@ class ReduceStream(Stream):
         self.size = sum(run.records for run in self.runs)
         self.groups = Groups(self.runs, spec.shuffle(job), spec.budget, assignment.scratch)
         self.makes_numbers = True  # going by its first pairs
+
+    def release_input(self) -> None:
+        for run in self.runs:
+            release(run.path, run.offset, run.offset + run.length)
 
     def where(self) -> str:
         calls = self.calls
