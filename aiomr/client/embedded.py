@@ -57,6 +57,7 @@ class EmbeddedRunner(Runner):
                         directory / f"local-{n}",
                         f"local-{n}",
                         keeps_chunks=False,
+                        bundles=self._coordinator.hub.bundles,
                     ),
                     self._key,
                     self._forks,
@@ -66,8 +67,7 @@ class EmbeddedRunner(Runner):
             self._daemons = [asyncio.create_task(worker.run()) for worker in workers]
             self._daemons.append(asyncio.create_task(self._coordinator.serve_forever()))
             stack.push_async_callback(self._stop_daemons)
-            self._cluster = ClusterRunner(address, self._key)
-            await self._cluster.open()
+            self._cluster = ClusterRunner(address, self._key)  # no lease: these daemons cannot outlive us
             stack.push_async_callback(self._cluster.close)
             for worker in workers:
                 await self._while_up(worker.registered.wait())

@@ -126,12 +126,15 @@ class Remote:
 
 
 class ClusterRunner(Runner):
+    """`open` takes the lease. Without one, a job ends only by itself, by a cancel or with its coordinator."""
+
     outlives_client = True
 
     def __init__(self, address: Address, key: Key) -> None:
         self.description = f"on the cluster at {address}"
         self.remote = Remote(address, key)
         self._client = os.urandom(8).hex()
+        self._lease: Connection | None = None
         self._workers: list[WorkerInfo] = []
         self._sight = Sight()
         self._looks = Pool(key)
@@ -150,8 +153,9 @@ class ClusterRunner(Runner):
 
     async def close(self) -> None:
         await self._background.stop()
-        self._lease.send(Done())
-        self._lease.close()
+        if self._lease:
+            self._lease.send(Done())
+            self._lease.close()
         self.remote.close()
         self._looks.close()
 
@@ -200,7 +204,7 @@ class ClusterRunner(Runner):
             [spec.split_size(index) for index in range(len(spec.splits))],
             spec.reducers,
             spec.output.url.encode(errors="backslashreplace").decode(),
-            client=None if submission.detach else self._client,
+            client=self._client if self._lease and not submission.detach else None,
             split_places=_split_places(spec, self._workers),
             speculation=submission.speculation,
             task_timeout=submission.task_timeout,
@@ -220,6 +224,7 @@ class ClusterRunner(Runner):
         return connection
 
     async def _keep_lease(self) -> None:
+        assert self._lease
         while True:
             with suppress(ClusterError):
                 await self._lease.receive(Done, None)

@@ -46,6 +46,7 @@ class WorkerOptions:
     listen: Address | None = None
     advertise: Address | None = None
     keeps_chunks: bool = True
+    bundles: Path | None = None  # the coordinator's own directory, if it runs in this process
 
 
 class Worker:
@@ -90,7 +91,8 @@ class Worker:
 
     def job(self, job: str) -> LocalJob:
         if job not in self._jobs:
-            self._jobs[job] = LocalJob(job, self._work_dir.job(job), self.options.coordinator, self._peers)
+            bundles = self.options.bundles or self.options.coordinator
+            self._jobs[job] = LocalJob(job, self._work_dir.job(job), bundles, self._peers)
         return self._jobs[job]
 
     def forget(self, job: str, attempts: list[asyncio.Task[None]]) -> None:

@@ -17,12 +17,13 @@ BUNDLE_TRIES = 3
 
 
 class LocalJob:
-    def __init__(self, job: str, path: Path, coordinator: Address, peers: Peers) -> None:
+    def __init__(self, job: str, path: Path, bundles: Address | Path, peers: Peers) -> None:
+        """`bundles` is the coordinator, or the directory in which it keeps them."""
         self.id = job
         self.path = path
         self.scratch = path / "scratch"
         self.shuffle = Shuffle(job, self.scratch, peers, self.runs_file)
-        self._coordinator = coordinator
+        self._bundles = bundles
         self._peers = peers
         self._fetch: asyncio.Task[None] | None = None
         self._spares: list[Path] = []
@@ -71,9 +72,13 @@ class LocalJob:
     async def _fetch_bundle(self) -> None:
         self.scratch.mkdir(parents=True, exist_ok=True)
         archive = self.scratch / "bundle.zip"
-        async with self._peers.pool.borrow(self._coordinator) as connection:
-            payload = await connection.ask(FetchBundle(self.id), Payload, self._peers.timeout)
-            await receive_file(connection, archive, payload.size)
+        if isinstance(self._bundles, Path):
+            archive.unlink(missing_ok=True)  # left by a try that failed
+            archive.symlink_to(self._bundles / self.id)
+        else:
+            async with self._peers.pool.borrow(self._bundles) as connection:
+                payload = await connection.ask(FetchBundle(self.id), Payload, self._peers.timeout)
+                await receive_file(connection, archive, payload.size)
         unpacking = asyncio.create_task(asyncio.to_thread(_unpack, archive, self.scratch / "bundle"))
         try:
             await asyncio.shield(unpacking)
