@@ -1,7 +1,6 @@
 """Which runner the user's arguments and surroundings call for. Each is imported only when chosen."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiomr.errors import UsageError
 from aiomr.net.discovery import find_coordinator
@@ -12,8 +11,7 @@ if TYPE_CHECKING:
     from aiomr.client.runner import Runner
 
 
-@dataclass(frozen=True)
-class Where:
+class Where(NamedTuple):
     address: str | None = None
     local: bool = False
     inline: bool = False

@@ -2,8 +2,9 @@
 
 import sys
 import time
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from aiomr.client.watcher import Watcher
 from aiomr.scheduler.model import JobStatus, PhaseStatus
@@ -19,8 +20,7 @@ def default_watcher() -> Watcher:
     return Notebook(ipython.display.DisplayHandle) if ipython and in_notebook else Watcher()
 
 
-@dataclass
-class _Shown:
+class _Shown(Struct):
     began: float
     due: float  # the time of its next drawing
     handle: Any = None

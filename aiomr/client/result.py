@@ -3,8 +3,9 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
 from itertools import islice
+
+from msgspec import Struct
 
 from aiomr.client.scratch import Temporary
 from aiomr.errors import UsageError
@@ -17,8 +18,7 @@ from aiomr.tasks.inputs import read_files
 _BATCH = 1000  # pairs between two turns of the event loop
 
 
-@dataclass
-class Stored:
+class Stored(Struct):
     """Where a result is."""
 
     job_name: str

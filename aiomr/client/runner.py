@@ -1,8 +1,9 @@
 """What a way of running jobs must provide, and what it tells of them."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct
 
 from aiomr.client.packing import Packer
 from aiomr.client.reach import Reach
@@ -16,8 +17,7 @@ class Capacity(NamedTuple):
     memory: int  # the smallest budget of any slot
 
 
-@dataclass(frozen=True)
-class Submission:
+class Submission(Struct, frozen=True):
     spec: JobSpec
     program: Program
     packer: Packer

@@ -4,8 +4,9 @@ import asyncio
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
+
+from msgspec.structs import replace
 
 from aiomr.client.packing import Packer, self_contained
 from aiomr.client.planning import DEFAULT_TASK_TIMEOUT, RunOptions, check_reducers, new_job_id, plan

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -23,8 +22,7 @@ StoreRequest = m.Request | m.Backup | m.Attach
 log = logging.getLogger("aiomr.coordinator")
 
 
-@dataclass(frozen=True)
-class StoreOptions:
+class StoreOptions(msgspec.Struct, frozen=True):
     replicas: int = limits.REPLICAS
     chunk_size: int = limits.CHUNK_SIZE
     snapshot_dir: Path | None = None

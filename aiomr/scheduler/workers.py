@@ -1,18 +1,18 @@
 """The connected workers, indexed by what the scheduler asks about them."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from aiomr.scheduler.model import AttemptId, WorkerInfo, WorkerStatus
 from aiomr.scheduler.tasks import Attempt
 
 
-@dataclass(slots=True, eq=False)
-class Worker:
+class Worker(Struct, eq=False):
     info: WorkerInfo
     heard: float
     free: int  # slots
-    attempts: dict[AttemptId, Attempt] = field(default_factory=dict)
+    attempts: dict[AttemptId, Attempt] = {}
     drain_deadline: float | None = None
     aside_until: float | None = None
     strikes: int = 0

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from aiomr.store.limits import RESERVE
@@ -12,15 +12,14 @@ from aiomr.store.names import chunk_id, file_of, index_of, is_temporary
 from aiomr.store.records import File
 
 
-@dataclass(eq=False)
-class Holder:
+class Holder(Struct, eq=False):
     peer: Peer
     space: Space
     leaving: bool = False
     released: bool = False
-    chunks: dict[str, int] = field(default_factory=dict)  # its good copies, and their sizes
-    damaged: dict[str, None] = field(default_factory=dict)
-    deleting: set[str] = field(default_factory=set)  # until it confirms, what it says of these is stale
+    chunks: dict[str, int] = {}  # its good copies, and their sizes
+    damaged: dict[str, None] = {}
+    deleting: set[str] = set()  # until it confirms, what it says of these is stale
     used: int = 0
     lasting: int = 0  # the part of `used` that is not temporary
     promised: int = 0  # bytes that have lately been sent its way

@@ -4,11 +4,11 @@ import linecache
 import pickle
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from aiomr.formats import InputFormat
@@ -39,8 +39,7 @@ def side_input(relatives: list[str], names: list[str], format: InputFormat, name
     return Input(_Pairs(files, format), format, name)
 
 
-@dataclass
-class _Pairs:
+class _Pairs(Struct):
     files: list[File]
     format: InputFormat
 

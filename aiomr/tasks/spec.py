@@ -1,7 +1,8 @@
 """All that is fixed when a job is submitted."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from aiomr.formats import InputFormat, OutputFormat, Piece
 from aiomr.job import Job
@@ -38,8 +39,7 @@ class InputFile(NamedTuple):
     input_name: str | None
 
 
-@dataclass(frozen=True)
-class JobSpec:
+class JobSpec(Struct, frozen=True):
     """The engine's half of a job: it can be loaded without running any of the user's code."""
 
     id: str
@@ -53,7 +53,7 @@ class JobSpec:
     cuts: list[bytes] | None = None
     sample_size: int = 0  # makes this the pass that samples about so many keys for `cuts`
     original: Totals | None = None  # of the job whose result this one only writes out
-    settings: dict[str, Any] = field(default_factory=dict)  # for the manifest
+    settings: dict[str, Any] = {}  # for the manifest
     slots: int = 1  # that the job was planned for
     profile: bool = False
 

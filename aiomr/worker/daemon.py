@@ -5,8 +5,9 @@ import logging
 import os
 import socket
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
@@ -36,8 +37,7 @@ _PeerRequest = FetchRuns | Identify | Look | WorkerRequest
 log = logging.getLogger("aiomr.worker")
 
 
-@dataclass(frozen=True)
-class WorkerOptions:
+class WorkerOptions(Struct, frozen=True):
     coordinator: Address
     slots: int
     memory: int
