@@ -96,6 +96,31 @@ def test_tasks(tmp_path, flags, complaint):
     assert complaint in refusal(EXAMPLES / "wordcount.py", source, *flags, expect=2)
 
 
+def store_refusal(cluster, source):
+    """With no worker there, a put that went as far as to store a chunk would wait for one."""
+    cluster.start_coordinator("--chunk-size", "4KiB")
+    error = cluster.run("fs", "put", source, "top", expect=2, preexec_fn=cap_memory).stderr
+    assert cluster.json("fs", "ls") == []
+    return error
+
+
+def test_the_chunks_of_a_stored_file(cluster, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "first").write_text("fits")
+    sparse(source / "second", 4096 * 1_000_000 + 1)
+    error = store_refusal(cluster, source)
+    assert "aiomr://top/second" in error and "1,000,000 chunks" in error
+
+
+def test_the_files_of_one_put(cluster, tmp_path):
+    for directory in "source", "linked":
+        (tmp_path / directory).mkdir()
+    for n in range(500):
+        (tmp_path / f"linked/{n}").touch()
+        (tmp_path / f"source/{n}").symlink_to(tmp_path / "linked")
+    assert "200,000 files" in store_refusal(cluster, tmp_path / "source")
+
+
 def test_a_message(cluster, private_home):
     coordinator = cluster.start_coordinator(preexec_fn=cap_memory)
     host, port = cluster.address.split(":")

@@ -18,7 +18,7 @@ from aiomr.store import messages as m
 from aiomr.store.client import Client
 from aiomr.store.names import StorePath
 from aiomr.store.reader import Reader
-from aiomr.store.writer import Upload
+from aiomr.store.writer import Upload, check_count
 from aiomr.units import MiB
 
 THREADS = 8
@@ -57,9 +57,7 @@ class Source:
                 source.files[path] = status.st_size
             else:
                 raise OSError(errno.EINVAL, "It is a pipe, a socket or a device", str(local))
-            if len(source.files) + len(source.directories) + len(stack) > limits.MAX_UPLOAD:
-                text = f"One put takes at most {limits.MAX_UPLOAD:,} files and directories"
-                raise OSError(errno.E2BIG, text, str(top))
+            check_count(len(source.files) + len(source.directories) + len(stack), str(top))
         return source
 
     def opened(self) -> Iterator[tuple[StorePath, BinaryIO]]:
@@ -88,6 +86,9 @@ def put(
         advance(len(data))
 
     with upload:
+        if isinstance(source, Source):
+            for file, size in source.files.items():
+                upload.check_size(file, size)
         _side_by_side(
             (len(data), partial(store, file, index, data))
             for file, stream in streams

@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 ABANDON_TIMEOUT = 2.0
 
 
+def check_count(entries: int, name: str) -> None:
+    if entries > limits.MAX_UPLOAD:
+        text = f"One put takes at most {limits.MAX_UPLOAD:,} files and directories. Put it in parts"
+        raise OSError(errno.E2BIG, text, name)
+
+
 class Upload:
     """Leaving the `with` block without a commit abandons it. Threads may store chunks side by side."""
 
@@ -34,9 +40,7 @@ class Upload:
     ) -> None:
         """The paths start from the destination, which is itself `()`."""
         self.url = names.url_of(destination.path)
-        if len(files) + len(directories) > limits.MAX_UPLOAD:
-            text = f"One put takes at most {limits.MAX_UPLOAD:,} files and directories"
-            raise OSError(errno.E2BIG, text, self.url)
+        check_count(len(files) + len(directories), self.url)
         for path in *directories, *files:
             names.check(destination.path + path)
         self._client = client
@@ -69,11 +73,18 @@ class Upload:
                     line.ask(m.Abandon(list(self._ids.values())), m.Ok, ABANDON_TIMEOUT)
             self._client.lines.give_back(line)
 
+    def check_size(self, path: StorePath, size: int) -> None:
+        if size > limits.MAX_CHUNKS * self.chunk_size:
+            text = (
+                f"A file has at most {limits.MAX_CHUNKS:,} chunks. "
+                "Split it, or start the coordinator with a larger --chunk-size"
+            )
+            raise OSError(errno.EFBIG, text, names.url_of(self._destination.path + path))
+
     def store(self, path: StorePath, index: int, data: chunks.Buffer) -> None:
         """Put one chunk on as many workers as should and can have it, and wait until it is durable."""
         url = names.url_of(self._destination.path + path)
-        if index >= limits.MAX_CHUNKS:
-            raise OSError(errno.EFBIG, f"A file has at most {limits.MAX_CHUNKS:,} chunks", url)
+        self.check_size(path, index * self.chunk_size + len(data))
         chunk, wait = names.chunk_id(self._ids[path], index), Wait(self._client)
         while not (outcome := self._replicate(chunk, data)).stored:
             reasons = *outcome.refused.values(), *outcome.unreachable.values()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from aiomr.store import limits
 from aiomr.store import messages as m
 from aiomr.store.writer import Upload
 from tests.cluster import AIOMR, wait_until
@@ -140,3 +141,13 @@ def test_full_disks(tmp_path):
         assert store.fs("cat", "*", text=False, prefix=host.prefix).stdout == data
         store.fs("rm", "fits", prefix=host.prefix)
         store.fs("put", "-", "more", input=data, text=False, prefix=host.prefix)
+
+
+def test_a_stream_may_fill_the_last_chunk_that_a_file_can_have_and_no_more(store, monkeypatch):
+    store.launch(1, replicas=1)
+    monkeypatch.setattr(limits, "MAX_CHUNKS", 3)
+    chunks = store.put("data", noise(3 * CHUNK))
+    with pytest.raises(OSError, match="at most 3 chunks"):
+        store.put("data", noise(3 * CHUNK + 1, seed=1))
+    assert store.read("data") == noise(3 * CHUNK)
+    store.wait_for_exactly(chunks, 1)
