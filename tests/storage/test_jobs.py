@@ -26,6 +26,8 @@ class WordCount(Job):
         if self.task.attempt == 0 and self.task.index < 2:
             open(f"{self.signals}/{self.task.index}-{self.task.worker}", "w").close()
             time.sleep(600)
+        while self.task.attempt > 0 and len(os.listdir(self.signals)) < 2:  # not outrun before they hang
+            time.sleep(0.02)
 """
 
 
@@ -52,7 +54,9 @@ def test_word_count_with_speculation_and_a_killed_worker(request, server_fixture
     cluster.start_workers(4)
     flags = "-p", f"signals={signals}", "--reducers", 4, "--split-size", "500kB"
     submit = cluster.submit_in_background(write_job(tmp_path, WORD_COUNT), source, "-o", output, *flags)
-    [stuck] = wait_until(lambda: list(signals.glob("1-*")), "the second reducer")
+    # Both, since a reducer that was still fetching from the killed worker would fail, and need no backup.
+    wait_until(lambda: len(list(signals.iterdir())) == 2, "two reducers to hang")
+    [stuck] = signals.glob("1-*")
     cluster.workers[stuck.name.removeprefix("1-")].kill()
     submit.wait()
 
