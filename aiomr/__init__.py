@@ -7,8 +7,8 @@ from aiomr.folds import Identity, Max, Min, Sum
 from aiomr.job import Desc, Job
 
 if TYPE_CHECKING:
+    from aiomr.checker import check
     from aiomr.client.api import Client, connect, run
-    from aiomr.client.check import check
     from aiomr.client.result import Result
     from aiomr.formats import (
         CSV,
@@ -61,7 +61,7 @@ if not TYPE_CHECKING:
     # Imported on first use, since start-up time is a feature. The names not listed here are formats.
     _HOMES = {
         "Client": "client.api",
-        "check": "client.check",
+        "check": "checker",
         "connect": "client.api",
         "run": "client.api",
         "Result": "client.result",

@@ -26,13 +26,13 @@ def check(
     aiomr check examples/mean.py:V2
     aiomr check examples/relfreq.py books/
     """
-    from aiomr.cli.running import reserved_stdout, run_until_signal, writing_to
-    from aiomr.client.check.checking import check_job
-    from aiomr.client.check.sampling import DEFAULT_RECORDS, Sampler
-    from aiomr.client.check.workflows import check_workflow
-    from aiomr.client.loading import load
-    from aiomr.client.sources import NoInputs
+    from aiomr.checker.jobs import check_job
+    from aiomr.checker.sample import DEFAULT_RECORDS, Sampler
+    from aiomr.checker.workflows import check_workflow
+    from aiomr.cli.process import reserved_stdout, run_until_signal, writing_to
     from aiomr.job import Job
+    from aiomr.submit.inputs import NoInputs
+    from aiomr.submit.job_file import load
 
     sampler = Sampler(DEFAULT_RECORDS if sample is None else sample, encoding, errors)
     with reserved_stdout() as stdout:

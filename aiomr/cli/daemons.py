@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from aiomr.cli import options as o
-from aiomr.cli.running import allow_many_files, run_until_signal
+from aiomr.cli.process import allow_many_files, run_until_signal
 from aiomr.errors import UsageError
 from aiomr.units import parse_size
 
@@ -54,7 +54,7 @@ def coordinator(
     import socket
 
     from aiomr.coordinator.daemon import Coordinator
-    from aiomr.coordinator.store import StoreOptions
+    from aiomr.coordinator.dfs_service import DfsOptions
     from aiomr.net.address import Address
     from aiomr.net.discovery import announce
     from aiomr.net.key import Key, home
@@ -63,7 +63,7 @@ def coordinator(
         raise UsageError(
             f"--worker-timeout cannot be {worker_timeout}.", f"Give {MIN_WORKER_TIMEOUT} s or more."
         )
-    store = StoreOptions(replicas, parse_size(chunk_size), snapshot_dir, snapshot_interval, restore)
+    store = DfsOptions(replicas, parse_size(chunk_size), snapshot_dir, snapshot_interval, restore)
     _prepare_daemon()
     cluster_key = Key.find(key, create=True)
     state_dir = state_dir or home() / "coordinator"
@@ -137,7 +137,7 @@ def worker(
     from aiomr.net.address import Address
     from aiomr.net.key import Key
     from aiomr.worker.daemon import Worker, WorkerOptions
-    from aiomr.worker.launch import ForkServer, budget, check_slots, cores
+    from aiomr.worker.startup import ForkServer, budget, check_slots, cores
 
     if name is not None and not (name.isprintable() and 0 < len(name) <= 100):
         raise UsageError(f"{name!r:.120} cannot name a worker.", "Use 1 to 100 printable characters.")

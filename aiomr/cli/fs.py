@@ -138,7 +138,7 @@ def fsck(
 
     with fs_actions.connected(connect, key, "check") as client:
         failed = fs_actions.verify(client) if verify else None
-        findings = client.audit(delete_unknown)
+        findings = client.run_fsck(delete_unknown)
         fs_reports.print_findings(findings, failed, delete_unknown, json)
     if findings.troubled_files or failed:
         raise typer.Exit(1)

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from aiomr.cli.fs_progress import Meter
 from aiomr.cli.fs_reports import printable, say
-from aiomr.cli.running import on_ending_signals
+from aiomr.cli.process import on_ending_signals
+from aiomr.dfs.client import transfer
+from aiomr.dfs.client.client import DfsClient
+from aiomr.dfs.namespace import backup
+from aiomr.dfs.paths import SCHEME, StorePath, in_temporary, parse, require_permanent, url_of
+from aiomr.dfs.protocol import FileStatus, WorkerUse
 from aiomr.errors import AiomrError, UsageError
 from aiomr.storage import cluster, expand, is_local, open_file
-from aiomr.store import backup, transfer
-from aiomr.store.client import Client
-from aiomr.store.messages import Entry, WorkerUse
-from aiomr.store.names import SCHEME, StorePath, in_temporary, lasting, parse, url_of
 from aiomr.units import MiB, format_size, plural
 
 _FAILURES = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT}  # the rest are refusals
@@ -32,15 +33,18 @@ _HINTS = {
 
 
 @contextmanager
-def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Client]:
+def connected(address: str | None, key: Path | None, verb: str) -> Iterator[DfsClient]:
     """A coordinator that is not there is an error at once; one that goes away later is waited for."""
     on_ending_signals(signal.default_int_handler)
     cluster.use_cluster(address, key)
     client = cluster.client()
-    patience, client.patience = client.patience, 0
+    retry_timeout, client.retry_timeout = client.retry_timeout, 0
     try:
         client.stat(())
-        client.patience, client.on_wait = patience, lambda reason: say(f"Waiting: {printable(reason)}.")
+        client.retry_timeout, client.on_wait = (
+            retry_timeout,
+            lambda reason: say(f"Waiting: {printable(reason)}."),
+        )
         yield client
         sys.stdout.flush()
     except BrokenPipeError:  # a reader such as `head` has seen enough
@@ -51,10 +55,10 @@ def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Clie
         message = printable(f"Cannot {verb}{where}: {error.strerror or error}.")
         raise kind(message, _HINTS.get(error.errno or 0, "")) from None
     finally:
-        client.patience = 0  # threads that are still waiting give up
+        client.retry_timeout = 0  # threads that are still waiting give up
 
 
-def put(client: Client, sources: list[str], target: str, overwrite: bool, quiet: bool) -> None:
+def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, quiet: bool) -> None:
     into = len(sources) > 1 or _is_directory(client, target)
     if (
         into
@@ -71,7 +75,7 @@ def put(client: Client, sources: list[str], target: str, overwrite: bool, quiet:
                 f"To put {sources[0]} inside it, write {url}/. To replace it, remove it first.",
             )
         into = False
-    plans: dict[StorePath, transfer.Source | None] = {}
+    plans: dict[StorePath, transfer.LocalTree | None] = {}
     for text in sources:
         if not text or not is_local(text):
             raise UsageError(f"{text!r} is not a local path.", "Write: aiomr fs put LOCAL... PATH")
@@ -80,14 +84,14 @@ def put(client: Client, sources: list[str], target: str, overwrite: bool, quiet:
         path = (*_path(target), os.path.basename(os.path.abspath(text))) if into else _path(target)
         if path in plans:
             raise UsageError(f"Two sources would both become {url_of(path)}.", "Put them one at a time.")
-        plans[lasting(path)] = None if text == "-" else transfer.Source.scan(Path(text))
+        plans[require_permanent(path)] = None if text == "-" else transfer.LocalTree.scan(Path(text))
     for path, source in plans.items():
         with Meter(url_of(path), sum(source.files.values()) if source else None, quiet) as meter:
             transfer.put(client, source or sys.stdin.buffer, path, overwrite, meter.advance)
         meter.conclude("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
 
 
-def get(client: Client, source: str, local: str, overwrite: bool, quiet: bool) -> None:
+def get(client: DfsClient, source: str, local: str, overwrite: bool, quiet: bool) -> None:
     if local == "-":
         return cat([source])
     if not local or not is_local(local):
@@ -118,7 +122,9 @@ def cat(patterns: list[str]) -> None:
                 sys.stdout.buffer.write(piece)
 
 
-def entries(client: Client, paths: list[str], recursive: bool, everything: bool) -> list[tuple[str, Entry]]:
+def entries(
+    client: DfsClient, paths: list[str], recursive: bool, everything: bool
+) -> list[tuple[str, FileStatus]]:
     found = []
     for path in _matching(client, paths):
         top = _existing(client, path)
@@ -130,7 +136,7 @@ def entries(client: Client, paths: list[str], recursive: bool, everything: bool)
     return found
 
 
-def remove(client: Client, texts: list[str], recursive: bool, force: bool) -> None:
+def remove(client: DfsClient, texts: list[str], recursive: bool, force: bool) -> None:
     """Nothing is removed unless all of it may be."""
     paths = _matching(client, texts)
     for path in paths:
@@ -143,7 +149,7 @@ def remove(client: Client, texts: list[str], recursive: bool, force: bool) -> No
         client.remove(path)
 
 
-def move(client: Client, source: str, target: str, overwrite: bool) -> None:
+def move(client: DfsClient, source: str, target: str, overwrite: bool) -> None:
     path, destination = _path(source), _path(target)
     _existing(client, path)
     if path != destination and _is_directory(client, target):
@@ -156,14 +162,14 @@ def move(client: Client, source: str, target: str, overwrite: bool) -> None:
         raise
 
 
-def verify(client: Client) -> int:
+def verify(client: DfsClient) -> int:
     """How many copies turned out to be damaged or unreadable."""
     workers = client.health().workers
 
     def scrub(worker: WorkerUse) -> int:
         failed = 0
         for progress in client.scrub(worker.peer):
-            if not client.patience:
+            if not client.retry_timeout:
                 break
             meter.advance(progress.size)
             failed += progress.damaged
@@ -177,7 +183,7 @@ def verify(client: Client) -> int:
         threads.shutdown(wait=False)
 
 
-def back_up(client: Client, file: Path) -> None:
+def back_up(client: DfsClient, file: Path) -> None:
     if str(file).lower().startswith(SCHEME[:-1]):
         raise UsageError("A backup must be kept outside the store.", "Name a local file.")
     data = client.backup()
@@ -198,7 +204,7 @@ def _path(text: str) -> StorePath:
     return parse(text)
 
 
-def _matching(client: Client, texts: list[str]) -> list[StorePath]:
+def _matching(client: DfsClient, texts: list[str]) -> list[StorePath]:
     """A name that exists is literal. As in a shell, wildcards skip dot names, and a miss stays as typed."""
 
     def step(directory: StorePath, pattern: str) -> list[StorePath]:
@@ -217,12 +223,12 @@ def _matching(client: Client, texts: list[str]) -> list[StorePath]:
     return found
 
 
-def _existing(client: Client, path: StorePath) -> Entry:
+def _existing(client: DfsClient, path: StorePath) -> FileStatus:
     if entry := client.stat(path):
         return entry
     raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), url_of(path))
 
 
-def _is_directory(client: Client, text: str) -> bool:
+def _is_directory(client: DfsClient, text: str) -> bool:
     entry = client.stat(_path(text))
     return text.endswith("/") or (entry is not None and entry.is_directory)

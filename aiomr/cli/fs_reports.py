@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from aiomr.cli.tables import print_json, print_table
-from aiomr.store.messages import Entry, Findings, Health, Trouble
+from aiomr.dfs.protocol import FileStatus, FsckReport, Health, UnhealthyFile
 from aiomr.units import format_size, plural
 
 LISTED_TROUBLES = 100
@@ -22,7 +22,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def print_entries(entries: list[tuple[str, Entry]], as_json: bool) -> None:
+def print_entries(entries: list[tuple[str, FileStatus]], as_json: bool) -> None:
     if as_json:
         print_json(
             [
@@ -57,7 +57,7 @@ def print_use(health: Health, as_json: bool) -> None:
     print(_totals(health), *_remarks(health), sep="\n")
 
 
-def print_findings(findings: Findings, failed: int | None, deleted: bool, as_json: bool) -> None:
+def print_findings(findings: FsckReport, failed: int | None, deleted: bool, as_json: bool) -> None:
     """`failed` is the number of copies that failed a verification, if there was one."""
     health = findings.health
     if as_json:
@@ -103,7 +103,7 @@ def _remarks(health: Health) -> list[str]:
     return remarks
 
 
-def _faults(counts: Health | Trouble) -> str:
+def _faults(counts: Health | UnhealthyFile) -> str:
     faults = {"missing": counts.missing, "short of replicas": counts.short, "corrupt": counts.damaged}
     return ", ".join(f"{count:,} {fault}" for fault, count in faults.items() if count)
 

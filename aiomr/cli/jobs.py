@@ -10,23 +10,25 @@ from aiomr.cli import options as o
 
 def jobs(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
     """List running and recent jobs."""
-    from aiomr.cli import asking, listings
+    from aiomr.cli import job_requests, listings
 
-    listings.print_jobs(asking.run(connect, key, asking.list_jobs), json)
+    listings.print_jobs(job_requests.run(connect, key, job_requests.list_jobs), json)
 
 
 def workers(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
     """List the live workers."""
-    from aiomr.cli import asking, listings
+    from aiomr.cli import job_requests, listings
 
-    listings.print_workers(asking.run(connect, key, asking.list_workers), json)
+    listings.print_workers(job_requests.run(connect, key, job_requests.list_workers), json)
 
 
 def status(job: o.JobId, connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
     """Show how a job is going, or how it ended."""
-    from aiomr.cli import asking, listings
+    from aiomr.cli import job_requests, listings
 
-    listings.print_status(asking.run(connect, key, lambda remote: asking.find_job(remote, job)), json)
+    listings.print_status(
+        job_requests.run(connect, key, lambda coordinator: job_requests.find_job(coordinator, job)), json
+    )
 
 
 def wait(
@@ -37,9 +39,9 @@ def wait(
     verbose: o.Verbose = False,
 ) -> None:
     """Wait for a job to end. Exits with 1 unless it succeeds. Ctrl-C leaves it running."""
-    from aiomr.cli import asking
+    from aiomr.cli import job_requests
 
-    asking.run(connect, key, lambda remote: asking.wait(remote, job, verbose - quiet))
+    job_requests.run(connect, key, lambda coordinator: job_requests.wait(coordinator, job, verbose - quiet))
 
 
 def logs(
@@ -49,13 +51,16 @@ def logs(
     follow: Annotated[bool, Option("-f", "--follow", help="Go on until the job ends.")] = False,
 ) -> None:
     """Print what a job's tasks have printed, and the coordinator's notes on it."""
-    from aiomr.cli import asking
+    from aiomr.cli import job_requests
 
-    asking.run(connect, key, lambda remote: asking.print_log(remote, job, follow))
+    job_requests.run(connect, key, lambda coordinator: job_requests.print_log(coordinator, job, follow))
 
 
 def cancel(job: o.JobId, connect: o.Connect = None, key: o.KeyFile = None) -> None:
     """Stop a job and remove what it has written."""
-    from aiomr.cli import asking
+    from aiomr.cli import job_requests
 
-    print(asking.run(connect, key, lambda remote: asking.cancel(remote, job)), file=sys.stderr)
+    print(
+        job_requests.run(connect, key, lambda coordinator: job_requests.cancel(coordinator, job)),
+        file=sys.stderr,
+    )

@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
+from aiomr.cli.progress import describe_progress
 from aiomr.cli.summary import advice, duration, figures, indented
 from aiomr.cli.tables import print_json, print_table
-from aiomr.cli.terminal import describe_progress
-from aiomr.net.messages import JobListing
-from aiomr.scheduler.model import WorkerStatus
+from aiomr.protocol.messages import JobListing
+from aiomr.protocol.model import WorkerStatus
 from aiomr.units import format_size
 
 

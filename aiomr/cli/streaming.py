@@ -59,22 +59,22 @@ def streaming(
     from contextlib import closing
     from dataclasses import replace
 
-    from aiomr.cli.running import allow_many_files, reserved_stdout
-    from aiomr.client.choosing import Where
+    from aiomr.cli.process import allow_many_files, reserved_stdout
+    from aiomr.runners.select import RunnerConfig
 
     allow_many_files()
     with reserved_stdout() as stdout:
-        runner = Where(connect, local, inline, workers, slots, memory, key, spark).runner()
+        runner = RunnerConfig(connect, local, inline, workers, slots, memory, key, spark).runner()
 
-        from aiomr.cli.submitting import run_command
-        from aiomr.client.planning import DEFAULT_TASK_TIMEOUT, RunOptions
-        from aiomr.client.scratch import Scratch
+        from aiomr.cli.driver import run_command
         from aiomr.streaming.translation import translate
+        from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, RunOptions
+        from aiomr.submit.temp_dirs import LocalTempDir
 
         options = RunOptions(overwrite=overwrite, split_size=split_size, task_timeout=task_timeout)
         verbosity = arguments.has("v", "verbose") - arguments.has("q", "quiet")
-        runner.reach.select_store()  # -files may name paths in it
-        with closing(Scratch()) as shipped:
+        runner.stager.select_store()  # -files may name paths in it
+        with closing(LocalTempDir()) as shipped:
             hadoop = translate(arguments, shipped.path, task_timeout, DEFAULT_TASK_TIMEOUT)
             if hadoop.ignored and verbosity >= 0:
                 print(f"Ignored, as they have no effect here: {', '.join(hadoop.ignored)}.", file=sys.stderr)

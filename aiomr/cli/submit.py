@@ -45,16 +45,16 @@ def submit(
     aiomr submit examples/wordcount.py books/ -o counts
     aiomr submit examples/cooccur_pairs.py 'logs/*.gz' -p window=3 | head
     """
-    from aiomr.cli.running import allow_many_files, reserved_stdout
-    from aiomr.client.choosing import Where
+    from aiomr.cli.process import allow_many_files, reserved_stdout
+    from aiomr.runners.select import RunnerConfig
 
     allow_many_files()
     with reserved_stdout() as stdout:
-        runner = Where(connect, local, inline, workers, slots, memory, key, spark).runner()
+        runner = RunnerConfig(connect, local, inline, workers, slots, memory, key, spark).runner()
 
-        from aiomr.cli.submitting import run_command
-        from aiomr.client.loading import load
-        from aiomr.client.planning import RunOptions
+        from aiomr.cli.driver import run_command
+        from aiomr.submit.job_file import load
+        from aiomr.submit.plan import RunOptions
 
         options = RunOptions(
             *(output, overwrite, reducers, split_size, skip_bad_records, speculation, task_timeout),

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Mapping
 
-from aiomr.diagnosis.model import Diagnosis
+from aiomr.protocol.diagnosis import Diagnosis
 from aiomr.units import format_size, plural
 
-_MISHAPS = {
+_INCIDENTS = {
     "failed_attempts": "failed attempt",
     "backup_attempts": "backup attempt",
     "rerun_maps": "rerun map",
@@ -36,7 +36,7 @@ def figures(stats: Mapping[str, int], counters: Mapping[str, float]) -> list[tup
         keys, written = count("reduce_input_groups", "key"), count("reduce_output_records", "pair")
         rows.append(("shuffle", f"{count('shuffle_records', 'pair')} ({size('shuffle_bytes')}){spills}"))
         rows.append(("reduce", f"{count('reduce_tasks', 'task')}, {keys} in, {written} out"))
-    if mishaps := [count(stat, noun) for stat, noun in _MISHAPS.items() if stats.get(stat)]:
+    if mishaps := [count(stat, noun) for stat, noun in _INCIDENTS.items() if stats.get(stat)]:
         rows.append(("mishaps", ", ".join(mishaps)))
     for position, (counter, value) in enumerate(sorted(counters.items())):
         rows.append(("" if position else "counters", f"{counter}: {value:,}"))

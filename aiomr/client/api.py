@@ -4,18 +4,20 @@ import asyncio
 import inspect
 import os
 from collections.abc import Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
-from aiomr.client.blocking import run_blocking
-from aiomr.client.choosing import Where
-from aiomr.client.notebook import default_watcher
-from aiomr.client.planning import RunOptions
+import uvloop
+
+from aiomr.client.progress import default_listener
 from aiomr.client.result import Result
 from aiomr.client.session import Session
 from aiomr.errors import UsageError
 from aiomr.job import Job
 from aiomr.net.key import KeyPath
+from aiomr.runners.select import RunnerConfig
+from aiomr.submit.plan import RunOptions
 
 OutputPath = str | os.PathLike[str]
 
@@ -23,7 +25,7 @@ OutputPath = str | os.PathLike[str]
 class Client:
     """Runs jobs, several at once if asked. Get one from `aiomr.connect`, with `async with` or `await`."""
 
-    def __init__(self, session: Session | Where, defaults: RunOptions | None = None) -> None:
+    def __init__(self, session: Session | RunnerConfig, defaults: RunOptions | None = None) -> None:
         self._session = session
         self._defaults = defaults or RunOptions()
         self._running: set[asyncio.Task[Result]] = set()
@@ -39,10 +41,10 @@ class Client:
         """Without this, Python would not call `__enter__`."""
 
     async def __aenter__(self) -> Self:
-        if isinstance(self._session, Where):
+        if isinstance(self._session, RunnerConfig):
             runner = self._session.runner()
             await runner.open()
-            self._session = Session(runner, default_watcher())
+            self._session = Session(runner, default_listener())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -88,7 +90,7 @@ class Client:
 
     async def close(self) -> None:
         """Cancel this client's jobs, and drop its temporary results."""
-        if self._closed or isinstance(self._session, Where):
+        if self._closed or isinstance(self._session, RunnerConfig):
             return
         self._closed = True
         for task in self._running:
@@ -98,7 +100,7 @@ class Client:
         await self._session.close()
 
     def _open_session(self) -> Session:
-        if self._closed or isinstance(self._session, Where):
+        if self._closed or isinstance(self._session, RunnerConfig):
             raise UsageError(
                 "This client is not open.", "Use it inside `async with aiomr.connect() as client:`."
             )
@@ -127,7 +129,7 @@ def connect(
     With none of those, or with `local`, `workers`, `slots` or `memory`, it has an embedded cluster.
     With `inline`, tasks run in this process, and with `spark` on that master or SparkSession.
     """
-    return Client(Where(address, local, inline, workers, slots, memory, key, spark))
+    return Client(RunnerConfig(address, local, inline, workers, slots, memory, key, spark))
 
 
 def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
@@ -147,3 +149,27 @@ def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
 
 
 _CONNECT_KEYWORDS = set(inspect.signature(connect).parameters)
+
+
+T = TypeVar("T")
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Ctrl-C cancels the work, lets it clean up, and then raises KeyboardInterrupt."""
+    if asyncio._get_running_loop() is None:
+        return uvloop.run(work)
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(work)
+
+    def drive() -> T:
+        with asyncio.Runner(loop_factory=lambda: loop):
+            return loop.run_until_complete(task)
+
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(drive)
+        try:
+            return outcome.result()
+        except KeyboardInterrupt:
+            if not outcome.done():
+                loop.call_soon_threadsafe(task.cancel)
+            raise

@@ -8,22 +8,22 @@ from typing import Any, BinaryIO, NamedTuple
 
 from msgspec.structs import replace
 
-from aiomr.client.packing import Packer, self_contained
-from aiomr.client.planning import DEFAULT_TASK_TIMEOUT, RunOptions, check_reducers, new_job_id, plan
-from aiomr.client.reach import bring_back
-from aiomr.client.result import Result, Stored, stored
-from aiomr.client.runner import Runner, Submission
-from aiomr.client.scratch import Scratch, Temporary
-from aiomr.client.sources import Sources
-from aiomr.client.validation import validate
-from aiomr.client.watcher import Watcher, require_success
+from aiomr.client.result import Result
 from aiomr.errors import AiomrError
 from aiomr.formats import TSV, InputFormat, OutputFormat, Records, with_encoding
 from aiomr.job import Job, Pair
-from aiomr.scheduler.model import JobStatus, Totals
+from aiomr.protocol.model import JobStatus, Totals
+from aiomr.runners.base import JobListener, Runner, Submission, require_success
 from aiomr.storage import File, Output
+from aiomr.submit.bundle.writer import BundleWriter, self_contained
+from aiomr.submit.inputs import InputResolver
+from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, RunOptions, check_reducers, new_job_id, plan
+from aiomr.submit.result_location import ResultLocation, location_of
+from aiomr.submit.staging import stage_out
+from aiomr.submit.temp_dirs import LocalTempDir, TempDir
+from aiomr.submit.validate import validate
 from aiomr.tasks.inputs import Input, read_files
-from aiomr.tasks.sampling import choose_cuts, sample_size
+from aiomr.tasks.sample_task import choose_cuts, sample_size
 from aiomr.tasks.spec import STATS, Program
 from aiomr.units import MiB
 
@@ -31,14 +31,14 @@ from aiomr.units import MiB
 class _Outcome(NamedTuple):
     status: JobStatus
     output: Output
-    temporary: Temporary | None  # holds the output, unless the user named one
+    temporary: TempDir | None  # holds the output, unless the user named one
 
 
 class Session:
-    def __init__(self, runner: Runner, watcher: Watcher) -> None:
+    def __init__(self, runner: Runner, listener: JobListener) -> None:
         self.runner = runner
-        self.watcher = watcher
-        self._temporaries: weakref.WeakSet[Temporary] = weakref.WeakSet()
+        self.listener = listener
+        self._temporaries: weakref.WeakSet[TempDir] = weakref.WeakSet()
 
     async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
         validate(job)
@@ -48,7 +48,9 @@ class Session:
         if temporary:
             self._temporaries.add(temporary)
         parts, stats = await asyncio.to_thread(output.parts), dict.fromkeys(STATS, 0) | status.stats
-        where = Stored(status.name, output, parts, format, job_format, temporary, stats["headless_parts"] > 0)
+        where = ResultLocation(
+            status.name, output, parts, format, job_format, temporary, stats["headless_parts"] > 0
+        )
         return Result(where, status.counters, stats)
 
     async def start(self, job: Job, inputs: Any, options: RunOptions) -> str:
@@ -57,25 +59,25 @@ class Session:
         return (await self._submit(job, inputs, _own_format(job, options), options)).status.id
 
     async def save(self, result: Result, path: str, overwrite: bool) -> Result:
-        where = stored(result)
+        where = location_of(result)
         copy = Save()
         copy.output_format = where.job_format if where.format is not where.job_format else _Blocks()
         inputs = Input(result, _Blocks() if where.format is where.job_format else None)
         options = RunOptions(path, overwrite, original=Totals([], dict(result.counters), result.stats))
-        saved = stored(await self.run(copy, inputs, options))
+        saved = location_of(await self.run(copy, inputs, options))
         saved.job_name, saved.format, saved.job_format = where.job_name, where.job_format, where.job_format
         saved.headless |= where.headless
         return Result(saved, dict(result.counters), result.stats)
 
     async def release(self, result: Result) -> None:
         """Let a temporary result outlast this session. One in the store would end with the lease."""
-        where = stored(result)
-        if isinstance(where.temporary, Scratch):
+        where = location_of(result)
+        if isinstance(where.temporary, LocalTempDir):
             self._temporaries.discard(where.temporary)
         elif where.temporary:
-            scratch = Scratch()
+            scratch = LocalTempDir()
             with _staged(Output(f"{scratch.url}/result", where.output.job_id)) as local:
-                await bring_back(where.output, local)
+                await stage_out(where.output, local)
             where.output, where.parts, where.temporary = local, local.parts(), scratch
 
     async def close(self) -> None:
@@ -86,37 +88,37 @@ class Session:
     async def _submit(self, job: Job, inputs: Any, format: OutputFormat, options: RunOptions) -> _Outcome:
         """Run a valid job to its end, or only start it if it is to be detached."""
         check_reducers(job, options.reducers)
-        reach = self.runner.reach
-        reach.select_store()
+        stager = self.runner.stager
+        stager.select_store()
         with ExitStack() as stack:
-            scratch = stack.enter_context(closing(Scratch()))
-            sources = Sources(scratch.path, options.encoding, options.errors).of_job(job, inputs)
+            scratch = stack.enter_context(closing(LocalTempDir()))
+            sources = InputResolver(scratch.path, options.encoding, options.errors).of_job(job, inputs)
             program = Program(self_contained(job), [source.format for source in sources], format)
-            packer = Packer(program, Sources(scratch.path))
+            bundle_writer = BundleWriter(program, InputResolver(scratch.path))
             wanted = None if options.output is None else Output.named(options.output, new_job_id())
             if wanted:
                 files = [file for source in sources for file in source.files]
                 stack.enter_context(_staged(wanted, options.overwrite, files))
 
-            capacity = await self.runner.capacity(self.watcher)
-            if wanted and await reach.can_write(wanted, self.watcher, detached=options.detach):
+            capacity = await self.runner.capacity(self.listener)
+            if wanted and await stager.can_write(wanted, self.listener.notice, detached=options.detach):
                 output, temporary = wanted, None
             else:
-                temporary = await reach.temporary()
+                temporary = await stager.temporary()
                 output = Output(f"{temporary.url}/result", wanted.job_id if wanted else new_job_id())
                 stack.enter_context(_staged(output))
-            sources = await reach.deliver(sources, self.watcher, detached=options.detach)
+            sources = await stager.stage_in(sources, self.listener.notice, detached=options.detach)
 
             spec = plan(job, sources, output, options, capacity)
             timeout = options.task_timeout or DEFAULT_TASK_TIMEOUT
             submission = Submission(
-                spec, program, packer, scratch.path, options.speculation, timeout, options.detach
+                spec, program, bundle_writer, scratch.path, options.speculation, timeout, options.detach
             )
             if job.total_order and spec.reducers > 1:
                 submission = await self._with_cuts(submission)
             status = await self._run_to_success(submission)
             if wanted and temporary:
-                await bring_back(output, wanted)
+                await stage_out(output, wanted)
                 return _Outcome(status, wanted, None)
             return _Outcome(status, output, temporary)
 
@@ -124,7 +126,7 @@ class Session:
         """Run a small job of its own, which samples the keys."""
         spec = submission.spec
         with (
-            closing(await self.runner.reach.temporary()) as temporary,
+            closing(await self.runner.stager.temporary()) as temporary,
             _staged(Output(f"{temporary.url}/sample", new_job_id())) as output,
         ):
             sampling = replace(
@@ -141,7 +143,7 @@ class Session:
         return replace(submission, spec=replace(spec, cuts=cuts, settings=settings))
 
     async def _run_to_success(self, submission: Submission) -> JobStatus:
-        return require_success(await self.runner.run(submission, self.watcher))
+        return require_success(await self.runner.run(submission, self.listener))
 
 
 def _own_format(job: Job, options: RunOptions) -> OutputFormat:

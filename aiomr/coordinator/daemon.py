@@ -6,25 +6,25 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import Self
 
-from aiomr.coordinator.hub import Hub
+from aiomr.coordinator.client_requests import ClientRequest, ClientRequests
+from aiomr.coordinator.dfs_service import DfsOptions, DfsRequest, DfsService
+from aiomr.coordinator.dfs_snapshots import Snapshots
+from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import Journal
-from aiomr.coordinator.requests import Request, Requests
-from aiomr.coordinator.snapshots import Snapshots
-from aiomr.coordinator.store import Store, StoreOptions, StoreRequest
-from aiomr.coordinator.workers import WorkerSessions
+from aiomr.coordinator.worker_sessions import WorkerSessions
+from aiomr.dfs.namespace import events as store_events
+from aiomr.dfs.protocol import Health
 from aiomr.errors import ClusterError, UsageError
-from aiomr.locks import try_lock
+from aiomr.filesystem import try_lock
 from aiomr.net.address import Address
-from aiomr.net.background import Background
+from aiomr.net.background import BackgroundTasks
 from aiomr.net.connection import Connection
 from aiomr.net.endpoints import Listener
 from aiomr.net.key import Key
-from aiomr.net.messages import Register
+from aiomr.protocol.messages import Register
 from aiomr.scheduler.events import TICK_INTERVAL, Tick
-from aiomr.store import events as store_events
-from aiomr.store.messages import Health
 
-_Opening = Register | Request | StoreRequest
+_Opening = Register | ClientRequest | DfsRequest
 
 
 class Coordinator:
@@ -36,7 +36,7 @@ class Coordinator:
         key: Key,
         state_dir: Path,
         worker_timeout: float = 10.0,
-        store: StoreOptions | None = None,
+        store: DfsOptions | None = None,
         *,
         embedded: bool = False,
     ) -> None:
@@ -45,7 +45,7 @@ class Coordinator:
         self._key = key
         self._state_dir = state_dir
         self._worker_timeout = worker_timeout
-        self._store_options = store or StoreOptions()
+        self._store_options = store or DfsOptions()
         self._embedded = embedded
 
     async def __aenter__(self) -> Self:
@@ -53,22 +53,24 @@ class Coordinator:
             self._claim_state_dir(stack)
             sync = not self._embedded
             journal = stack.enter_context(closing(Journal(self._state_dir / "journal.db", sync=sync)))
-            self.hub = Hub(journal, self._state_dir / "bundles", self._worker_timeout)
+            self.dispatcher = Dispatcher(journal, self._state_dir / "bundles", self._worker_timeout)
             self._workers = WorkerSessions(
-                self.hub, None if self._embedded else self._key, self._worker_timeout
+                self.dispatcher, None if self._embedded else self._key, self._worker_timeout
             )
-            self._requests = Requests(self.hub, sync=sync)
-            self._store = Store(self.hub, options := self._store_options, self._worker_timeout)
+            self._requests = ClientRequests(self.dispatcher, sync=sync)
+            self._store = DfsService(self.dispatcher, options := self._store_options, self._worker_timeout)
             snapshots = Snapshots(self._store, options.snapshot_dir) if options.snapshot_dir else None
             listener = Listener(self.address, self._key, self._serve)
             stack.push_async_callback(listener.close)
             self.address = listener.address
-            background = Background()
+            background = BackgroundTasks()
             stack.push_async_callback(background.stop)
             background.start(self._tick())
             if snapshots:
                 background.start(snapshots.keep_taking(options.snapshot_interval))
-            stack.callback(self.hub.halt)  # first, so that closing connections are not taken for lost workers
+            stack.callback(
+                self.dispatcher.halt
+            )  # first, so that closing connections are not taken for lost workers
             self._stack = stack.pop_all()
         return self
 
@@ -77,7 +79,7 @@ class Coordinator:
 
     async def serve_forever(self) -> None:
         """Raises if the coordinator cannot go on."""
-        cause = await asyncio.shield(self.hub.halted)
+        cause = await asyncio.shield(self.dispatcher.halted)
         if isinstance(cause, sqlite3.Error):
             raise ClusterError(
                 f"Cannot write the journal in {self._state_dir}: {cause}.",
@@ -108,9 +110,9 @@ class Coordinator:
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK_INTERVAL)
-            self.hub.tell(Tick())
-            self._store.tell(store_events.Tick())
-            self.hub.flush()  # also commits what tasks have printed
+            self.dispatcher.tell(Tick())
+            self._store.tell(store_events.DfsTick())
+            self.dispatcher.flush()  # also commits what tasks have printed
 
     async def _serve(self, connection: Connection) -> None:
         try:
@@ -119,7 +121,7 @@ class Coordinator:
                 message = await connection.receive(_Opening, None)
                 if isinstance(message, Register):
                     await self._workers.serve(connection, message)
-                elif isinstance(message, Request):
+                elif isinstance(message, ClientRequest):
                     await self._requests.answer(connection, message)
                 else:
                     await self._store.answer(connection, message)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from aiomr.dfs.namespace.records import EraseRecord, NamespaceRecord, SaveRecord
 from aiomr.errors import UsageError
-from aiomr.net.messages import JobListing, LogLine
-from aiomr.scheduler.entries import Entry
-from aiomr.scheduler.model import JobStatus
-from aiomr.store.records import Erase, Record, Save
+from aiomr.protocol.journal_entries import JournalEntry
+from aiomr.protocol.messages import JobListing, LogLine
+from aiomr.protocol.model import JobStatus
 from aiomr.units import MiB, format_size
 
 VERSION = 1
@@ -97,31 +97,31 @@ class Journal:
             "INSERT INTO entries (job, time, entry) VALUES (?, ?, ?)", (job, time.time(), _encode(entry))
         )
 
-    def live_entries(self) -> Iterator[Entry]:
+    def live_entries(self) -> Iterator[JournalEntry]:
         """The entries of all unfinished jobs, in the order in which they were made."""
-        decode = msgspec.msgpack.Decoder(Entry).decode
+        decode = msgspec.msgpack.Decoder(JournalEntry).decode
         rows = self._db.execute(
             "SELECT entry FROM entries WHERE job IN (SELECT id FROM jobs WHERE ended ISNULL) ORDER BY number"
         )
         return (decode(entry) for (entry,) in rows)
 
-    def history(self, job: str, after: int = 0) -> Iterator[tuple[int, float, Entry]]:
+    def history(self, job: str, after: int = 0) -> Iterator[tuple[int, float, JournalEntry]]:
         """A job's later entries, with their numbers and times, read only as far as they are wanted."""
-        decode = msgspec.msgpack.Decoder(Entry).decode
+        decode = msgspec.msgpack.Decoder(JournalEntry).decode
         rows = self._db.execute(
             "SELECT number, time, entry FROM entries WHERE job = ? AND number > ? ORDER BY number",
             (job, after),
         )
         return ((number, when, decode(entry)) for number, when, entry in rows)
 
-    def store_records(self) -> list[Record]:
+    def store_records(self) -> list[NamespaceRecord]:
         """The store's namespace, oldest record first."""
-        decode = msgspec.msgpack.Decoder(Record).decode
+        decode = msgspec.msgpack.Decoder(NamespaceRecord).decode
         return [decode(record) for (record,) in self._db.execute("SELECT record FROM store ORDER BY number")]
 
-    def write_store(self, writes: Iterable[Save | Erase]) -> None:
+    def write_store(self, writes: Iterable[SaveRecord | EraseRecord]) -> None:
         for write in writes:
-            if isinstance(write, Save):
+            if isinstance(write, SaveRecord):
                 row = write.record.id, _encode(write.record)
                 self._db.execute("INSERT OR REPLACE INTO store (id, record) VALUES (?, ?)", row)
             else:

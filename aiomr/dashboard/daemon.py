@@ -14,7 +14,7 @@ from pathlib import Path
 from aiomr.coordinator.daemon import Coordinator
 from aiomr.errors import UsageError
 from aiomr.net.address import Address
-from aiomr.net.background import Background
+from aiomr.net.background import BackgroundTasks
 
 DEFAULT_ADDRESS = Address("127.0.0.1", 7461)
 TOKEN_FILE = "dashboard-token"
@@ -59,7 +59,7 @@ def load_token(state_dir: Path) -> str:
 
 @asynccontextmanager
 async def serving(coordinator: Coordinator, listener: socket.socket, token: str) -> AsyncIterator[None]:
-    background = Background()
+    background = BackgroundTasks()
     background.start(_serve(coordinator, listener, token))
     try:
         yield

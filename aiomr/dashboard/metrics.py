@@ -10,32 +10,32 @@ from prometheus_client.registry import Collector
 
 import aiomr
 from aiomr.coordinator.daemon import Coordinator
-from aiomr.net.messages import JobListing
-from aiomr.scheduler.model import JobState, JobStatus, WorkerStatus
-from aiomr.store.messages import Health
+from aiomr.dfs.protocol import Health
+from aiomr.protocol.messages import JobListing
+from aiomr.protocol.model import JobStateName, JobStatus, WorkerStatus
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _WORKER_STATES = ("working", "draining", "set aside")
-_MISHAPS = ("failed", "lost", "backup")
+_ATTEMPT_KINDS = ("failed", "lost", "backup")
 
 
 def render(coordinator: Coordinator) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Cluster(coordinator))
+    registry.register(_ClusterCollector(coordinator))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
 
-class _Cluster(Collector):
+class _ClusterCollector(Collector):
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
 
     def collect(self) -> Iterator[Metric]:
-        hub = self._coordinator.hub
-        jobs = hub.jobs()
+        dispatcher = self._coordinator.dispatcher
+        jobs = dispatcher.jobs()
         yield _gauge("build_info", "The coordinator's version.", ["version"], {(aiomr.__version__,): 1})
-        yield from _workers(hub.scheduler.workers())
+        yield from _workers(dispatcher.scheduler.workers())
         yield from _store(self._coordinator.health())
         yield from _history(jobs)
         yield from _running([job.status for job in jobs if job.ended is None])
@@ -77,7 +77,7 @@ def _store(health: Health) -> Iterator[Metric]:
 
 
 def _history(jobs: list[JobListing]) -> Iterator[Metric]:
-    states = _by_state(get_args(JobState), (job.status.state for job in jobs))
+    states = _by_state(get_args(JobStateName), (job.status.state for job in jobs))
     yield _gauge("jobs", "Running jobs, and the ended ones that the journal keeps.", ["state"], states)
     ends: dict[tuple[str, ...], float] = {}
     durations: dict[tuple[str, ...], float] = {}
@@ -107,6 +107,6 @@ def _running(jobs: list[JobStatus]) -> Iterator[Metric]:
             waiting = max(0, phase.tasks - phase.done - phase.running)
             for state, count in ("waiting", waiting), ("running", phase.running), ("done", phase.done):
                 tasks.add_metric([job.id, job.name, name, state], count)
-        for kind in _MISHAPS:
+        for kind in _ATTEMPT_KINDS:
             mishaps.add_metric([job.id, job.name, kind], job.stats.get(f"{kind}_attempts", 0))
     yield from (progress, tasks, mishaps)

@@ -85,7 +85,7 @@ class _Routes:
         return web.Response(body=found[0], content_type=found[1], charset="utf-8")
 
     async def health(self, request: web.Request) -> web.Response:
-        if self._coordinator.hub.halted.done():
+        if self._coordinator.dispatcher.halted.done():
             raise web.HTTPServiceUnavailable(text="halted\n")
         return web.Response(text="ok\n")
 
@@ -98,7 +98,9 @@ class _Routes:
 
     async def job(self, request: web.Request) -> web.Response:
         id = request.match_info["id"]
-        view = views.job(self._coordinator.hub, id, _number(request, "entry"), _number(request, "line"))
+        view = views.job(
+            self._coordinator.dispatcher, id, _number(request, "entry"), _number(request, "line")
+        )
         if view is None:
             raise web.HTTPNotFound(text=f"There is no job {id}.\n")
         return _json(view)

@@ -8,11 +8,11 @@ from typing import Any
 
 import aiomr
 from aiomr.coordinator.daemon import Coordinator
-from aiomr.coordinator.hub import Hub
+from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import LOG_PAGE, Journal
-from aiomr.diagnosis.model import read_evidence
-from aiomr.net.messages import JobListing, LogLine
-from aiomr.scheduler.entries import Ended, Entry, EpochRaised, Started, Submitted
+from aiomr.protocol.diagnosis import read_evidence
+from aiomr.protocol.journal_entries import EndedEntry, EpochEntry, JournalEntry, StartedEntry, SubmittedEntry
+from aiomr.protocol.messages import JobListing, LogLine
 
 View = dict[str, Any]
 
@@ -21,24 +21,24 @@ LOG_PAGES = 5
 
 
 def cluster(coordinator: Coordinator) -> View:
-    hub = coordinator.hub
+    dispatcher = coordinator.dispatcher
     return {
         "now": time.time(),
         "version": aiomr.__version__,
         "address": str(coordinator.address),
-        "jobs": [_listed(job) for job in reversed(hub.jobs())],
-        "workers": sorted(hub.scheduler.workers(), key=lambda worker: worker.info.name),
+        "jobs": [_listed(job) for job in reversed(dispatcher.jobs())],
+        "workers": sorted(dispatcher.scheduler.workers(), key=lambda worker: worker.info.name),
         "store": coordinator.health(),
     }
 
 
-def job(hub: Hub, id: str, entry: int, line: int) -> View | None:
+def job(dispatcher: Dispatcher, id: str, entry: int, line: int) -> View | None:
     """The job as it stands, with what has followed the numbered journal entry and log line."""
-    if not (found := hub.jobs(id)):
+    if not (found := dispatcher.jobs(id)):
         return None
     status = found[0].status
-    events, entry, more_events = _events(hub.journal, id, entry)
-    lines = _log(hub.journal, id, line)
+    events, entry, more_events = _events(dispatcher.journal, id, entry)
+    lines = _log(dispatcher.journal, id, line)
     return {
         "now": time.time(),
         "job": _listed(found[0])
@@ -50,7 +50,7 @@ def job(hub: Hub, id: str, entry: int, line: int) -> View | None:
             "counters": [(name, f"{count:,}") for name, count in sorted(status.counters.items())],
             "diagnosis": status.diagnosis,
         },
-        "progress": {str(a.attempt): (a.done, a.total) for a in hub.scheduler.running(id) if a.total},
+        "progress": {str(a.attempt): (a.done, a.total) for a in dispatcher.scheduler.running(id) if a.total},
         "events": events,
         "log": lines,
         "entry": entry,
@@ -94,30 +94,30 @@ def _events(journal: Journal, job: str, after: int) -> tuple[list[View], int, bo
     return events, after, False
 
 
-def _weight(entry: Entry) -> int:
-    if isinstance(entry, Ended) and entry.report:
+def _weight(entry: JournalEntry) -> int:
+    if isinstance(entry, EndedEntry) and entry.report:
         return 1 + len(entry.report.counters) // 20 + len(entry.report.details) // 500
-    if isinstance(entry, Ended) and entry.failure:
+    if isinstance(entry, EndedEntry) and entry.failure:
         return 1 + len(entry.failure.message) // 500
     return 1
 
 
-def _event(entry: Entry) -> View | None:
+def _event(entry: JournalEntry) -> View | None:
     match entry:
-        case Submitted(plan):
+        case SubmittedEntry(plan):
             return {"type": "submitted", "splits": plan.split_sizes}
-        case Started(attempt, worker, backup):
+        case StartedEntry(attempt, worker, backup):
             task = {"kind": attempt.kind, "index": attempt.index}
             return {"type": "started", "name": str(attempt), "worker": worker, "backup": backup} | task
-        case Ended(attempt, verdict, _, failure):
+        case EndedEntry(attempt, verdict, _, failure):
             why = {"cause": failure.cause, "why": failure.message} if failure else {"why": entry.reason}
             return {"type": "ended", "name": str(attempt), "verdict": verdict} | why | _work(entry)
-        case EpochRaised():
+        case EpochEntry():
             return {"type": "epoch"}
     return None
 
 
-def _work(end: Ended) -> View:
+def _work(end: EndedEntry) -> View:
     if end.report is None or end.attempt.kind not in ("map", "reduce"):
         return {}
     kind, stats = end.attempt.kind, end.report.stats

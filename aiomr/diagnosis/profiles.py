@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from aiomr.diagnosis.model import FunctionTime
+from aiomr.protocol.diagnosis import FunctionTime
 
-MOST_FUNCTIONS = 40
+MAX_FUNCTIONS = 40
 
 
 def merge(functions: Iterable[FunctionTime]) -> list[FunctionTime]:
@@ -15,4 +15,4 @@ def merge(functions: Iterable[FunctionTime]) -> list[FunctionTime]:
         calls, own, total = sums.get(place, (0, 0.0, 0.0))
         sums[place] = calls + function.calls, own + function.own, total + function.total
     rows = [FunctionTime(*place, *figures) for place, figures in sums.items()]
-    return sorted(rows, key=lambda row: -row.total)[:MOST_FUNCTIONS]
+    return sorted(rows, key=lambda row: -row.total)[:MAX_FUNCTIONS]

@@ -7,8 +7,8 @@ is worth the reader's attention. docs/monitoring.md lists the thresholds.
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from aiomr.diagnosis.model import Diagnosis, Evidence, Finding, Routing, read_evidence
 from aiomr.diagnosis.profiles import merge
+from aiomr.protocol.diagnosis import Diagnosis, Evidence, Finding, Routing, read_evidence
 from aiomr.units import format_size, plural
 
 MANY_PAIRS = 100_000

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from aiomr.diagnosis.model import Diagnosis, Finding, FunctionTime
 from aiomr.diagnosis.profiles import merge
+from aiomr.protocol.diagnosis import Diagnosis, Finding, FunctionTime
 
 
 class Diagnoses:

@@ -5,7 +5,7 @@ from aiomr.formats.binary import FixedRecords, WholeFiles
 from aiomr.formats.csv import CSV
 from aiomr.formats.jsonlines import JSONLines
 from aiomr.formats.parquet import Parquet
-from aiomr.formats.reading import keys_are_offsets, read_records, reads_every_byte, with_encoding
+from aiomr.formats.record_reader import keys_are_offsets, read_records, reads_every_byte, with_encoding
 from aiomr.formats.records import Records
 from aiomr.formats.splits import Piece, default_reducers, plan_splits
 from aiomr.formats.text import TSV, Lines

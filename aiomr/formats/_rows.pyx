@@ -12,7 +12,7 @@ from aiomr.runs._bytes cimport ONES, ONES_THEN_ZEROS, load_first_word, load_word
 
 from aiomr.formats import values
 from aiomr.formats.fields import encode, line, tsv_field
-from aiomr.formats.values import plain, too_deep
+from aiomr.formats.values import normalize, too_deep
 
 include "floats.pxi"
 
@@ -148,7 +148,7 @@ cdef class Rows:
                 return self.add_int(number)
         if field is None:
             return self.end_field(put(self.room(2), b"\\N", 2)) if depth else 0
-        stand_in = plain(field)
+        stand_in = normalize(field)
         if type(stand_in) is not type(field):
             return self.add_field(stand_in, depth)
         text = tsv_field(stand_in, self.errors)

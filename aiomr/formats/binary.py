@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from aiomr.errors import DataError, UsageError
 from aiomr.formats.base import MAX_RECORD, InputFormat, OutputFormat, name_of, place, too_large
-from aiomr.formats.values import plain, refused
+from aiomr.formats.values import normalize, refused
 from aiomr.job import Pair
 from aiomr.units import GiB, KiB, plural
 
@@ -34,7 +34,7 @@ class FixedRecords(InputFormat, OutputFormat):
     splittable = True
 
     def __post_init__(self) -> None:
-        if type(plain(self.size)) is not int or not 1 <= self.size <= MAX_RECORD:
+        if type(normalize(self.size)) is not int or not 1 <= self.size <= MAX_RECORD:
             raise UsageError(
                 f"{self.size!r} cannot be the size of a record.", f"Give an int from 1 to {MAX_RECORD:,}."
             )
@@ -68,7 +68,7 @@ class FixedRecords(InputFormat, OutputFormat):
 
 
 def _bytes(value: object) -> bytes:
-    field = plain(value)
+    field = normalize(value)
     if field is not None and not isinstance(field, bytes):
         raise refused(field, "FixedRecords", "bytes or None as the key and the value")
     return field or b""

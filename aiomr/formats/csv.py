@@ -14,7 +14,7 @@ from aiomr.formats.csv_rows import parse_rows, row_start
 from aiomr.formats.encoding import TextFormat
 from aiomr.formats.tables import Table, check_columns, repeated
 from aiomr.formats.text import Lines, read_lines
-from aiomr.formats.values import plain, refused, scalar_text, to_json
+from aiomr.formats.values import normalize, refused, scalar_text, to_json
 from aiomr.job import Pair
 from aiomr.units import MiB, plural
 
@@ -164,7 +164,7 @@ class CSV(TextFormat):
         Lines(encoding=self.encoding, errors=self.errors).write(file, lines)
 
     def _lacks_header(self, first_value: Any) -> bool:
-        return not self.columns and type(plain(first_value)) is not dict
+        return not self.columns and type(normalize(first_value)) is not dict
 
     def _reading_back(self) -> "CSV":
         """For what this format wrote under a header."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from aiomr.formats.encoding import unencodable
-from aiomr.formats.values import plain, refused, scalar_text, to_json
+from aiomr.formats.values import normalize, refused, scalar_text, to_json
 
 
 def encode(text: str, errors: str) -> bytes:
@@ -31,7 +31,7 @@ def tsv_field(value: Any, errors: str) -> bytes:
 
 
 def line(value: Any, errors: str) -> bytes:
-    value = plain(value)
+    value = normalize(value)
     if isinstance(value, bytes):
         return value
     if (text := value if isinstance(value, str) else scalar_text(value)) is None:

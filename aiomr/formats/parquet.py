@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from aiomr.errors import DataError, UsageError
 from aiomr.formats.base import InputFormat, OutputFormat, describe_options, name_of
 from aiomr.formats.tables import Table, check_columns, repeated
-from aiomr.formats.values import MAX_NESTING, plain, too_deep
+from aiomr.formats.values import MAX_NESTING, normalize, too_deep
 from aiomr.job import Pair
 from aiomr.units import MiB
 
@@ -134,9 +134,9 @@ def _row_groups(table: Table) -> Iterator[list[list[Any]]]:
         if isinstance(value, str | bytes):
             size += len(value)
         elif isinstance(value, dict):
-            return {key: capture(plain(item), depth + 1) for key, item in value.items()}
+            return {key: capture(normalize(item), depth + 1) for key, item in value.items()}
         elif isinstance(value, list | tuple | set | frozenset):
-            return [capture(plain(item), depth + 1) for item in value]
+            return [capture(normalize(item), depth + 1) for item in value]
         return value
 
     for row in table:

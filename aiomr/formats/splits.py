@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from aiomr.errors import UsageError
 from aiomr.formats.base import InputFormat
 from aiomr.formats.compression import compression
-from aiomr.formats.reading import can_split
+from aiomr.formats.record_reader import can_split
 from aiomr.units import KiB, MiB
 
 MAX_SPLITS = 1_000_000
@@ -18,7 +18,7 @@ _LARGEST_SPLIT = 128 * MiB
 _LARGEST_IN_LITTLE_MEMORY = 32 * MiB
 _OPENING_WEIGHT = 4 * KiB
 _COMPRESSED_WEIGHT = 4
-_MOST_PIECES = 1000
+_MAX_PIECES = 1000
 _HALVINGS = 3
 _SMALLEST_HALF = 2 * MiB
 
@@ -27,7 +27,7 @@ _SMALLEST_PARTITION = 256 * KiB
 _LARGEST_PARTITION = 256 * MiB
 
 
-class InputFile(Protocol):
+class SplittableFile(Protocol):
     @property
     def name(self) -> str: ...
     @property
@@ -54,7 +54,10 @@ class _Span(NamedTuple):
 
 
 def plan_splits(
-    files: Sequence[InputFile], slots: int, split_size: int | None = None, memory: int = 2 * _LARGEST_SPLIT
+    files: Sequence[SplittableFile],
+    slots: int,
+    split_size: int | None = None,
+    memory: int = 2 * _LARGEST_SPLIT,
 ) -> list[list[Piece]]:
     """The pieces of each map task, in input order. Every file has a piece, even an empty file."""
     stretches = list(_stretches(files))
@@ -62,16 +65,16 @@ def plan_splits(
         _check_split_size(stretches, split_size)
         return [split for spans in stretches for split in _fill(spans, split_size)]
     total = sum(map(_weight, stretches))
-    count = max(_task_count(total, max(slots, 1), memory), -(-len(files) // _MOST_PIECES))
+    count = max(_task_count(total, max(slots, 1), memory), -(-len(files) // _MAX_PIECES))
     if count == 1:
         return [[Piece(index, 0, file.size) for index, file in enumerate(files)]] if files else []
     equal = [
         split for spans in stretches for split in _share(spans, max(1, round(count * _weight(spans) / total)))
     ]
     return [
-        [span.piece for span in split[at : at + _MOST_PIECES]]
+        [span.piece for span in split[at : at + _MAX_PIECES]]
         for split in _tapered(equal, slots)
-        for at in range(0, len(split), _MOST_PIECES)
+        for at in range(0, len(split), _MAX_PIECES)
     ]
 
 
@@ -96,7 +99,7 @@ def _weight(spans: list[_Span]) -> int:
     return sum(span.weight + _OPENING_WEIGHT for span in spans)
 
 
-def _stretches(files: Sequence[InputFile]) -> Iterator[list[_Span]]:
+def _stretches(files: Sequence[SplittableFile]) -> Iterator[list[_Span]]:
     """The whole input, broken at each boundary inside a splittable file."""
     spans: list[_Span] = []
     for index, file in enumerate(files):
@@ -152,7 +155,7 @@ def _fill(spans: list[_Span], split_size: int) -> list[list[Piece]]:
         cuts = range(start + split_size, end, split_size) if splittable else ()
         for left, right in pairwise([start, *cuts, end]):
             needed = right - left if splittable else weight
-            if needed > room or len(splits[-1]) == _MOST_PIECES:
+            if needed > room or len(splits[-1]) == _MAX_PIECES:
                 splits.append([])
                 room = split_size
             splits[-1].append(Piece(file, left, right))

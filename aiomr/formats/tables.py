@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from aiomr.errors import DataError, UsageError
-from aiomr.formats.values import PLAIN, describe, flatten, plain
+from aiomr.formats.values import PLAIN, describe, flatten, normalize
 from aiomr.job import Pair
 
 _all_plain = PLAIN.issuperset
@@ -40,13 +40,13 @@ class Table:
         first = next(pairs, None)
         self._pairs = chain([first], pairs) if first else pairs
         key, value = first or (None, None)
-        value = plain(value)
+        value = normalize(value)
         self.of_dicts = type(value) is dict
         self._key_names = _numbered("key", len(flatten(key)))
         self._value_names = dict.fromkeys(
             columns or (value if self.of_dicts else _numbered("value", len(flatten(value))))
         )
-        self.names = [*self._key_names, *(str(plain(name)) for name in self._value_names)]
+        self.names = [*self._key_names, *(str(normalize(name)) for name in self._value_names)]
         if (name := repeated(self.names)) is not None:
             raise DataError(
                 f"Two columns would be named {name!r}.",
@@ -58,13 +58,13 @@ class Table:
         in_order = list(names)
         for key, value in self._pairs:
             row = [None] * len(self._key_names) if key is None else _fields(key, self._key_names)
-            value = value if type(value) is dict else plain(value)
+            value = value if type(value) is dict else normalize(value)
             if type(value) is not dict and not self.of_dicts:
                 row += _fields(value, names)
             elif type(value) is dict and list(value) == in_order and _all_plain(map(type, value.values())):
                 row.extend(value.values())
             elif type(value) is dict and value.keys() <= names:
-                row += [item if type(item) in PLAIN else plain(item) for item in map(value.get, names)]
+                row += [item if type(item) in PLAIN else normalize(item) for item in map(value.get, names)]
             else:
                 raise self._misfit(value)
             yield row
@@ -94,7 +94,7 @@ def _fields(value: Any, names: Any) -> list[Any]:
     fields = flatten(value)
     if len(fields) == len(names):
         return fields
-    if plain(value) is None:
+    if normalize(value) is None:
         return [None] * len(names)
     raise DataError(
         f"Cannot fit {describe(value)} into the columns {list(names)!r:.200}.",

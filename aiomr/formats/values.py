@@ -25,12 +25,12 @@ _SUBCLASSED: dict[type, Any] = {
 MAX_NESTING = 100
 
 
-def plain(value: Any) -> Any:
+def normalize(value: Any) -> Any:
     """What a `Desc`, a NumPy value or an instance of a subclass counts as. Anything else is itself."""
     if type(value) in PLAIN:
         return value
     if isinstance(value, Desc):
-        return plain(value.value)
+        return normalize(value.value)
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
         if value.dtype.kind == "M" and numpy.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as"):
@@ -48,7 +48,7 @@ def flatten(value: Any, depth: int = 0) -> list[Any]:
         return [value]
     if type(value) is tuple and _SCALARS.issuperset(map(type, value)) and depth < MAX_NESTING:
         return list(value)
-    value = plain(value)
+    value = normalize(value)
     if type(value) is not tuple:
         return [] if value is None and depth == 0 else [value]
     if depth >= MAX_NESTING:
@@ -96,7 +96,7 @@ def _json_codec() -> tuple[Any, Any]:
 
 
 def _json_stand_in(value: Any) -> Any:
-    if (stand_in := plain(value)) is not value:
+    if (stand_in := normalize(value)) is not value:
         return stand_in
     if isinstance(value, date | time):
         return value.isoformat()

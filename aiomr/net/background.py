@@ -8,7 +8,7 @@ from typing import Any
 log = logging.getLogger("aiomr")
 
 
-class Background:
+class BackgroundTasks:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
 

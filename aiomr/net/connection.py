@@ -10,11 +10,14 @@ from msgspec import Struct
 
 from aiomr.errors import ClusterError
 from aiomr.net import frames
-from aiomr.net.frames import Frame, ProtocolError, Refusal
+from aiomr.net.frames import Frame, ProtocolError
+from aiomr.protocol.messages import Refusal
 from aiomr.units import KiB, MiB
 
-PATIENCE = 30.0  # seconds that a peer may stay silent while it owes us something
-PIECE = 240 * KiB  # one data frame: with TLS's overhead it fits one read of the loop, and a core's cache
+SILENCE_TIMEOUT = 30.0  # seconds that a peer may stay silent while it owes us something
+DATA_FRAME_SIZE = (
+    240 * KiB
+)  # one data frame: with TLS's overhead it fits one read of the loop, and a core's cache
 _BACKLOG = 4 * MiB  # received and not yet taken, at which reading pauses
 
 
@@ -55,23 +58,23 @@ class Connection(asyncio.Protocol):
         if self.is_open:
             self._transport.write(frames.encode(message))
 
-    async def send_data(self, data: bytes | memoryview, timeout: float = PATIENCE) -> None:
+    async def send_data(self, data: bytes | memoryview, timeout: float = SILENCE_TIMEOUT) -> None:
         if data and self.is_open:
             self._transport.writelines((frames.header(frames.DATA, len(data)), data))
         await self.drain(timeout)
 
-    async def drain(self, timeout: float = PATIENCE) -> None:
+    async def drain(self, timeout: float = SILENCE_TIMEOUT) -> None:
         """Wait until the peer is keeping up."""
         if not self._writable.is_set():
             await self._wait(self._writable, timeout)
         if not self.is_open:
             raise self._error or self._closed()
 
-    async def receive(self, expected: Any, timeout: float | None = PATIENCE) -> Any:
+    async def receive(self, expected: Any, timeout: float | None = SILENCE_TIMEOUT) -> Any:
         """The next message, which must be of the `expected` class or union."""
         return _message(await self._next_frame(timeout), expected | Refusal)
 
-    async def receive_data(self, size: int, timeout: float = PATIENCE) -> AsyncIterator[memoryview]:
+    async def receive_data(self, size: int, timeout: float = SILENCE_TIMEOUT) -> AsyncIterator[memoryview]:
         """The next `size` bytes of bulk data, in pieces."""
         while size:
             frame = await self._next_frame(timeout)
@@ -82,7 +85,7 @@ class Connection(asyncio.Protocol):
             size -= len(frame.body)
             yield memoryview(frame.body)
 
-    async def ask(self, request: Struct, expected: Any, timeout: float = PATIENCE) -> Any:
+    async def ask(self, request: Struct, expected: Any, timeout: float = SILENCE_TIMEOUT) -> Any:
         self.send(request)
         return await self.receive(expected, timeout)
 
@@ -90,7 +93,7 @@ class Connection(asyncio.Protocol):
         """Say no, and let the peer finish what it is sending. To close on it would lose it the answer."""
         self.send(Refusal(error.message, error.hint))
         with suppress(ClusterError):
-            while (await self._next_frame(PATIENCE)).kind == frames.DATA:
+            while (await self._next_frame(SILENCE_TIMEOUT)).kind == frames.DATA:
                 pass
 
     def close(self) -> None:

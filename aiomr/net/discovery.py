@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from aiomr.locks import try_lock
+from aiomr.filesystem import try_lock
 from aiomr.net.address import Address
 from aiomr.net.key import Key, KeyPath, home
 

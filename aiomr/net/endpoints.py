@@ -10,10 +10,10 @@ from contextlib import suppress
 
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
-from aiomr.net.background import Background
+from aiomr.net.background import BackgroundTasks
 from aiomr.net.connection import Connection, Disconnected, Rejected
-from aiomr.net.hello import OURS, Hello, mismatch
 from aiomr.net.key import COPY_HINT, Key
+from aiomr.protocol.handshake import OURS, Hello, mismatch
 
 HANDSHAKE_TIMEOUT = 10.0
 
@@ -82,7 +82,7 @@ class Listener:
         self.address = Address(address.host, self._socket.getsockname()[1])
         self._key = key
         self._serve = serve
-        self._background = Background()
+        self._background = BackgroundTasks()
         self._background.start(self._accept())
 
     async def close(self) -> None:

@@ -23,17 +23,6 @@ class ProtocolError(ClusterError):
     """The peer sent something that aiomr never sends."""
 
 
-class Message(msgspec.Struct, frozen=True, tag=True):
-    """The base of all that is sent. Its class name is its tag on the wire."""
-
-
-class Refusal(Message, frozen=True):
-    """May come in place of any message, to say no."""
-
-    message: str
-    hint: str = ""
-
-
 class Frame(NamedTuple):
     kind: int
     body: bytes | bytearray | memoryview

@@ -14,7 +14,7 @@ CONNECTIONS_PER_PEER = 4
 IDLE_CONNECTIONS = 64
 
 
-class Turns:
+class PeerSemaphores:
     """A semaphore for each address, for as long as anyone holds or awaits it."""
 
     def __init__(self, count: int) -> None:
@@ -25,12 +25,12 @@ class Turns:
         return self._semaphores.setdefault(address, asyncio.Semaphore(self._count))
 
 
-class Pool:
+class ConnectionPool:
     """Connections for requests and their replies: kept for reuse, and few to any one peer."""
 
     def __init__(self, key: Key, per_peer: int = CONNECTIONS_PER_PEER) -> None:
         self._key = key
-        self._turns = Turns(per_peer)
+        self._turns = PeerSemaphores(per_peer)
         self._idle: list[tuple[Address, Connection]] = []  # the longest unused first
 
     @asynccontextmanager

@@ -3,13 +3,13 @@
 docs/file-formats.md describes the bytes.
 """
 
-from aiomr.runs.blocks import BLOCK_SIZE, Block, BlockWriter, read_block
-from aiomr.runs.chosen import Groups, decode_key, decode_value, encode_key, encode_value, route
+from aiomr.runs.blocks import BLOCK_SIZE, BlockWriter, DataBlock, read_block
 from aiomr.runs.classes import ClassTable
 from aiomr.runs.collector import Collected, Collector
+from aiomr.runs.implementation import Groups, decode_key, decode_value, encode_key, encode_value, route
 from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, MAX_VALUE_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
+from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.runfile import Run, locate, read_index
-from aiomr.runs.shuffle import Shuffle
 
 __all__ = [
     "BLOCK_SIZE",
@@ -17,16 +17,16 @@ __all__ = [
     "MAX_KEY_SIZE",
     "MAX_VALUE_SIZE",
     "VALUE_FORMAT",
-    "Block",
     "BlockWriter",
     "ClassTable",
     "Collected",
     "Collector",
     "Corrupt",
     "CorruptRun",
+    "DataBlock",
     "Groups",
+    "Partitioning",
     "Run",
-    "Shuffle",
     "decode_key",
     "decode_value",
     "encode_key",

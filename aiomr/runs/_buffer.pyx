@@ -19,7 +19,7 @@ from aiomr.runs._totals cimport *
 from aiomr.runs._values cimport BYTES, DICT, NONE, STR, TALLY, write_number, write_numbers, write_value
 
 from aiomr.folds import Max, Min, Sum
-from aiomr.runs.combining import NEVER_SUMMED
+from aiomr.runs.combiner import NEVER_SUMMED
 
 cdef enum:
     BATCH = 128

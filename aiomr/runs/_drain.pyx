@@ -15,7 +15,7 @@ from itertools import chain
 from types import GeneratorType as _GeneratorType
 
 from aiomr.folds import Fold, Sum
-from aiomr.runs import combining
+from aiomr.runs import combiner
 from aiomr.runs._values import decode_value, encode_value
 
 cdef object GeneratorType = _GeneratorType
@@ -32,7 +32,7 @@ cdef class Drain:
         self.combines_one = combine is Sum or always_combine
         self.group_by = shuffle.group_by or 0
         self.has_headings = shuffle.group_by or shuffle.sort_values
-        self.piece_size = combining.piece_size(budget)
+        self.piece_size = combiner.piece_size(budget)
 
     def __dealloc__(self):
         release(&self.heading)
@@ -102,7 +102,7 @@ cdef class Drain:
             values = [to_bytes(value_of(entry), entry.value_size)]
         if entry.last_chunk or entry.kind != ROW:
             self.combining = read_key(key_of(entry), entry.key_size, marks_of(entry), entry.marks_size)
-            values = combining.fold_in_pieces(
+            values = combiner.fold_in_pieces(
                 self.combine,
                 self.combining,
                 chain(values, values_of(self, entry, False)),
@@ -145,9 +145,9 @@ cdef class Drain:
         key = self.combining = read_key(key_of(entry), entry.key_size, marks_of(entry), entry.marks_size)
         try:
             pairs = self.combine(key, values)
-            for pair in pairs if type(pairs) is GeneratorType else combining.pairs_of(pairs):
+            for pair in pairs if type(pairs) is GeneratorType else combiner.pairs_of(pairs):
                 if type(pair) is not tuple or len(<tuple>pair) != 2:
-                    pair = combining.as_pair(pair)
+                    pair = combiner.as_pair(pair)
                 other, value = <tuple>pair
                 if other is not key:
                     self.check_key(entry, other)
@@ -166,7 +166,7 @@ cdef class Drain:
         write_key(&self.scratch, &self.marks, other)
         remove_desc(self.scratch.data, self.scratch.size)
         if self.scratch.size != 2 * size or memcmp(self.scratch.data, self.scratch.data + size, size):
-            raise combining.changed_key(self.combining, other)
+            raise combiner.changed_key(self.combining, other)
         return 0
 
 
@@ -214,7 +214,7 @@ cdef class Values:
         if value == NULL:
             raise StopIteration
         if self.drain is None or self.drain.table.arena == NULL:
-            raise combining.stale_values()
+            raise combiner.stale_values()
         self.drain.work += 1
         self.value = self.drain.table.next_value(&self.walk, &self.size)
         return read_value(value, size, self.drain.classes) if self.decoded else to_bytes(value, size)

@@ -15,10 +15,10 @@ from aiomr.folds import Identity, Sum
 from aiomr.runs._records import merge_into
 from aiomr.runs._table import release_spare
 from aiomr.runs.classes import ClassTable
-from aiomr.runs.combining import stale_values
+from aiomr.runs.combiner import stale_values
 from aiomr.runs.keys import refuse_mixed_directions
 from aiomr.runs.limits import Corrupt
-from aiomr.runs.passes import Passes
+from aiomr.runs.multipass_merge import MultipassMerge
 
 
 @cython.final
@@ -41,7 +41,7 @@ cdef class Groups:
     def __init__(self, runs, shuffle, budget, scratch_dir):
         release_spare()  # The memory is the reducer's now.
         self.classes = ClassTable()
-        self.passes = Passes(budget, scratch_dir, self.classes, merge_into)
+        self.passes = MultipassMerge(budget, scratch_dir, self.classes, merge_into)
         self.runs = list(runs)
         self.cuts = shuffle.cuts or []
         self.group_by, self.sort_values = shuffle.group_by, shuffle.sort_values

@@ -18,7 +18,7 @@ from datetime import UTC as _UTC
 from aiomr import job
 from aiomr.runs import keys as twin
 from aiomr.runs import limits
-from aiomr.runs.plain import plain
+from aiomr.runs.normalize import normalize
 
 cdef extern from "Python.h":
     object PyUnicode_New(Py_ssize_t size, Py_UCS4 largest)
@@ -134,7 +134,7 @@ cdef int write_other(Writer* w, object key, int depth) except -1:
         put_byte(w.out, NAIVE if datetime_tzinfo(key) is None else AWARE)
         store_datetime(extend(w.out, DATETIME_SIZE), key)
     else:
-        write_field(w, plain(key), depth)
+        write_field(w, normalize(key), depth)
     return 0
 
 

@@ -21,7 +21,7 @@ _LZ4_MAX_RATIO = 255
 _BLOCKS_BETWEEN_TRIES = 15
 
 
-class Block(NamedTuple):
+class DataBlock(NamedTuple):
     kind: int  # For the caller to define.
     payload: bytes
     checksum: int  # The next block's seed.
@@ -59,7 +59,7 @@ class BlockWriter:
         return payload
 
 
-def read_block(read: Callable[[int], bytes], available: int, seed: int = 0) -> Block:
+def read_block(read: Callable[[int], bytes], available: int, seed: int = 0) -> DataBlock:
     """Read and check one block of at most `available` stored bytes. Raises Corrupt."""
     header = read(_HEADER.size)
     if len(header) != _HEADER.size:
@@ -73,7 +73,7 @@ def read_block(read: Callable[[int], bytes], available: int, seed: int = 0) -> B
     if _checksum(fields, stored, seed) != checksum:
         raise Corrupt("A block does not match its checksum.")
     payload = stored if stored_size == size else _decompress(stored, size)
-    return Block(kind, payload, checksum, _HEADER.size + stored_size)
+    return DataBlock(kind, payload, checksum, _HEADER.size + stored_size)
 
 
 def _decompress(stored: bytes, size: int) -> bytes:

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from aiomr.folds import Fold, Sum
-from aiomr.runs import combining
+from aiomr.runs import combiner
 from aiomr.runs.classes import ClassTable
 from aiomr.runs.keys import decode_key, encode_checked, encode_key, partition_of, prefix_size, without_desc
+from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.records import RecordWriter
 from aiomr.runs.runfile import RunFileWriter
-from aiomr.runs.shuffle import Shuffle
 from aiomr.runs.values import decode_value, encode_value
 
 _KEY_OVERHEAD, _VALUE_OVERHEAD = 400, 56  # What Python's own objects take, in bytes.
@@ -27,7 +27,7 @@ class Buffer:
     """Gathers values by key. At the budget it calls `spill`, which must call `drain`."""
 
     def __init__(
-        self, shuffle: Shuffle, combine: Any, budget: int, always_combine: bool, classes: ClassTable
+        self, shuffle: Partitioning, combine: Any, budget: int, always_combine: bool, classes: ClassTable
     ):
         self.records = self.work = 0
         self.combining: Any = None
@@ -48,7 +48,7 @@ class Buffer:
                 data, encoded = data + tail, b"\0" + value_marks
             else:
                 encoded = self._encode(value)
-            if self._combine is Sum and type(value) in combining.NEVER_SUMMED:
+            if self._combine is Sum and type(value) in combiner.NEVER_SUMMED:
                 Sum(key, [value])
             if self._size >= self._budget:
                 spill()
@@ -97,17 +97,17 @@ class Buffer:
             return values
         key = self.combining = decode_key(data, marks)
         if isinstance(combine, Fold):
-            limit = combining.piece_size(self._budget)
-            folded = combining.fold_in_pieces(combine, key, iter(values), limit, self._encode, self._decode)
+            limit = combiner.piece_size(self._budget)
+            folded = combiner.fold_in_pieces(combine, key, iter(values), limit, self._encode, self._decode)
             return self._then_let_go(folded)
         stream = _Values(values, self._decode)
-        pairs = combining.pairs_of(combine(key, stream))  # Outside a generator, which hides StopIteration.
+        pairs = combiner.pairs_of(combine(key, stream))  # Outside a generator, which hides StopIteration.
         return self._then_let_go(self._checked(pairs, key, data, stream))
 
     def _checked(self, pairs: Iterable[Any], key: Any, data: bytes, stream: "_Values") -> Iterator[bytes]:
-        for other, value in map(combining.as_pair, pairs):
+        for other, value in map(combiner.as_pair, pairs):
             if other is not key and without_desc(encode_key(other)[0]) != without_desc(data):
-                raise combining.changed_key(key, other)
+                raise combiner.changed_key(key, other)
             yield self._encode(value)
         stream.stale = True
 
@@ -128,5 +128,5 @@ class _Values:
     def __next__(self) -> Any:
         data = next(self._encoded)
         if self.stale:
-            raise combining.stale_values()
+            raise combiner.stale_values()
         return self._decode(data)

@@ -78,14 +78,14 @@ class ClassTable:
 
     def dumps(self, value: Any) -> bytes:
         if self._dump is None:
-            from aiomr.runs.pickling import Dumper
+            from aiomr.runs.value_pickler import Dumper
 
             self._dump = Dumper(class_by_id)
         return self._dump(value, self)
 
 
 def _define(cls: type) -> tuple[bytes, Definition]:
-    from aiomr.runs.pickling import define
+    from aiomr.runs.value_pickler import define
 
     try:
         definition = Definition(*define(cls))
@@ -96,7 +96,7 @@ def _define(cls: type) -> tuple[bytes, Definition]:
 
 def class_by_id(id: bytes) -> type:
     """Stored pickles call this by name. It prefers the class that this process already holds."""
-    from aiomr.runs.pickling import held_class
+    from aiomr.runs.value_pickler import held_class
 
     if id not in _definitions:
         raise Corrupt("A value names a class that was not stored with it.")

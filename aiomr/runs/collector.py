@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from aiomr.folds import Identity
 from aiomr.runs import runfile
-from aiomr.runs.chosen import Buffer, merge_into
 from aiomr.runs.classes import ClassTable
-from aiomr.runs.passes import Passes, Scratch
+from aiomr.runs.implementation import Buffer, merge_into
+from aiomr.runs.multipass_merge import MultipassMerge, SpillFiles
+from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.runfile import RunFileWriter, StrPath
-from aiomr.runs.shuffle import Shuffle
 
 
 class Collected(NamedTuple):
@@ -30,7 +30,7 @@ class Collector:
     def __init__(
         self,
         path: StrPath,
-        shuffle: Shuffle,
+        shuffle: Partitioning,
         combine: Any,
         budget: int,
         scratch_dir: StrPath,
@@ -45,15 +45,15 @@ class Collector:
         self._reducers = shuffle.reducers
         self._classes = ClassTable()
         self._buffer = Buffer(shuffle, combine, budget, always_combine, self._classes)
-        self._passes = Passes(budget, scratch_dir, self._classes, merge_into)
-        self._scratch = Scratch(scratch_dir)
+        self._merge = MultipassMerge(budget, scratch_dir, self._classes, merge_into)
+        self._scratch = SpillFiles(scratch_dir)
         self._spills: list[str] = []
         self._output: RunFileWriter | None = None
 
     @property
     def work(self) -> int:
         """Rises whenever anything moves. Any thread may read it."""
-        return self._buffer.work + self._passes.work + (self._output.size if self._output else 0)
+        return self._buffer.work + self._merge.work + (self._output.size if self._output else 0)
 
     @property
     def combining(self) -> Any:
@@ -95,7 +95,7 @@ class Collector:
     def close(self) -> None:
         """Give back memory and scratch files. `finish` does this, and so does dropping the collector."""
         self._buffer.close()
-        self._passes.scratch.clear()
+        self._merge.scratch.clear()
         self._scratch.clear()
 
     def _spill(self) -> None:
@@ -110,5 +110,5 @@ class Collector:
     def _merge_spills(self, file: RunFileWriter) -> None:
         for partition in range(self._reducers):
             runs = [runfile.locate(spill, partition) for spill in self._spills]
-            merge_into(self._passes.narrow(runs), file)
-            self._passes.scratch.clear()
+            merge_into(self._merge.narrow(runs), file)
+            self._merge.scratch.clear()

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 from aiomr.folds import Fold
 from aiomr.runs.classes import ClassTable
-from aiomr.runs.combining import stale_values
+from aiomr.runs.combiner import stale_values
 from aiomr.runs.keys import END, decode_key, prefix_size, refuse_mixed_directions
 from aiomr.runs.limits import Corrupt
-from aiomr.runs.passes import Passes
+from aiomr.runs.multipass_merge import MultipassMerge
+from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.records import merge, merge_into
 from aiomr.runs.runfile import Run, RunBlocks, StrPath
-from aiomr.runs.shuffle import Shuffle
 from aiomr.runs.values import decode_value
 
 T = TypeVar("T")
@@ -25,12 +25,12 @@ class Groups:
     `largest` is the key and size of the largest finished group, or None.
     """
 
-    def __init__(self, runs: Sequence[Run], shuffle: Shuffle, budget: int, scratch_dir: StrPath) -> None:
+    def __init__(self, runs: Sequence[Run], shuffle: Partitioning, budget: int, scratch_dir: StrPath) -> None:
         self.records_read = self.groups = 0
         self.largest: tuple[Any, int] | None = None
         self._shuffle = shuffle
         self._classes = ClassTable()
-        self._passes = Passes(budget, scratch_dir, self._classes, merge_into)
+        self._merge = MultipassMerge(budget, scratch_dir, self._classes, merge_into)
         self._runs = list(runs)
         self._records: Iterator[tuple[bytes, bytes, bytes, RunBlocks]] | None = None
         self._head: tuple[bytes, bytes, bytes, RunBlocks] | None = None
@@ -42,7 +42,7 @@ class Groups:
     @property
     def work(self) -> int:
         """Rises whenever anything moves. Any thread may read it."""
-        return self.records_read + self._passes.work
+        return self.records_read + self._merge.work
 
     def __iter__(self) -> "Groups":
         return self
@@ -60,7 +60,7 @@ class Groups:
 
     def close(self) -> None:
         """Remove scratch files. Reaching the end does this, and so does being dropped."""
-        self._passes.scratch.clear()
+        self._merge.scratch.clear()
 
     def _guarded(self, step: Callable[[], T]) -> T:
         if self._failure:
@@ -73,7 +73,7 @@ class Groups:
 
     def _advance(self) -> None:
         if self._records is None:
-            self._records = merge(self._passes.narrow(self._runs))
+            self._records = merge(self._merge.narrow(self._runs))
         self._head = next(self._records, None)
 
     def _has_value(self) -> bool:

@@ -14,8 +14,8 @@ from typing import Any
 from aiomr.errors import DataError
 from aiomr.job import Desc
 from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, Corrupt, key_too_deep, key_too_large
-from aiomr.runs.plain import plain
-from aiomr.runs.shuffle import Shuffle
+from aiomr.runs.normalize import normalize
+from aiomr.runs.partitioning import Partitioning
 
 END, NONE, ZERO, NAN, DATE, NAIVE, AWARE, BYTES, STR, TUPLE = 0, 1, 12, 23, 24, 25, 26, 27, 28, 29
 LONG, INFINITE = 9, 10  # A number's tag is ZERO plus or minus one of these, or its width in bytes.
@@ -41,7 +41,7 @@ def _encode(key: Any, marks: bytearray, depth: int) -> bytes:
     if depth > MAX_KEY_DEPTH:
         raise key_too_deep()
     if key is not None and type(key) not in (bool, int, float, str, bytes, tuple):
-        key = plain(key)
+        key = normalize(key)
     if isinstance(key, Desc):
         return _encode(key.value, marks, depth + 1).translate(INVERT)
     if isinstance(key, tuple):
@@ -181,7 +181,7 @@ def prefix_size(data: bytes, fields: int) -> int:
     return 0
 
 
-def encode_checked(key: Any, shuffle: Shuffle) -> tuple[bytes, bytes]:
+def encode_checked(key: Any, shuffle: Partitioning) -> tuple[bytes, bytes]:
     """Like `encode_key`, for a key that must have the fields that the shuffle needs."""
     data, marks = encode_key(key)
     if not prefix_size(data, shuffle.least_fields):
@@ -189,7 +189,7 @@ def encode_checked(key: Any, shuffle: Shuffle) -> tuple[bytes, bytes]:
     return data, marks
 
 
-def route(key: Any, shuffle: Shuffle) -> bytes:
+def route(key: Any, shuffle: Partitioning) -> bytes:
     """The comparable bytes of the part of the key that picks its reducer."""
     data, _ = encode_checked(key, shuffle)
     return data[: prefix_size(data, shuffle.route_fields)]
@@ -199,7 +199,7 @@ def without_desc(data: bytes) -> bytes:
     return b"".join(bytes([tag]) + body for tag, body, _ in tokens(data))
 
 
-def partition_of(data: bytes, shuffle: Shuffle) -> int:
+def partition_of(data: bytes, shuffle: Partitioning) -> int:
     """The partition of an encoded key. Marks play no part, so equal keys cannot be parted."""
     prefix = data[: prefix_size(data, shuffle.route_fields)]
     if shuffle.partition is not None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from aiomr.runs.blocks import BLOCK_SIZE
 from aiomr.runs.limits import Corrupt
 from aiomr.runs.runfile import RunBlocks, RunFileWriter
-from aiomr.runs.values import Reader, varint
+from aiomr.runs.values import ValueReader, varint
 
 
 class Record(NamedTuple):
@@ -84,7 +84,7 @@ def _read(source: RunBlocks) -> Iterator[Record]:
     records = 0
     try:
         while (payload := source.next()) is not None:
-            reader, key, marks = Reader(payload), b"", b""
+            reader, key, marks = ValueReader(payload), b"", b""
             while not reader.at_end():
                 if head := reader.varint():
                     key = reader.take(head // 2)

@@ -118,7 +118,7 @@ def decode_value(data: bytes, classes: ClassTable | None = None) -> Any:
     """The value that `data`, all of it, encodes. Raises Corrupt."""
     if data[:1] == bytes([PICKLE]):
         return pickles.loads(data[1:])
-    reader = Reader(data)
+    reader = ValueReader(data)
     try:
         value = _read(reader, ClassTable() if classes is None else classes, 0)
     except (ValueError, TypeError, OverflowError) as error:
@@ -128,7 +128,7 @@ def decode_value(data: bytes, classes: ClassTable | None = None) -> Any:
     return value
 
 
-class Reader:
+class ValueReader:
     """A position in some bytes."""
 
     def __init__(self, data: bytes) -> None:
@@ -154,7 +154,7 @@ class Reader:
         raise Corrupt("A length is too long.")
 
 
-def _read(reader: Reader, classes: ClassTable, depth: int) -> Any:
+def _read(reader: ValueReader, classes: ClassTable, depth: int) -> Any:
     [tag] = reader.take(1)
     if tag < TUPLE or tag >= SMALL:
         return _read_scalar(reader, tag)
@@ -176,7 +176,7 @@ def _read(reader: Reader, classes: ClassTable, depth: int) -> Any:
     return value
 
 
-def _read_scalar(reader: Reader, tag: int) -> Any:
+def _read_scalar(reader: ValueReader, tag: int) -> Any:
     if tag >= SMALL:
         return tag - SMALL
     if tag <= TRUE:

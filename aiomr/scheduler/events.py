@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
+from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
 
 TICK_INTERVAL = 0.1
 
@@ -17,7 +17,7 @@ class WorkerJoined(Struct, frozen=True):
     jobs: list[str] = []  # every job of which it has files
 
 
-class Heartbeat(Struct, frozen=True):
+class WorkerHeartbeat(Struct, frozen=True):
     worker: str
     progress: list[Progress] = []
 
@@ -68,7 +68,7 @@ class ClientLost(Struct, frozen=True):
 Event = (
     Tick
     | WorkerJoined
-    | Heartbeat
+    | WorkerHeartbeat
     | WorkerDraining
     | WorkerLost
     | AttemptEnded

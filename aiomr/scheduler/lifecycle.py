@@ -4,18 +4,18 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from aiomr.scheduler.cluster import Cluster
-from aiomr.scheduler.commands import Forget, JobEnded
-from aiomr.scheduler.entries import Ended, Stopped
-from aiomr.scheduler.job import Job
+from aiomr.protocol.journal_entries import EndedEntry, StoppedEntry
+from aiomr.protocol.model import JobPlan
+from aiomr.protocol.orders import Forget
+from aiomr.scheduler.cluster_state import ClusterState
+from aiomr.scheduler.commands import JobEnded
+from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.limits import DISCARD_WAIT, KILL_WAIT, MAX_DISCARDS, MAX_MAPS, MAX_REDUCERS
-from aiomr.scheduler.model import JobPlan
-from aiomr.scheduler.tasks import Task
-from aiomr.scheduler.workers import Worker
+from aiomr.scheduler.task_state import TaskState, WorkerState
 from aiomr.units import plural
 
 
-def refusal(cluster: Cluster, plan: JobPlan) -> str | None:
+def refusal(cluster: ClusterState, plan: JobPlan) -> str | None:
     if plan.id in cluster.jobs:
         return None
     maps = len(plan.split_sizes)
@@ -37,24 +37,24 @@ def refusal(cluster: Cluster, plan: JobPlan) -> str | None:
     return None
 
 
-def begin(cluster: Cluster, job: Job) -> None:
+def begin(cluster: ClusterState, job: JobState) -> None:
     """Queue what the job's journal leaves to do, which for a new job is everything."""
     cluster.jobs[job.id] = job
     for attempt in list(job.open):
-        cluster.record(job, Ended(attempt, "lost", reason="the coordinator restarted"))
+        cluster.record(job, EndedEntry(attempt, "lost", reason="the coordinator restarted"))
     for task in (*job.maps.tasks, *job.reduces.tasks):
-        if not task.accepted or task.accepted.spoilt:
+        if not task.accepted or task.accepted.output_corrupt:
             cluster.enqueue(job, task)
         elif task.kind == "map" and job.plan.reducers:
             job.awaited.setdefault(task.accepted.worker, []).append(task)
         else:
             job.phases[task.kind].done += 1
-    job.hungry = {task for task in job.reduces.tasks if not task.accepted}
+    job.awaiting_input = {task for task in job.reduces.tasks if not task.accepted}
     if job.stopped:
         _close(cluster, job, "the job has stopped")
 
 
-def stop_awaiting(cluster: Cluster, job: Job, name: str) -> None:
+def stop_awaiting(cluster: ClusterState, job: JobState, name: str) -> None:
     """Queue the maps that this worker held before the restart, and that have not turned up."""
     missing = [task for task in job.awaited.pop(name, ()) if task not in job.outputs.holder]
     for task in missing:
@@ -64,27 +64,27 @@ def stop_awaiting(cluster: Cluster, job: Job, name: str) -> None:
         cluster.note(f"{plural(len(missing), 'map output')} did not come back with {name}.", job)
 
 
-def cancel(cluster: Cluster, job: Job, why: str) -> None:
+def cancel(cluster: ClusterState, job: JobState, why: str) -> None:
     if job.publishing and not job.stopped:
         cluster.note("It is too late to cancel: the output is being published.", job)
     else:
         stop(cluster, job, "cancelled", why)
 
 
-def stop(cluster: Cluster, job: Job, state: Literal["failed", "cancelled"], error: str) -> None:
+def stop(cluster: ClusterState, job: JobState, state: Literal["failed", "cancelled"], error: str) -> None:
     if not job.stopped:
-        cluster.record(job, Stopped(job.id, state, error))
+        cluster.record(job, StoppedEntry(job.id, state, error))
         _close(cluster, job, "the job failed" if state == "failed" else "the job was cancelled")
 
 
-def _close(cluster: Cluster, job: Job, reason: str) -> None:
+def _close(cluster: ClusterState, job: JobState, reason: str) -> None:
     job.closing_since = cluster.time
     for phase in job.phases.values():
         for attempt in list(phase.running.values()):
             cluster.kill(attempt, reason)
 
 
-def advance(cluster: Cluster, job: Job) -> None:
+def advance(cluster: ClusterState, job: JobState) -> None:
     """Start the job's last task, or end the job, if it has come to that."""
     if job.closing_since is None:
         if not (job.reduces if job.plan.reducers else job.maps).complete:
@@ -103,30 +103,35 @@ def advance(cluster: Cluster, job: Job) -> None:
     elif (
         not task.attempts
         and (not job.slots or waited >= KILL_WAIT)
-        and (worker := _closer(cluster, job, task))
+        and (worker := _worker_for_last_task(cluster, job, task))
     ):
         cluster.start(job, task, worker)
 
 
-def _nobody_to_discard(cluster: Cluster, job: Job, task: Task) -> bool:
+def _nobody_to_discard(cluster: ClusterState, job: JobState, task: TaskState) -> bool:
     if cluster.pool.by_id:
-        return len(task.setbacks) >= MAX_DISCARDS
+        return len(task.failed_attempts) >= MAX_DISCARDS
     return cluster.time >= cluster.expecting_until
 
 
-def _closer(cluster: Cluster, job: Job, task: Task) -> Worker | None:
+def _worker_for_last_task(cluster: ClusterState, job: JobState, task: TaskState) -> WorkerState | None:
     """The worker for a last task: at best one that has the job's code and has just been heard from."""
     workers = list(cluster.pool.usable)
     if not workers and job.stopped:
         workers = [worker for worker in cluster.pool.by_id.values() if worker.drain_deadline is None]
     return min(
         workers,
-        key=lambda w: (task.failures_on(w.name), w.slow_until > cluster.time, w not in job.workers, -w.heard),
+        key=lambda w: (
+            task.failures_on(w.name),
+            w.slow_until > cluster.time,
+            w not in job.workers,
+            -w.last_heard,
+        ),
         default=None,
     )
 
 
-def _end(cluster: Cluster, job: Job) -> None:
+def _end(cluster: ClusterState, job: JobState) -> None:
     del cluster.jobs[job.id]
     status = job.status(job.stopped.state if job.stopped else "succeeded")
     diagnosis = job.diagnosis(sum(worker.info.slots for worker in cluster.pool.usable))

@@ -2,7 +2,7 @@
 
 MAX_MAPS = 1_000_000
 MAX_REDUCERS = 100_000
-MAX_RECEIPTS = 56 << 20  # bytes for all of a job's parts, since one message carries them to be published
+MAX_COMMIT_BYTES = 56 << 20  # bytes for all of a job's parts, since one message carries them to be published
 MAX_COUNT = 2**63 - 1  # the largest whole counter that a message can carry
 
 # What one task may suffer before its job fails.
@@ -12,7 +12,7 @@ MAX_FREE_RETRIES = 30  # failed fetches, spoilt outputs and workers' own faults
 MAX_DISCARDS = 2  # tries at cleaning up after a job
 SUSPECT_DEATHS = 2  # from here on it shares no worker with another such task
 
-MAX_STRIKES = 3  # tasks in a row that fail on one worker and succeed on another
+MAX_WORKER_FAILURES = 3  # tasks in a row that fail on one worker and succeed on another
 MAX_FETCH_FAILURES = 2  # from one worker to another, before the link counts as cut
 SET_ASIDE = 60.0  # how long a bad worker, or a cut link, is left alone
 

@@ -1,22 +1,22 @@
 """Workers that join, drain and go."""
 
-from aiomr.scheduler import blame, lifecycle
-from aiomr.scheduler.cluster import Cluster
-from aiomr.scheduler.commands import Dismiss, Forget
+from aiomr.protocol.model import AttemptId
+from aiomr.protocol.orders import Dismiss, Forget
+from aiomr.scheduler import failures, lifecycle
+from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.events import WorkerJoined
 from aiomr.scheduler.limits import DRAIN_ATTEMPTS_WAIT, DRAIN_OUTPUTS_WAIT
-from aiomr.scheduler.model import AttemptId
-from aiomr.scheduler.workers import Worker
+from aiomr.scheduler.task_state import WorkerState
 from aiomr.units import plural
 
 
-def join(cluster: Cluster, event: WorkerJoined) -> None:
+def join(cluster: ClusterState, event: WorkerJoined) -> None:
     info = event.info
     if info.id in cluster.pool.by_id:
         return
     if earlier := cluster.pool.by_name.get(info.name):
         dismiss(cluster, earlier, "it has connected again")
-    worker = Worker(info, cluster.time, info.slots)
+    worker = WorkerState(info, cluster.time, info.slots)
     cluster.pool.add(worker)
     cluster.offer_all = True
     adopted = sum(_adopt(cluster, worker, attempt) for attempt in event.holds)
@@ -31,7 +31,7 @@ def join(cluster: Cluster, event: WorkerJoined) -> None:
         lifecycle.stop_awaiting(cluster, job, info.name)
 
 
-def _adopt(cluster: Cluster, worker: Worker, attempt: AttemptId) -> bool:
+def _adopt(cluster: ClusterState, worker: WorkerState, attempt: AttemptId) -> bool:
     job = cluster.jobs.get(attempt.job)
     if not job or not job.plan.reducers:
         return False
@@ -44,14 +44,14 @@ def _adopt(cluster: Cluster, worker: Worker, attempt: AttemptId) -> bool:
     return True
 
 
-def dismiss(cluster: Cluster, worker: Worker, reason: str, drained: bool = False) -> None:
+def dismiss(cluster: ClusterState, worker: WorkerState, reason: str, drained: bool = False) -> None:
     # Map outputs that are still needed stay on its disk, in case it is only restarting.
     unneeded = [j.id for j in cluster.jobs.values() if not (j.needs_maps and worker in j.outputs.held)]
     cluster.commands.append(Dismiss(worker.info.id, reason, drained, unneeded if drained else []))
     remove(cluster, worker, reason)
 
 
-def remove(cluster: Cluster, worker: Worker, reason: str) -> None:
+def remove(cluster: ClusterState, worker: WorkerState, reason: str) -> None:
     cluster.pool.remove(worker)
     cluster.offer_all = True
     expected = worker.drain_deadline is not None
@@ -72,25 +72,25 @@ def remove(cluster: Cluster, worker: Worker, reason: str) -> None:
         job.workers.pop(worker, None)
         job.passed_over.pop(worker, None)
         job.outputs.forget(worker)
-        job.spools.forget(worker)
-        job.links.forget(worker)
+        job.prefetches.forget(worker)
+        job.fetch_failures.forget(worker)
     excused = expected or cluster.time < cluster.excused_until
     for attempt in attempts:
         if attempt.live:
-            blame.lost(cluster, attempt, reason, None if excused else "death")
+            failures.lost(cluster, attempt, reason, None if excused else "death")
 
 
-def drain(cluster: Cluster, worker: Worker) -> None:
+def drain(cluster: ClusterState, worker: WorkerState) -> None:
     if worker.drain_deadline is None:
         worker.drain_deadline = cluster.time + DRAIN_ATTEMPTS_WAIT
-        cluster.pool.refile(worker)
+        cluster.pool.reindex(worker)
         cluster.offer_all = True
         cluster.note(f"Worker {worker.name} is draining.")
 
 
-def review(cluster: Cluster, worker: Worker) -> None:
+def review(cluster: ClusterState, worker: WorkerState) -> None:
     """Dismiss the worker if it has fallen silent, or has drained."""
-    if cluster.time - worker.heard > cluster.worker_timeout:
+    if cluster.time - worker.last_heard > cluster.worker_timeout:
         dismiss(cluster, worker, f"it was silent for {cluster.worker_timeout:g} s")
     elif worker.drain_deadline is not None:
         if not worker.attempts:
@@ -101,7 +101,7 @@ def review(cluster: Cluster, worker: Worker) -> None:
             dismiss(cluster, worker, "its time to drain is up", drained=True)
 
 
-def _outputs_wanted(cluster: Cluster, worker: Worker) -> bool:
+def _outputs_wanted(cluster: ClusterState, worker: WorkerState) -> bool:
     return any(
         job.needs_maps and worker in job.outputs.held and (cluster.pool.usable or job.reduces.running)
         for job in cluster.jobs.values()

@@ -3,23 +3,23 @@
 from collections import OrderedDict, deque
 from collections.abc import Sequence
 
+from aiomr.protocol.model import AttemptId, PhaseStatus, TaskKind
 from aiomr.scheduler.limits import PACE_SAMPLES
-from aiomr.scheduler.model import AttemptId, Kind, PhaseStatus
-from aiomr.scheduler.tasks import Attempt, Task
+from aiomr.scheduler.task_state import AttemptState, TaskState
 
 
 class Phase:
-    def __init__(self, kind: Kind, count: int, places: Sequence[list[str]] = ()) -> None:
+    def __init__(self, kind: TaskKind, count: int, places: Sequence[list[str]] = ()) -> None:
         self.kind = kind
-        self.tasks = [Task(kind, index) for index in range(count)]
+        self.tasks = [TaskState(kind, index) for index in range(count)]
         self.done = 0
-        self.running: dict[AttemptId, Attempt] = {}  # the live attempts
-        self.fresh: OrderedDict[Task, None] = OrderedDict()  # waiting, and any worker will do
-        self.retries: OrderedDict[Task, float] = OrderedDict()  # waiting since then, after a setback
+        self.running: dict[AttemptId, AttemptState] = {}  # the live attempts
+        self.fresh: OrderedDict[TaskState, None] = OrderedDict()  # waiting, and any worker will do
+        self.retries: OrderedDict[TaskState, float] = OrderedDict()  # waiting since then, after a setback
         self.pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)  # seconds and size
-        self._furthest: dict[Task, float] = {}  # of each running task, since a status is asked for often
+        self._furthest: dict[TaskState, float] = {}  # of each running task, since a status is asked for often
         self._places = places
-        self._by_place: dict[str, deque[Task]] = {}  # may still list tasks that have left `fresh`
+        self._by_place: dict[str, deque[TaskState]] = {}  # may still list tasks that have left `fresh`
 
     @property
     def complete(self) -> bool:
@@ -29,22 +29,22 @@ class Phase:
     def waiting(self) -> int:
         return len(self.fresh) + len(self.retries)
 
-    def places(self, task: Task) -> Sequence[str]:
+    def places(self, task: TaskState) -> Sequence[str]:
         return self._places[task.index] if self._places else ()
 
-    def enqueue(self, task: Task, time: float) -> None:
-        if task.setbacks:
+    def enqueue(self, task: TaskState, time: float) -> None:
+        if task.failed_attempts:
             self.retries[task] = time
             return
         self.fresh[task] = None
         for place in self.places(task):
             self._by_place.setdefault(place, deque()).append(task)
 
-    def dequeue(self, task: Task) -> None:
+    def dequeue(self, task: TaskState) -> None:
         self.fresh.pop(task, None)
         self.retries.pop(task, None)
 
-    def next_at(self, place: str) -> Task | None:
+    def next_at(self, place: str) -> TaskState | None:
         """The first fresh task whose split lies there."""
         queue = self._by_place.get(place)
         while queue:
@@ -53,7 +53,7 @@ class Phase:
             queue.popleft()
         return None
 
-    def review_progress(self, task: Task) -> None:
+    def review_progress(self, task: TaskState) -> None:
         """Call after any change to a task's live attempts, or to how far they are."""
         if task.attempts:  # an attempt, and at most one backup
             self._furthest[task] = max(task.attempts[0].fraction, task.attempts[-1].fraction)

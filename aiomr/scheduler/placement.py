@@ -2,14 +2,13 @@
 
 from itertools import islice
 
-from aiomr.scheduler.cluster import Cluster
-from aiomr.scheduler.job import Job
+from aiomr.scheduler.cluster_state import ClusterState
+from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.limits import ANNOUNCE_RATE, LOCALITY_WAIT, LOOKAHEAD, MAX_ATTEMPTS, RETRY_WAIT
-from aiomr.scheduler.tasks import Task
-from aiomr.scheduler.workers import Worker
+from aiomr.scheduler.task_state import TaskState, WorkerState
 
 
-def fill(cluster: Cluster, freed: Worker | None) -> None:
+def fill(cluster: ClusterState, freed: WorkerState | None) -> None:
     """Offer the slots of one worker or, if there is new work, of all that are idle."""
     idle, offer_all = cluster.pool.idle, cluster.offer_all
     cluster.offer_all = False
@@ -25,7 +24,7 @@ def fill(cluster: Cluster, freed: Worker | None) -> None:
         _deal(cluster, jobs, workers)
 
 
-def _deal(cluster: Cluster, jobs: list[Job], workers: list[Worker]) -> None:
+def _deal(cluster: ClusterState, jobs: list[JobState], workers: list[WorkerState]) -> None:
     """One slot of each worker at a time, so that a few tasks spread out."""
     dealt = True
     while dealt:
@@ -37,7 +36,7 @@ def _deal(cluster: Cluster, jobs: list[Job], workers: list[Worker]) -> None:
                 dealt = True
 
 
-def _offer(cluster: Cluster, jobs: list[Job], worker: Worker) -> bool:
+def _offer(cluster: ClusterState, jobs: list[JobState], worker: WorkerState) -> bool:
     """The job with the fewest slots chooses first; of equals, the one that has waited longest."""
     jobs.sort(key=lambda job: (job.slots, job.served))
     for job in jobs:
@@ -49,7 +48,7 @@ def _offer(cluster: Cluster, jobs: list[Job], worker: Worker) -> bool:
     return False
 
 
-def _choose(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
+def _choose(cluster: ClusterState, job: JobState, worker: WorkerState) -> TaskState | None:
     phase = job.current
     if not job.may_use(worker, phase.kind):
         return None
@@ -62,7 +61,9 @@ def _choose(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
     return _choose_map(cluster, job, worker) if phase is job.maps else _choose_reducer(cluster, job, worker)
 
 
-def _may_retry(cluster: Cluster, job: Job, task: Task, worker: Worker, waited: float) -> bool:
+def _may_retry(
+    cluster: ClusterState, job: JobState, task: TaskState, worker: WorkerState, waited: float
+) -> bool:
     if task.suspect and any(attempt.task.suspect for attempt in worker.attempts.values()):
         return False
     failures = task.failures_on(worker.name)
@@ -77,7 +78,7 @@ def _may_retry(cluster: Cluster, job: Job, task: Task, worker: Worker, waited: f
     return failures == fewest or waited >= RETRY_WAIT
 
 
-def _choose_map(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
+def _choose_map(cluster: ClusterState, job: JobState, worker: WorkerState) -> TaskState | None:
     maps = job.maps
     if task := maps.next_at(worker.name) or maps.next_at(worker.info.host):
         return task
@@ -90,7 +91,7 @@ def _choose_map(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
     return next((task for task in last if _misses_first_wave(cluster, job, task)), None)
 
 
-def _misses_first_wave(cluster: Cluster, job: Job, task: Task) -> bool:
+def _misses_first_wave(cluster: ClusterState, job: JobState, task: TaskState) -> bool:
     """Its holders are full, and no split of its size is done yet. Waiting could double a short job."""
     pool, size = cluster.pool, job.plan.split_sizes[task.index]
     holders = (pool.by_name.get(place) for place in job.maps.places(task) if place in pool.places)
@@ -98,38 +99,38 @@ def _misses_first_wave(cluster: Cluster, job: Job, task: Task) -> bool:
     return full and all(2 * done < size for _, done in job.maps.pace)
 
 
-def _choose_reducer(cluster: Cluster, job: Job, worker: Worker) -> Task | None:
-    if owned := job.spools.owned.get(worker):
+def _choose_reducer(cluster: ClusterState, job: JobState, worker: WorkerState) -> TaskState | None:
+    if owned := job.prefetches.owned.get(worker):
         return owned[0]
     for task in job.reduces.fresh:
-        owner = job.spools.owner.get(task) or _sole_holder(job)
+        owner = job.prefetches.owner.get(task) or _sole_holder(job)
         if owner is worker or owner not in cluster.pool.idle or not _spools_for(cluster, job, owner):
             return task
     return None
 
 
-def _sole_holder(job: Job) -> Worker | None:
+def _sole_holder(job: JobState) -> WorkerState | None:
     """In a job of one map and one reducer, the worker that has the job loaded and nothing to fetch."""
     is_tiny = len(job.plan.split_sizes) == job.plan.reducers == 1
     return next(iter(job.outputs.held), None) if is_tiny else None
 
 
-def _spools_for(cluster: Cluster, job: Job, worker: Worker) -> bool:
+def _spools_for(cluster: ClusterState, job: JobState, worker: WorkerState) -> bool:
     return (
         worker in cluster.pool.usable and worker.slow_until <= cluster.time and job.may_use(worker, "reduce")
     )
 
 
-def prefetch(cluster: Cluster, job: Job) -> None:
+def prefetch(cluster: ClusterState, job: JobState) -> None:
     """Keep workers fetching for the reducers that they are likely to run next."""
     if not job.needs_maps or not job.outputs.held or cluster.time < job.next_announce:
         return
-    spools = job.spools
+    prefetches = job.prefetches
     job.next_announce = cluster.time + len(cluster.pool.usable) / ANNOUNCE_RATE
-    for worker in [worker for worker in spools.owned if not _spools_for(cluster, job, worker)]:
-        spools.release_all(worker)
-    if len(spools.owner) < len(job.reduces.fresh):
-        spools.share_out(job.reduces, [w for w in cluster.pool.usable if _spools_for(cluster, job, w)])
-    job.workers.update(dict.fromkeys(spools.owned))
-    cluster.commands.extend(job.outputs.announce(list(spools.owned)))
-    cluster.commands.extend(spools.changes())
+    for worker in [worker for worker in prefetches.owned if not _spools_for(cluster, job, worker)]:
+        prefetches.release_all(worker)
+    if len(prefetches.owner) < len(job.reduces.fresh):
+        prefetches.share_out(job.reduces, [w for w in cluster.pool.usable if _spools_for(cluster, job, w)])
+    job.workers.update(dict.fromkeys(prefetches.owned))
+    cluster.commands.extend(job.outputs.announce(list(prefetches.owned)))
+    cluster.commands.extend(prefetches.changes())

@@ -2,33 +2,33 @@
 
 from collections.abc import Iterable
 
-from aiomr.scheduler import blame, events, lifecycle, membership, placement, results, speculation
-from aiomr.scheduler.cluster import Cluster
+from aiomr.protocol.journal_entries import JournalEntry, SubmittedEntry, job_of
+from aiomr.protocol.model import Failure, JobPlan, JobStatus, Progress, Report, WorkerStatus
+from aiomr.scheduler import acceptance, events, failures, lifecycle, membership, placement, speculation
+from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.commands import Command, LeaseEnded
-from aiomr.scheduler.entries import Entry, Submitted, job_of
-from aiomr.scheduler.job import Job
+from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.leases import Leases
 from aiomr.scheduler.limits import MAX_STEP, REJOIN_WAIT
-from aiomr.scheduler.model import Failure, JobPlan, JobStatus, Progress, Report, WorkerStatus
-from aiomr.scheduler.workers import Worker
+from aiomr.scheduler.task_state import WorkerState
 
 
 class Scheduler:
     """`now` is in seconds on any monotonic clock."""
 
     def __init__(self, worker_timeout: float = 10.0) -> None:
-        self._cluster = Cluster(worker_timeout)
+        self._cluster = ClusterState(worker_timeout)
         self._leases = Leases()
         self._clock_set = False
 
-    def restore(self, entries: Iterable[Entry], now: float) -> list[Command]:
+    def restore(self, entries: Iterable[JournalEntry], now: float) -> list[Command]:
         """Resume unfinished jobs from their journal entries. Call it before any event."""
         cluster = self._cluster
         self._set_clock(now)
-        jobs: dict[str, Job] = {}
+        jobs: dict[str, JobState] = {}
         for entry in entries:
-            if isinstance(entry, Submitted):
-                jobs[entry.plan.id] = Job(entry.plan)
+            if isinstance(entry, SubmittedEntry):
+                jobs[entry.plan.id] = JobState(entry.plan)
             else:
                 jobs[job_of(entry)].apply(entry)
         for job in jobs.values():
@@ -41,7 +41,12 @@ class Scheduler:
     def handle(self, event: events.Event, now: float) -> list[Command]:
         self._set_clock(now)
         match event:
-            case events.AttemptEnded() | events.Heartbeat() | events.WorkerDraining() | events.WorkerLost():
+            case (
+                events.AttemptEnded()
+                | events.WorkerHeartbeat()
+                | events.WorkerDraining()
+                | events.WorkerLost()
+            ):
                 if worker := self._cluster.pool.by_id.get(event.worker):
                     self._hear(worker, event)
             case events.Tick():
@@ -71,7 +76,7 @@ class Scheduler:
         phases = found.phases.values() if found else ()
         return [Progress(a.id, a.done, a.total) for phase in phases for a in phase.running.values()]
 
-    def _waiting_for(self, job: Job) -> str:
+    def _waiting_for(self, job: JobState) -> str:
         if any(phase.running for phase in job.phases.values()):
             return ""
         if not self._cluster.pool.usable:
@@ -92,19 +97,19 @@ class Scheduler:
         commands, self._cluster.commands = self._cluster.commands, []
         return commands
 
-    def _hear(self, worker: Worker, event: events.Event) -> None:
+    def _hear(self, worker: WorkerState, event: events.Event) -> None:
         cluster = self._cluster
-        worker.heard = cluster.time
+        worker.last_heard = cluster.time
         match event:
             case events.AttemptEnded():
                 self._attempt_ended(worker, event)
-            case events.Heartbeat():
+            case events.WorkerHeartbeat():
                 for progress in event.progress:
                     if (attempt := worker.attempts.get(progress.attempt)) and attempt.live:
                         attempt.observe(progress, cluster.time)
                         attempt.job.phases[attempt.task.kind].review_progress(attempt.task)
                         if attempt.task.kind == "reduce":
-                            attempt.job.review_hunger(attempt.task)
+                            attempt.job.review_awaiting_input(attempt.task)
             case events.WorkerDraining():
                 membership.drain(cluster, worker)
                 membership.review(cluster, worker)
@@ -113,15 +118,15 @@ class Scheduler:
                 membership.remove(cluster, worker, "its connection closed")
                 self._advance_all()
 
-    def _attempt_ended(self, worker: Worker, event: events.AttemptEnded) -> None:
+    def _attempt_ended(self, worker: WorkerState, event: events.AttemptEnded) -> None:
         cluster = self._cluster
         if not (attempt := worker.attempts.get(event.attempt)):
             return
         cluster.vacate(attempt)
         if attempt.live and isinstance(event.outcome, Report):
-            results.succeeded(cluster, attempt, event.outcome)
+            acceptance.succeeded(cluster, attempt, event.outcome)
         elif attempt.live and isinstance(event.outcome, Failure):
-            blame.failed(cluster, attempt, event.outcome)
+            failures.failed(cluster, attempt, event.outcome)
         if cluster.jobs.get(attempt.job.id) is attempt.job:
             lifecycle.advance(cluster, attempt.job)
         membership.review(cluster, worker)
@@ -133,10 +138,10 @@ class Scheduler:
             case events.WorkerJoined():
                 membership.join(cluster, event)
             case events.JobSubmitted(plan) if plan.id not in cluster.jobs:
-                job = Job(plan)
-                cluster.record(job, Submitted(plan))
+                job = JobState(plan)
+                cluster.record(job, SubmittedEntry(plan))
                 self._begin(job)
-                blame.reinstate(cluster)
+                failures.reinstate(cluster)
             case events.JobCancelled(id) if id in cluster.jobs:
                 lifecycle.cancel(cluster, cluster.jobs[id], "The job was cancelled.")
             case events.ClientJoined(client):
@@ -147,7 +152,7 @@ class Scheduler:
                 self._leases.lost(client, cluster.time, goodbye)
                 self._end_leases()
 
-    def _begin(self, job: Job) -> None:
+    def _begin(self, job: JobState) -> None:
         lifecycle.begin(self._cluster, job)
         if job.plan.client is not None:
             self._leases.expect(job.plan.client, self._cluster.time)
@@ -164,13 +169,13 @@ class Scheduler:
         cluster = self._cluster
         for worker in list(cluster.pool.by_id.values()):
             membership.review(cluster, worker)
-        blame.reinstate(cluster)
+        failures.reinstate(cluster)
         self._end_leases()
         for job in cluster.jobs.values():
             if cluster.time >= REJOIN_WAIT:  # only a restore awaits anyone, and it comes at time 0
                 for name in list(job.awaited):
                     lifecycle.stop_awaiting(cluster, job, name)
-            blame.mend_links(cluster, job)
+            failures.resolve_fetch_failures(cluster, job)
         cluster.offer_all = True
         self._advance_all()
         for job in cluster.jobs.values():

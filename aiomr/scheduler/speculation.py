@@ -3,8 +3,9 @@
 from statistics import median_low
 from typing import NamedTuple
 
-from aiomr.scheduler.cluster import SLOT_KINDS, Cluster
-from aiomr.scheduler.job import Job
+from aiomr.protocol.model import Report
+from aiomr.scheduler.cluster_state import SLOT_KINDS, ClusterState
+from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.limits import (
     CRAWL_FACTOR,
     LATE,
@@ -15,9 +16,8 @@ from aiomr.scheduler.limits import (
     STALL_UNMEASURED,
     STALL_WORKING,
 )
-from aiomr.scheduler.model import Report
 from aiomr.scheduler.phase import Phase
-from aiomr.scheduler.tasks import Attempt
+from aiomr.scheduler.task_state import AttemptState
 
 
 class Pace(NamedTuple):
@@ -29,7 +29,7 @@ class Pace(NamedTuple):
         return max(self.seconds, size * self.seconds_per_unit)
 
 
-def sample(cluster: Cluster, attempt: Attempt, report: Report) -> None:
+def sample(cluster: ClusterState, attempt: AttemptState, report: Report) -> None:
     """Learn from an accepted attempt."""
     if attempt.task.kind not in SLOT_KINDS:
         return
@@ -41,7 +41,7 @@ def sample(cluster: Cluster, attempt: Attempt, report: Report) -> None:
     phase.pace.append((seconds, size))
 
 
-def back_up(cluster: Cluster, job: Job) -> None:
+def back_up(cluster: ClusterState, job: JobState) -> None:
     """Call after waiting tasks have had their pick of the slots."""
     phase = job.current
     if not (job.plan.speculation and cluster.pool.idle and phase.kind in SLOT_KINDS):
@@ -71,7 +71,7 @@ def back_up(cluster: Cluster, job: Job) -> None:
                 cluster.start(job, task, worker, backup=True)
 
 
-def _size(attempt: Attempt) -> int:
+def _size(attempt: AttemptState) -> int:
     return attempt.job.plan.split_sizes[attempt.task.index] if attempt.task.kind == "map" else attempt.total
 
 
@@ -85,7 +85,7 @@ def _pace(phase: Phase) -> Pace | None:
     return Pace(median_low(s for s, _ in samples), median_low(s / max(size, 1) for s, size in samples))
 
 
-def _projected(attempt: Attempt) -> float | None:
+def _projected(attempt: AttemptState) -> float | None:
     """How long the whole task would take at the attempt's rate, leaving out its start-up."""
     if attempt.first_seen is None or attempt.reported is None:
         return None
@@ -95,12 +95,12 @@ def _projected(attempt: Attempt) -> float | None:
     return (attempt.reported - since) * attempt.total / (attempt.done - done)
 
 
-def _behind(attempt: Attempt, due: float) -> bool:
+def _behind(attempt: AttemptState, due: float) -> bool:
     """By its last report alone, which a slow start-up can mislead."""
     return (attempt.reported or 0.0) - attempt.started > SLOW_FACTOR * due * attempt.fraction
 
 
-def _crawling(attempt: Attempt, due: float, time: float) -> bool:
+def _crawling(attempt: AttemptState, due: float, time: float) -> bool:
     """Whether it has got next to nowhere in the time that would count as a stall."""
     if attempt.opened is None or not 0 < attempt.fraction < 0.5:
         return False
@@ -108,7 +108,7 @@ def _crawling(attempt: Attempt, due: float, time: float) -> bool:
     return time - attempt.opened > max(seconds, factor * due, CRAWL_FACTOR * due * attempt.fraction)
 
 
-def _straggling(attempt: Attempt, due: float, time: float) -> str | None:
+def _straggling(attempt: AttemptState, due: float, time: float) -> str | None:
     """Why a backup, which would take `due` seconds, should finish first."""
     projected = _projected(attempt)
     if projected and projected > SLOW_FACTOR * due and projected * (1 - attempt.fraction) > due:

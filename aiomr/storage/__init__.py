@@ -4,10 +4,10 @@ The client turns what the user typed into `File`s with `expand`, tasks read them
 and an `Output` takes the parts that attempts write and publishes the winners as a whole.
 """
 
-from .backend import Backend, Block, File
-from .inputs import expand, is_stream, open_file
-from .output import Output, PartWriter
-from .schemes import is_local, register
+from aiomr.storage.backend import Backend, Block, File
+from aiomr.storage.inputs import expand, is_stream, open_file
+from aiomr.storage.output import Output, PartWriter
+from aiomr.storage.schemes import is_local, register
 
 __all__ = [
     "Backend",

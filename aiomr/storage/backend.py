@@ -6,13 +6,12 @@ Backends report trouble as `OSError`, with the URL as its filename.
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any, BinaryIO, Literal
+from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
 from aiomr.errors import DataError
+from aiomr.storage.committers.base import OutputCommitter
 
 
 class Block(Struct, frozen=True):
@@ -48,35 +47,6 @@ class Entry(Struct, frozen=True):
         return File(self.url, name or self.url, self.size, self.version)
 
 
-class Receipt(Struct, array_like=True):
-    """One attempt's part. The token, by which its `Staging` finds it again, is set by that staging."""
-
-    index: int
-    attempt: int
-    size: int = 0
-    token: str = ""
-
-
-class Staging(ABC):
-    """Where one job's parts wait unseen, and the steps by which they become its output."""
-
-    @abstractmethod
-    def create(self, overwrite: bool) -> None:
-        """Make the area, and note in it whether the job may replace an older output."""
-
-    @abstractmethod
-    def write(self, receipt: Receipt) -> AbstractContextManager[BinaryIO]:
-        """Take a part and fill in its receipt. A failure leaves nothing."""
-
-    @abstractmethod
-    def publish(self, receipts: Sequence[Receipt], manifest: dict[str, Any]) -> None:
-        """See `Output.publish`. The manifest is complete, and the receipts are in part order."""
-
-    @abstractmethod
-    def discard(self) -> None:
-        """See `Output.discard`."""
-
-
 class Backend(ABC):
     """Serves every URL of one scheme."""
 
@@ -105,7 +75,7 @@ class Backend(ABC):
         return files
 
     @abstractmethod
-    def staging(self, url: str, job_id: str) -> Staging:
+    def committer(self, url: str, job_id: str) -> OutputCommitter:
         """The staging area for a job's output at the canonical `url`. Touches nothing yet."""
 
 

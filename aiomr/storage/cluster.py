@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 from aiomr.errors import UsageError
-
-from .backend import Backend
-from .schemes import backend_for, register
+from aiomr.storage.backend import Backend
+from aiomr.storage.schemes import backend_for, register
 
 if TYPE_CHECKING:
-    from aiomr.store.client import Client
-
-    from .cluster_backend import ClusterBackend
+    from aiomr.dfs.client.client import DfsClient
+    from aiomr.storage.backends.dfs import DfsBackend
 
 
 class _Choice(NamedTuple):
@@ -40,10 +38,9 @@ def refuse_store(refusal: UsageError) -> None:
 
 
 def connect() -> Backend:
+    from aiomr.dfs.client.client import DfsClient
     from aiomr.net.discovery import find_coordinator
-    from aiomr.store.client import Client
-
-    from .cluster_backend import ClusterBackend
+    from aiomr.storage.backends.dfs import DfsBackend
 
     if isinstance(_choice, UsageError):
         raise _choice
@@ -53,7 +50,7 @@ def connect() -> Backend:
             "aiomr:// paths are in a cluster's store, and no coordinator is running on this machine.",
             "Start `aiomr coordinator` and a worker, or name a cluster with --connect or AIOMR_CONNECT.",
         )
-    return ClusterBackend(Client(*found, _choice.worker))
+    return DfsBackend(DfsClient(*found, _choice.worker))
 
 
 def put(source: str | os.PathLike[str] | BinaryIO, url: str) -> None:
@@ -61,16 +58,17 @@ def put(source: str | os.PathLike[str] | BinaryIO, url: str) -> None:
 
     Missing parents are made. All of it appears at once, or nothing does.
     """
-    from aiomr.store import names, transfer
+    from aiomr.dfs import paths
+    from aiomr.dfs.client import transfer
 
-    scanned = transfer.Source.scan(Path(source)) if isinstance(source, str | os.PathLike) else source
-    transfer.put(client(), scanned, names.parse(url), replace=True)
+    scanned = transfer.LocalTree.scan(Path(source)) if isinstance(source, str | os.PathLike) else source
+    transfer.put(client(), scanned, paths.parse(url), replace=True)
 
 
 def remove(url: str) -> None:
     """Remove a file or a whole tree, if it is there."""
-    cast("ClusterBackend", backend_for("aiomr://")).remove(url)
+    cast("DfsBackend", backend_for("aiomr://")).remove(url)
 
 
-def client() -> "Client":
-    return cast("ClusterBackend", backend_for("aiomr://")).client
+def client() -> "DfsClient":
+    return cast("DfsBackend", backend_for("aiomr://")).client

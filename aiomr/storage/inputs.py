@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from aiomr.errors import DataError, UsageError
-
-from . import manifest
-from .backend import Backend, Entry, File, changed, join, split
-from .schemes import absolute, backend_for, is_local
+from aiomr.storage import manifest
+from aiomr.storage.backend import Backend, Entry, File, changed, join, split
+from aiomr.storage.schemes import absolute, backend_for, is_local
 
 MAX_ENTRIES = 5_000_000
 MAX_DEPTH = 200

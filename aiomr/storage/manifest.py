@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from aiomr.errors import DataError
-
-from .backend import Backend, Entry, Receipt, join
+from aiomr.storage.backend import Backend, Entry, join
+from aiomr.storage.committers.base import CommitMessage
 
 SUCCESS = "_SUCCESS"
 PUBLISHING = "_PUBLISHING"  # a manifest that stands in an output while its parts arrive one by one
@@ -41,8 +41,11 @@ def part_name(index: int) -> str:
     return f"part-{index:05d}"
 
 
-def build(job_id: str, receipts: Sequence[Receipt], details: Manifest) -> Manifest:
-    parts = [{"name": part_name(receipt.index), "size": receipt.size} for receipt in receipts]
+def build(job_id: str, commit_messages: Sequence[CommitMessage], details: Manifest) -> Manifest:
+    parts = [
+        {"name": part_name(commit_message.index), "size": commit_message.size}
+        for commit_message in commit_messages
+    ]
     ours = {FORMAT_KEY: FORMAT, "job": job_id, "parts": parts}
     return ours | {key: value for key, value in details.items() if key not in ours}
 

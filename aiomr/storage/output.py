@@ -7,23 +7,23 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from aiomr.dfs import paths
 from aiomr.errors import DataError, UsageError
-from aiomr.store import names
-
-from . import manifest as manifests
-from . import obstacles
-from .backend import Entry, File, Receipt, Staging, join
-from .schemes import absolute, backend_for
+from aiomr.storage import manifest as manifests
+from aiomr.storage import output_checks
+from aiomr.storage.backend import Entry, File, join
+from aiomr.storage.committers.base import CommitMessage, OutputCommitter
+from aiomr.storage.schemes import absolute, backend_for
 
 
 class PartWriter:
     """Gives a binary file to write one part to. After a clean exit, `receipt` identifies the part."""
 
-    receipt: bytes
+    commit_message: bytes
 
-    def __init__(self, staging: Staging, index: int, attempt: int) -> None:
-        self._receipt = Receipt(index, attempt)
-        self._writing = staging.write(self._receipt)
+    def __init__(self, committer: OutputCommitter, index: int, attempt: int) -> None:
+        self._commit_message = CommitMessage(index, attempt)
+        self._writing = committer.write(self._commit_message)
 
     def __enter__(self) -> BinaryIO:
         return self._writing.__enter__()
@@ -33,7 +33,7 @@ class PartWriter:
     ) -> None:
         self._writing.__exit__(kind, error, trace)
         if kind is None:
-            self.receipt = msgspec.msgpack.encode(self._receipt)
+            self.commit_message = msgspec.msgpack.encode(self._commit_message)
 
 
 class Output:
@@ -50,8 +50,8 @@ class Output:
     def named(cls, url: str, job_id: str) -> "Output":
         """One that the user chose, and so expects to last."""
         output = cls(url, job_id)
-        if output.url.startswith(names.SCHEME):
-            names.lasting(names.parse(output.url))
+        if output.url.startswith(paths.SCHEME):
+            paths.require_permanent(paths.parse(output.url))
         return output
 
     def __repr__(self) -> str:
@@ -60,11 +60,11 @@ class Output:
     def prepare(self, overwrite: bool = False, inputs: Sequence[File] = ()) -> None:
         """Make the staging area, or raise `UsageError` if the job could not or must not publish here."""
         try:
-            staging = self._staging
+            committer = self._committer
             self._refuse_to_replace(inputs)
-            if obstacle := obstacles.obstacle(backend_for(self.url), self.url, overwrite):
-                raise UsageError(*obstacle)
-            staging.create(overwrite)
+            if conflict := output_checks.output_conflict(backend_for(self.url), self.url, overwrite):
+                raise UsageError(*conflict)
+            committer.create(overwrite)
         except OSError as error:
             raise UsageError(
                 f"Cannot write the output {self.url}: {error.strerror or error}.",
@@ -75,22 +75,24 @@ class Output:
 
     def write_part(self, index: int, attempt: int) -> PartWriter:
         """Write one attempt's version of a part, which nobody sees unless its receipt is published."""
-        return PartWriter(self._staging, index, attempt)
+        return PartWriter(self._committer, index, attempt)
 
-    def publish(self, receipts: Sequence[bytes], manifest: dict[str, Any]) -> None:
+    def publish(self, commit_messages: Sequence[bytes], manifest: dict[str, Any]) -> None:
         """Make the parts with these receipts, one for each index from 0, the output.
 
         May be repeated with the same receipts after any interruption, and even at the same time.
         Raises `DataError` if a part is lost or something else has taken the output's place.
         """
-        winners = sorted((msgspec.msgpack.decode(r, type=Receipt) for r in receipts), key=lambda r: r.index)
+        winners = sorted(
+            (msgspec.msgpack.decode(r, type=CommitMessage) for r in commit_messages), key=lambda r: r.index
+        )
         if [winner.index for winner in winners] != list(range(len(winners))):
             raise ValueError(f"{self.url} needs one receipt for each part, counted from 0")
-        self._staging.publish(winners, manifests.build(self.job_id, winners, manifest))
+        self._committer.publish(winners, manifests.build(self.job_id, winners, manifest))
 
     def discard(self) -> None:
         """Remove the staging area, keeping the old output or, if it was published, the new one."""
-        self._staging.discard()
+        self._committer.discard()
 
     def manifest(self) -> dict[str, Any]:
         """The contents of `_SUCCESS`. Raises `DataError` unless this job's whole output is in place."""
@@ -102,8 +104,8 @@ class Output:
         return backend_for(self.url).locate([part.as_file() for part in parts])
 
     @property
-    def _staging(self) -> Staging:
-        return backend_for(self.url).staging(self.url, self.job_id)
+    def _committer(self) -> OutputCommitter:
+        return backend_for(self.url).committer(self.url, self.job_id)
 
     def _published(self) -> tuple[dict[str, Any], list[Entry]]:
         backend = backend_for(self.url)

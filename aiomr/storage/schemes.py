@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable
 
 from aiomr.errors import UsageError
-
-from .backend import Backend
-from .local import LocalBackend
+from aiomr.storage.backend import Backend
+from aiomr.storage.backends.local import LocalBackend
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _OTHER_SPELLINGS = {
@@ -19,7 +18,7 @@ _OTHER_SPELLINGS = {
 
 def _s3() -> Backend:
     try:
-        from .s3 import S3Backend
+        from aiomr.storage.backends.s3 import S3Backend
     except ModuleNotFoundError as error:
         raise UsageError(
             f"s3:// needs the package {error.name}, which is not installed.",
@@ -29,13 +28,13 @@ def _s3() -> Backend:
 
 
 def _webhdfs() -> Backend:
-    from .webhdfs import WebHDFSBackend
+    from aiomr.storage.backends.webhdfs import WebHDFSBackend
 
     return WebHDFSBackend()
 
 
 def _store() -> Backend:
-    from .cluster import connect
+    from aiomr.storage.cluster import connect
 
     return connect()
 

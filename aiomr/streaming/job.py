@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from aiomr.formats import Lines
 from aiomr.job import Job, Pair, Pairs
-from aiomr.runs import Collector, Groups, Shuffle, locate
+from aiomr.runs import Collector, Groups, Partitioning, locate
 from aiomr.streaming.environment import as_variables, piece_settings, task_settings
 from aiomr.streaming.files import working_directory
 from aiomr.streaming.keyfields import KeyFields
@@ -37,7 +37,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Plan:
+class StreamingPlan:
     mapper: Stage
     combiner: Stage
     reducer: Stage
@@ -56,7 +56,7 @@ class Plan:
 class StreamingMap(Job):
     """Map-only. As in Hadoop, each piece of a file gets a mapper of its own."""
 
-    plan: Plan
+    plan: StreamingPlan
     shipped: Path
     input_format = output_format = LineBlocks()
 
@@ -186,7 +186,9 @@ class StreamingCombined(Streaming):
         super().map_setup()
         context = self._context
         self._sorted = os.path.join(context._scratch, "uncombined")
-        self._collector = Collector(self._sorted, Shuffle(1), None, context._spec.budget, context._scratch)
+        self._collector = Collector(
+            self._sorted, Partitioning(1), None, context._spec.budget, context._scratch
+        )
         context._closing.callback(self._collector.close)
 
     def map_cleanup(self) -> Pairs:
@@ -203,7 +205,7 @@ class StreamingCombined(Streaming):
         context, combiner, pending = self._context, self.plan.combiner, bytearray()
         assert combiner.command
         script = self._start(combiner.command, f"in map {self.task.index}", {})
-        groups = Groups([locate(self._sorted, 0)], Shuffle(1), context._spec.budget, context._scratch)
+        groups = Groups([locate(self._sorted, 0)], Partitioning(1), context._spec.budget, context._scratch)
         with closing(groups):
             for key, values in groups:
                 while add_lines(

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from aiomr.errors import DataError
-from aiomr.scheduler.model import Cause, Failure
+from aiomr.protocol.model import Failure, FailureCause
 from aiomr.streaming.lines import BLOCK, WholeLines
 from aiomr.streaming.reporter import Reporter
 from aiomr.tasks.failures import AttemptFailed, sendable
@@ -210,6 +210,6 @@ class Script:
             self._selector.unregister(pipe)
             pipe.close()
 
-    def _failure(self, cause: Cause, what: str, hint: str) -> AttemptFailed:
+    def _failure(self, cause: FailureCause, what: str, hint: str) -> AttemptFailed:
         text = f"{self._command} {what}, {self._reporter.place}.\n{self._reporter.recent()}{hint}"
         return AttemptFailed(Failure(cause, sendable(text.rstrip())))

@@ -13,7 +13,15 @@ from aiomr.job import Job
 from aiomr.streaming.arguments import Arguments
 from aiomr.streaming.fields import Span
 from aiomr.streaming.files import local_path, stage
-from aiomr.streaming.job import Cut, Plan, Stage, Streaming, StreamingCombined, StreamingMap, StreamingOffsets
+from aiomr.streaming.job import (
+    Cut,
+    Stage,
+    Streaming,
+    StreamingCombined,
+    StreamingMap,
+    StreamingOffsets,
+    StreamingPlan,
+)
 from aiomr.streaming.keyfields import KeyFields, hash_partition, parse_spans
 from aiomr.streaming.script import Command, split_command
 from aiomr.streaming.settings import Settings
@@ -81,7 +89,7 @@ def _reducers(arguments: Arguments, settings: Settings) -> int:
     return 0 if arguments.one("reducer") == "NONE" else reducers
 
 
-def _plan(arguments: Arguments, settings: Settings, shipped: dict[str, str], timeout: float) -> Plan:
+def _plan(arguments: Arguments, settings: Settings, shipped: dict[str, str], timeout: float) -> StreamingPlan:
     def stage_of(role: str, phase: str) -> Stage:
         cut = Cut(
             settings.separator(f"stream.{phase}.output.field.separator"),
@@ -97,7 +105,7 @@ def _plan(arguments: Arguments, settings: Settings, shipped: dict[str, str], tim
         "mapreduce.input.fileinputformat.inputdir": ",".join(arguments.all("input"))[:20_000],
         "mapreduce.output.fileoutputformat.outputdir": arguments.one("output") or "",
     }
-    return Plan(
+    return StreamingPlan(
         mapper=mapper,
         combiner=stage_of("combiner", "reduce"),
         reducer=stage_of("reducer", "reduce"),
@@ -182,7 +190,7 @@ def _refuse_crlf(path: str) -> None:
                 )
 
 
-def _job(plan: Plan, reducers: int, shipped: Path) -> Job:
+def _job(plan: StreamingPlan, reducers: int, shipped: Path) -> Job:
     job: Job
     is_plain = plan.partitioner is hash_partition and not plan.comparator
     is_reduced = plan.reducer.command or plan.combiner.command or not is_plain

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 import aiomr
-from aiomr.scheduler.model import AttemptId, Failure, Totals
+from aiomr.protocol.model import AttemptId, Failure, Totals
 
 # Files in an attempt's scratch directory, which outlive a crash of its process.
 STACK_FILE = "stack"
@@ -18,7 +18,7 @@ ENGINE_DIRECTORY = f"{Path(aiomr.__file__).parent}/"
 _FAULT_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
-class Source(Struct, frozen=True, array_like=True):
+class RunLocation(Struct, frozen=True, array_like=True):
     """Where a reducer finds one map attempt's run."""
 
     index: int
@@ -33,13 +33,13 @@ class Assignment(Struct, frozen=True, tag=True):
     scratch: str  # an empty directory
     bundle: str = ""
     runs_file: str = ""  # where a map leaves its runs
-    sources: list[Source] = []  # a reducer's input, in map order
+    sources: list[RunLocation] = []  # a reducer's input, in map order
     totals: Totals | None = None  # what the publish task records
-    deadly: list[int] = []  # records that crash `map`, by their number
+    records_to_skip: list[int] = []  # records that crash `map`, by their number
     reached: int = 0  # the record at which this attempt last crashed; it has reported those before
 
 
-class Pulse(Struct, frozen=True, tag=True):
+class TaskProgress(Struct, frozen=True, tag=True):
     done: int
     total: int
     work: int  # changes whenever anything has moved

@@ -8,34 +8,34 @@ from typing import BinaryIO
 
 import msgspec
 
-from aiomr.diagnosis.model import Evidence
 from aiomr.errors import DataError
 from aiomr.formats import CSV, OutputFormat, Records
 from aiomr.job import Job, Pair
+from aiomr.protocol.diagnosis import Evidence
+from aiomr.protocol.model import AttemptId, Counters, Failure, Report, Stats
 from aiomr.runs import Collector, CorruptRun
 from aiomr.scheduler.limits import MAX_COUNT
-from aiomr.scheduler.model import AttemptId, Counters, Failure, Report, Stats
 from aiomr.tasks import evidence
 from aiomr.tasks.assignment import Assignment, worker_fault
+from aiomr.tasks.bad_records import BadRecordSkipper
+from aiomr.tasks.base_task import brief
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.failures import AttemptFailed, describe, is_machine_fault
-from aiomr.tasks.mapping import MapStream
-from aiomr.tasks.pagecache import is_crowded_by
-from aiomr.tasks.reducing import ReduceStream
-from aiomr.tasks.sampling import SampleStream
-from aiomr.tasks.skipping import Skipper
+from aiomr.tasks.map_task import MapTask
+from aiomr.tasks.page_cache import is_crowded_by
+from aiomr.tasks.reduce_task import ReduceTask
+from aiomr.tasks.sample_task import SampleTask
 from aiomr.tasks.spec import STATS, Loader, Program
-from aiomr.tasks.stream import brief
 
 
-class Attempt:
+class TaskAttempt:
     def __init__(self, assignment: Assignment, loader: Loader) -> None:
         self._assignment = assignment
         self._id = assignment.attempt
         self._loader = loader
         self._spec = loader.spec
         self._task = TaskContext(assignment, loader.spec)
-        self._stream: MapStream | ReduceStream | None = None
+        self._stream: MapTask | ReduceTask | None = None
         self._collector: Collector | None = None
         self._step = "Loading the job"
 
@@ -58,17 +58,17 @@ class Attempt:
             self._task._closing.close()
             if self._collector:
                 self._collector.close()
-            if isinstance(self._stream, ReduceStream):
+            if isinstance(self._stream, ReduceTask):
                 self._stream.groups.close()
 
     def progress(self) -> tuple[int, int, int]:
         """Done, total, and a number that changes whenever anything moves. Any thread may ask."""
         stream, collector = self._stream, self._collector
         work = hash(tuple(self._task._counters.copy().values())) % 2**32 + self._task._work
-        if isinstance(stream, MapStream):
+        if isinstance(stream, MapTask):
             work += stream.records + stream.pairs + (collector.work if collector else 0)
             return stream.bytes_done(), stream.size, work
-        if isinstance(stream, ReduceStream):
+        if isinstance(stream, ReduceTask):
             return stream.groups.records_read, stream.size, work + stream.pairs + stream.groups.work
         return 0, 0, work
 
@@ -85,13 +85,13 @@ class Attempt:
             return work(program)
         profile = None
         if spec.profile:
-            from aiomr.tasks.profiling import profiled
+            from aiomr.tasks.profiler import profiled
 
             report, profile = profiled(lambda: work(program), program.job, self._loader.as_submitted)
         else:
             report = work(program)
         seen = Evidence(1, time.monotonic() - began, profile)
-        if isinstance(self._stream, ReduceStream):
+        if isinstance(self._stream, ReduceTask):
             seen = evidence.of_reduce(seen, self._stream)
         else:
             seen = evidence.of_map(seen, spec, program, self._id.index)
@@ -99,15 +99,13 @@ class Attempt:
 
     def _map(self, program: Program) -> Report:
         spec = self._spec
-        self._stream = stream = (SampleStream if spec.sample_size else MapStream)(
-            spec, program, self._id.index
-        )
+        self._stream = stream = (SampleTask if spec.sample_size else MapTask)(spec, program, self._id.index)
         skipper = None
         if spec.skip_bad_records and stream.function:
-            stream.function = skipper = Skipper(
+            stream.function = skipper = BadRecordSkipper(
                 stream.function, stream, self._assignment, spec.skip_bad_records
             )
-        if isinstance(stream, SampleStream):
+        if isinstance(stream, SampleTask):
             report = self._write_part(lambda file, pairs: Records().write(file, iter(stream.sample(pairs))))
         elif spec.reducers:
             report = self._collect(program.job, stream)
@@ -121,7 +119,7 @@ class Attempt:
         }
         return self._completed(report, stats)
 
-    def _collect(self, job: Job, stream: MapStream) -> Report:
+    def _collect(self, job: Job, stream: MapTask) -> Report:
         spec, scratch = self._spec, self._assignment.scratch
         draft = os.path.join(scratch, "runs")
         self._collector = Collector(draft, spec.shuffle(job), job.combine, spec.budget, scratch)
@@ -134,7 +132,7 @@ class Attempt:
         return Report(stats=stats, digest=made.digest)
 
     def _reduce(self, program: Program) -> Report:
-        self._stream = stream = ReduceStream(self._spec, program.job, self._assignment)
+        self._stream = stream = ReduceTask(self._spec, program.job, self._assignment)
         report = self._write_output(program.output_format)
         if is_crowded_by(sum(run.length for run in stream.runs) * self._spec.reducers, self._spec.slots):
             stream.release_input()
@@ -159,7 +157,7 @@ class Attempt:
         part = self._spec.output.write_part(self._id.index, self._id.number)
         with part as file:
             self._stream.drain(lambda pairs: write(file, pairs))
-        return Report(receipt=part.receipt)
+        return Report(commit_message=part.commit_message)
 
     def _completed(self, report: Report, stats: Stats) -> Report:
         stats = report.stats | stats | self._task._stats
@@ -178,7 +176,7 @@ class Attempt:
         shown = spec.original or totals
         stats = dict.fromkeys(STATS, 0) | shown.stats
         spec.output.publish(
-            totals.receipts, {"counters": shown.counters, "stats": stats, "settings": spec.settings}
+            totals.commit_messages, {"counters": shown.counters, "stats": stats, "settings": spec.settings}
         )
 
     def _explain(self, error: BaseException) -> Failure:

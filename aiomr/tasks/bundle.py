@@ -22,7 +22,7 @@ SPEC, PROGRAM, SOURCES, MODULES, SIDE_DATA = "spec", "program", "sources", "modu
 _directory = Path()
 
 
-class Sources(NamedTuple):
+class SourceCode(NamedTuple):
     lines: dict[str, list[str]]  # of the files whose code was pickled, for tracebacks
     origins: dict[str, str]  # each name under MODULES, and where it was on the client
 
@@ -70,6 +70,6 @@ class Bundle:
         return text
 
     @cached_property
-    def _sources(self) -> Sources:
-        sources: Sources = pickle.loads((self._directory / SOURCES).read_bytes())
+    def _sources(self) -> SourceCode:
+        sources: SourceCode = pickle.loads((self._directory / SOURCES).read_bytes())
         return sources

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiomr.job import Pair
 from aiomr.tasks.contract import as_iterator, as_pair, stop_escaped
-from aiomr.tasks.looping import Loop
+from aiomr.tasks.loop_fusion import Loop
 
 
 class Calls:

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from aiomr.job import Task
-from aiomr.scheduler.model import Stats
+from aiomr.protocol.model import Stats
 from aiomr.tasks.assignment import Assignment
 from aiomr.tasks.spec import JobSpec
 

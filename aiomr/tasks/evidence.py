@@ -4,15 +4,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from aiomr.diagnosis.model import Evidence, Routing
 from aiomr.folds import Identity
 from aiomr.formats.compression import compression
-from aiomr.formats.reading import can_split
+from aiomr.formats.record_reader import can_split
 from aiomr.job import Job
+from aiomr.protocol.diagnosis import Evidence, Routing
+from aiomr.tasks.base_task import brief
 from aiomr.tasks.failures import sendable
-from aiomr.tasks.reducing import ReduceStream
+from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.spec import JobSpec, Program
-from aiomr.tasks.stream import brief
 
 MAX_KEY = 120  # characters
 
@@ -28,7 +28,7 @@ def of_map(timed: Evidence, spec: JobSpec, program: Program, index: int) -> Evid
     )
 
 
-def of_reduce(timed: Evidence, stream: ReduceStream) -> Evidence:
+def of_reduce(timed: Evidence, stream: ReduceTask) -> Evidence:
     job = stream.job
     key, values = stream.groups.largest or (None, 0)
     return replace(

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from types import FrameType
 
 from aiomr.errors import AiomrError, DataError
-from aiomr.scheduler.model import Failure
+from aiomr.protocol.model import Failure
 from aiomr.storage.backend import InputChanged
 from aiomr.tasks.assignment import is_engine_file
-from aiomr.tasks.looping import NO_LINE
+from aiomr.tasks.loop_fusion import NO_LINE
 
 MAX_MESSAGE = 32_000  # characters
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from aiomr.formats import InputFormat, OutputFormat, Piece
 from aiomr.job import Job
-from aiomr.runs import Shuffle
-from aiomr.scheduler.model import Totals
+from aiomr.protocol.model import Totals
+from aiomr.runs import Partitioning
 from aiomr.storage import File, Output
 
 # Every result has these stats, even where no task reported them.
@@ -60,8 +60,8 @@ class JobSpec(Struct, frozen=True):
     def split_size(self, index: int) -> int:
         return sum(piece.end - piece.start for piece in self.splits[index])
 
-    def shuffle(self, job: Job) -> Shuffle:
-        return Shuffle(
+    def shuffle(self, job: Job) -> Partitioning:
+        return Partitioning(
             max(self.reducers, 1), job.partition_by, job.group_by, job.sort_values, self.cuts, job.partition
         )
 

@@ -9,30 +9,30 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from aiomr.dfs.chunks.service import ChunkService
+from aiomr.dfs.protocol import ChunkRequest
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
-from aiomr.net.background import Background
+from aiomr.net.background import BackgroundTasks
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import Listener, dial
 from aiomr.net.key import Key
-from aiomr.net.messages import PYTHON, Done, FetchRuns, Identify, Look, Register, Welcome
-from aiomr.net.pool import Pool
-from aiomr.scheduler.model import WorkerInfo
-from aiomr.store.messages import WorkerRequest
+from aiomr.net.pool import ConnectionPool
+from aiomr.protocol.messages import PYTHON, Done, FetchRuns, Identify, Register, StatFiles, Welcome
+from aiomr.protocol.model import WorkerInfo
 from aiomr.units import plural
-from aiomr.worker.jobs import LocalJob
-from aiomr.worker.launch import ForkServer
-from aiomr.worker.processes import ProcessPool
-from aiomr.worker.serving import send_runs
-from aiomr.worker.session import Session
-from aiomr.worker.shuffle import Peers
-from aiomr.worker.sight import look
-from aiomr.worker.store import WorkerStore
-from aiomr.worker.workdir import WorkDir, remove
+from aiomr.worker.local_jobs import LocalJob
+from aiomr.worker.process_pool import ProcessPool
+from aiomr.worker.session import CoordinatorSession
+from aiomr.worker.shared_path_probe import stat_files
+from aiomr.worker.shuffle_fetcher import PeerConnections
+from aiomr.worker.shuffle_server import send_runs
+from aiomr.worker.startup import ForkServer
+from aiomr.worker.work_dir import WorkDir, remove
 
 REDIAL_DELAYS = 0.05, 1.0  # the first and the longest
 
-_PeerRequest = FetchRuns | Identify | Look | WorkerRequest
+_PeerRequest = FetchRuns | Identify | StatFiles | ChunkRequest
 
 log = logging.getLogger("aiomr.worker")
 
@@ -55,19 +55,19 @@ class Worker:
         self.registered = asyncio.Event()
         self.processes = ProcessPool(forks, options.slots)
         self._key = key
-        self._peers = Peers(Pool(key))
+        self._peers = PeerConnections(ConnectionPool(key))
         self._jobs: dict[str, LocalJob] = {}
-        self._sweeps = Background()
+        self._sweeps = BackgroundTasks()
         self._name = options.name or socket.gethostname()
         self._id = ""
         self._listener: Listener | None = None
-        self._session: Session | None = None
+        self._session: CoordinatorSession | None = None
         self._draining = False
 
     async def run(self) -> None:
         """Work until drained or cancelled. Raises if the coordinator refuses this worker."""
         with closing(WorkDir.claim(self.options.work_dir)) as self._work_dir:
-            self._store = WorkerStore(self.options.coordinator, self._key, self._work_dir.path / "chunks")
+            self._store = ChunkService(self.options.coordinator, self._key, self._work_dir.path / "chunks")
             try:
                 for job in self._work_dir.jobs():
                     self.job(job)
@@ -156,7 +156,7 @@ class Worker:
         return welcome
 
     async def _work(self, connection: Connection, welcome: Welcome) -> None:
-        self._session = Session(self, connection, welcome)
+        self._session = CoordinatorSession(self, connection, welcome)
         self.registered.set()
         if self._draining:
             self._session.drain()
@@ -174,7 +174,7 @@ class Worker:
                     connection.send(Done())
                 case Identify():
                     raise Rejected(f"Another worker, {self._name}, answers there.")
-                case Look() as request:
-                    connection.send(await asyncio.to_thread(look, request))
+                case StatFiles() as request:
+                    connection.send(await asyncio.to_thread(stat_files, request))
                 case request:
                     await self._store.answer(connection, request)

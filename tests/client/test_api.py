@@ -9,7 +9,7 @@ import pytest
 
 import aiomr
 from aiomr import CSV, Identity, Input, Job, JobFailed, JSONLines, Result, Sum, UsageError
-from aiomr.client.result import stored
+from aiomr.submit.result_location import location_of
 from tests.cluster import manifest, read_parts
 
 LINES = [(0, "a b"), (1, "b")]
@@ -44,7 +44,7 @@ def test_blocking_run_gives_a_result_that_lasts_until_it_is_dropped(place):
     }
     assert result.stats.items() >= (expected | {"failed_attempts": 0, "backup_attempts": 0}).items()
     assert dict(aiomr.run(Job(), result, **place)) == COUNTS
-    part = Path(stored(result).parts[0].url)
+    part = Path(location_of(result).parts[0].url)
     assert part.exists()
     del result
     gc.collect()

@@ -5,10 +5,10 @@ from typing import get_args
 import msgspec
 import pytest
 
-from aiomr.diagnosis.model import Evidence
-from aiomr.scheduler.entries import Entry
-from aiomr.scheduler.model import JobStatus
-from aiomr.store.records import Record
+from aiomr.dfs.namespace.records import NamespaceRecord
+from aiomr.protocol.diagnosis import Evidence
+from aiomr.protocol.journal_entries import JournalEntry
+from aiomr.protocol.model import JobStatus
 from tests.compatibility.surface import differences
 
 JOB, FILE = "0123456789ab", "f" + "0" * 24
@@ -102,7 +102,8 @@ EVIDENCE = [
 
 
 @pytest.mark.parametrize(
-    ("kind", "values"), [(Entry, ENTRIES), (Record, RECORDS), (JobStatus, STATUSES), (Evidence, EVIDENCE)]
+    ("kind", "values"),
+    [(JournalEntry, ENTRIES), (NamespaceRecord, RECORDS), (JobStatus, STATUSES), (Evidence, EVIDENCE)],
 )
 def test_each_value_is_read_and_written_again_under_the_same_names(kind, values):
     for stored in values:
@@ -110,6 +111,6 @@ def test_each_value_is_read_and_written_again_under_the_same_names(kind, values)
         assert differences(stored, msgspec.msgpack.decode(msgspec.msgpack.encode(decoded))) == []
 
 
-@pytest.mark.parametrize(("union", "values"), [(Entry, ENTRIES), (Record, RECORDS)])
+@pytest.mark.parametrize(("union", "values"), [(JournalEntry, ENTRIES), (NamespaceRecord, RECORDS)])
 def test_every_stored_tag_has_a_value_here(union, values):
     assert {kind.__struct_config__.tag for kind in get_args(union)} == {value["type"] for value in values}

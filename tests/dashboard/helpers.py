@@ -5,9 +5,9 @@ import msgspec
 import urllib3
 
 from aiomr.coordinator.journal import Journal
-from aiomr.diagnosis.model import Evidence
-from aiomr.scheduler.entries import Ended, Started, Submitted
-from aiomr.scheduler.model import AttemptId, Failure, JobPlan, JobStatus, PhaseStatus, Report
+from aiomr.protocol.diagnosis import Evidence
+from aiomr.protocol.journal_entries import EndedEntry, StartedEntry, SubmittedEntry
+from aiomr.protocol.model import AttemptId, Failure, JobPlan, JobStatus, PhaseStatus, Report
 
 PAST_JOB = "0123456789ab"
 
@@ -52,18 +52,18 @@ def write_past_job(cluster, maps, reducers, lines=0):
     phases = (PhaseStatus(tasks, tasks, 0, 1.0) for tasks in (maps, reducers))
     status = JobStatus(PAST_JOB, "Large", "running", *phases, {}, {})
     journal.add_job(status, "out")
-    journal.append(PAST_JOB, Submitted(JobPlan(PAST_JOB, "Large", [1000] * maps, reducers, "out")))
+    journal.append(PAST_JOB, SubmittedEntry(JobPlan(PAST_JOB, "Large", [1000] * maps, reducers, "out")))
     for kind, tasks in ("map", maps), ("reduce", reducers):
         for index in range(tasks):
             fails = index % 1000 == 999
             for number in range(1 + fails):
                 attempt = AttemptId(PAST_JOB, kind, index, number)
-                journal.append(PAST_JOB, Started(attempt, f"w{index % 20}"))
+                journal.append(PAST_JOB, StartedEntry(attempt, f"w{index % 20}"))
                 if number < fails:
-                    journal.append(PAST_JOB, Ended(attempt, "failed", failure=Failure("error", "Oops")))
+                    journal.append(PAST_JOB, EndedEntry(attempt, "failed", failure=Failure("error", "Oops")))
                 else:
                     report = Report(stats={f"{kind}_input_records": index}, details=Evidence(1, 0.1).encode())
-                    journal.append(PAST_JOB, Ended(attempt, "accepted", report))
+                    journal.append(PAST_JOB, EndedEntry(attempt, "accepted", report))
     for line in range(lines):
         journal.log(PAST_JOB, "map-0.0 on w0", f"line {line}\n")
     journal.end_job(msgspec.structs.replace(status, state="succeeded"))

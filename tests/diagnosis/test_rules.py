@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
-from aiomr.diagnosis.model import Diagnosis, Evidence
 from aiomr.diagnosis.rules import diagnose
-from aiomr.scheduler.model import Report
+from aiomr.protocol.diagnosis import Diagnosis, Evidence
+from aiomr.protocol.model import Report
 
 
 def mapper(seconds=1.0, size=10**8, spills=0, emitted=10, shuffled=10, **evidence):

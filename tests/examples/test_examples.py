@@ -8,8 +8,8 @@ from itertools import accumulate
 import pytest
 
 import aiomr
-from aiomr.client.loading import load
-from aiomr.client.sources import NoInputs
+from aiomr.submit.inputs import NoInputs
+from aiomr.submit.job_file import load
 from tests.cluster import EXAMPLES, read_parts, rows
 from tests.examples import answers
 from tests.examples.table import SOUND, UNSOUND, Example

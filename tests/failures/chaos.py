@@ -14,15 +14,15 @@ import psutil
 
 from aiomr.scheduler.limits import MAX_ATTEMPTS
 from tests.cluster import manifest, wait_until
-from tests.failures.puppet import Puppet
-from tests.failures.site import Site
+from tests.failures.gated_job import GatedJob
+from tests.failures.separate_hosts import Site
 from tests.namespaces import Network
 
 WORKERS = ["w0", "w1", "w2"]
 MAPS, REDUCERS, LINES = 9, 4, 8
 FAULTS = 5  # in a run
 WORKER_TIMEOUT = 2
-PATIENCE = 120
+TIMEOUT = 120
 EFFECTS = "lost_attempts", "failed_attempts", "rerun_maps", "backup_attempts"
 
 
@@ -74,7 +74,7 @@ class Saboteur:
                     self._undo(victim)
             return condition() or self.job.client.popen.poll() is not None
 
-        wait_until(meanwhile, "the job to get on", PATIENCE)
+        wait_until(meanwhile, "the job to get on", TIMEOUT)
 
     def _undo(self, victim):
         next(self._lasting.pop(victim)[1], None)
@@ -183,7 +183,7 @@ def run(directory, seed=None):
             start_coordinator(site)
             for worker in [start_worker(site, name) for name in WORKERS]:
                 worker.wait_for("Joined")
-            job = Puppet(site, directory / "job", MAPS, REDUCERS, LINES)
+            job = GatedJob(site, directory / "job", MAPS, REDUCERS, LINES)
             job.tell("walk", "*")
             job.submit("-p", "ballast=12000", speculation=seed is None or seed % 4 > 0)
             saboteur = Saboteur(site, job, seed)

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from tests.failures.puppet import Puppet
+from tests.failures.gated_job import GatedJob
 
 
 @pytest.fixture
@@ -19,6 +19,6 @@ def start(cluster):
 @pytest.fixture
 def puppet(cluster, tmp_path):
     numbers = itertools.count()
-    return lambda maps, reducers, **options: Puppet(
+    return lambda maps, reducers, **options: GatedJob(
         cluster, tmp_path / f"job{next(numbers)}", maps, reducers, **options
     )

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from tests.cluster import aiomr, is_gone, manifest, wait_until
-from tests.failures.puppet import wait_until_swept
+from tests.failures.gated_job import wait_until_swept
 
 
 def restart(cluster):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.cluster import is_gone, wait_until, write_job
-from tests.failures.site import Site
+from tests.failures.separate_hosts import Site
 from tests.namespaces import Network
 
 pytestmark = pytest.mark.servers

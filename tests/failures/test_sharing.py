@@ -10,10 +10,10 @@ import psutil
 
 import aiomr
 from aiomr.coordinator.journal import KEPT_JOBS, LOG_LIMIT, Journal
-from aiomr.scheduler.model import JobStatus, PhaseStatus
-from aiomr.worker.console import OUTPUT_LIMIT
+from aiomr.protocol.model import JobStatus, PhaseStatus
+from aiomr.worker.task_log import OUTPUT_LIMIT
 from tests.cluster import AIOMR, is_gone, wait_until
-from tests.failures.puppet import leftovers, wait_until_swept
+from tests.failures.gated_job import leftovers, wait_until_swept
 
 
 def test_a_small_job_is_not_stuck_behind_a_large_one(start, puppet):

@@ -6,7 +6,7 @@ import socket
 
 from aiomr.scheduler.limits import MAX_DEATHS
 from tests.cluster import is_gone, manifest, wait_until
-from tests.failures.puppet import wait_until_swept
+from tests.failures.gated_job import wait_until_swept
 
 
 def test_a_task_that_holds_the_gil_for_three_timeouts_keeps_its_worker(cluster, start, puppet):

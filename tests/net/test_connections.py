@@ -12,14 +12,14 @@ import uvloop
 from aiomr.net.address import Address
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import Listener, dial
-from aiomr.net.files import receive_file, send_range
+from aiomr.net.file_transfer import receive_file, send_range
 from aiomr.net.frames import ProtocolError
-from aiomr.net.hello import PROTOCOL, Hello
 from aiomr.net.key import Key, write_new_key
-from aiomr.net.messages import Done, Payload
-from aiomr.net.pool import Pool
+from aiomr.net.pool import ConnectionPool
+from aiomr.protocol.handshake import PROTOCOL, Hello
+from aiomr.protocol.messages import Done, Payload
 from aiomr.units import MiB
-from aiomr.worker.shuffle import PARALLEL_FETCHES, Peers
+from aiomr.worker.shuffle_fetcher import PARALLEL_FETCHES, PeerConnections
 
 
 def on_each_loop(test):
@@ -172,7 +172,7 @@ async def test_a_pool_keeps_few_connections_and_none_that_was_left_in_an_error(k
             return connection
 
     async with serving(key, echo) as address:
-        with closing(Pool(key, per_peer=2)) as pool:
+        with closing(ConnectionPool(key, per_peer=2)) as pool:
             kept = set(await asyncio.gather(*map(ask, range(20))))
             assert len(kept) == 2
             with pytest.raises(Disconnected):
@@ -184,7 +184,7 @@ async def test_a_pool_keeps_few_connections_and_none_that_was_left_in_an_error(k
 
 @on_each_loop
 async def test_fetches_from_a_silent_peer_hold_up_no_others(key):
-    peers, stuck = Peers(Pool(key)), asyncio.Event()
+    peers, stuck = PeerConnections(ConnectionPool(key)), asyncio.Event()
 
     async def ask(address):
         async with peers.borrow(address) as connection:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from aiomr.errors import ClusterError
 from aiomr.net import frames
 from aiomr.net.frames import DATA, MAX_FRAME, MESSAGE, Frame, FrameReader, ProtocolError
-from aiomr.net.messages import Done, FetchBundle, Payload
+from aiomr.protocol.messages import Done, FetchBundle, Payload
 
 WIRE = (
     b"M\0\0\0\x14\x82\xa4type\xa7Payload\xa4size\x05"

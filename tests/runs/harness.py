@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from aiomr.runs import Collector, Shuffle, read_index
+from aiomr.runs import Collector, Partitioning, read_index
 from aiomr.twins import compiled
 
 LARGE = 64 << 20
@@ -54,7 +54,7 @@ class Harness:
         self.path = self.directory / f"{next(self._numbers)}.run"
         with mock.patch("aiomr.runs.collector.Buffer", self.impl.Buffer):
             collector = Collector(
-                self.path, shuffle or Shuffle(1), combine, budget, self.scratch, always_combine
+                self.path, shuffle or Partitioning(1), combine, budget, self.scratch, always_combine
             )
         return collector
 
@@ -67,7 +67,7 @@ class Harness:
         return read_index(self.path)
 
     def groups(self, runs, shuffle=None, budget=LARGE):
-        return self.impl.Groups(runs, shuffle or Shuffle(1), budget, self.scratch)
+        return self.impl.Groups(runs, shuffle or Partitioning(1), budget, self.scratch)
 
     def partitions(self, splits, shuffle, combine=None, budget=LARGE, **options):
         """Each reducer's list of (key, list of values)."""
@@ -78,7 +78,7 @@ class Harness:
 
     def grouped(self, *splits, combine=None, budget=LARGE, reducers=1, always_combine=False, **shuffle):
         parts = self.partitions(
-            splits, Shuffle(reducers, **shuffle), combine, budget, always_combine=always_combine
+            splits, Partitioning(reducers, **shuffle), combine, budget, always_combine=always_combine
         )
         return [group for part in parts for group in part]
 

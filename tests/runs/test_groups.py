@@ -10,7 +10,7 @@ import pytest
 
 from aiomr.errors import DataError
 from aiomr.folds import Identity, Max
-from aiomr.runs import BlockWriter, Corrupt, CorruptRun, Run, Shuffle, locate, read_block, read_index
+from aiomr.runs import BlockWriter, Corrupt, CorruptRun, Partitioning, Run, locate, read_block, read_index
 
 
 def run_bytes(run):
@@ -131,7 +131,7 @@ def test_a_missing_file_is_a_corrupt_run(engine):
 
 
 def test_locate_agrees_with_the_index(engine):
-    runs = engine.collect([(i, i) for i in range(300)], Shuffle(200))
+    runs = engine.collect([(i, i) for i in range(300)], Partitioning(200))
     assert runs == [locate(engine.path, partition) for partition in range(200)]
     assert engine.collected[1:4] == (300, sum(run.records for run in runs), sum(run.length for run in runs))
     with pytest.raises(CorruptRun, match="no partition 200"):
@@ -139,7 +139,7 @@ def test_locate_agrees_with_the_index(engine):
 
 
 def test_every_flipped_byte_and_every_cut_of_a_file_is_caught(engine):
-    engine.collect([(i, "value") for i in range(6)], Shuffle(2))
+    engine.collect([(i, "value") for i in range(6)], Partitioning(2))
     data = engine.path.read_bytes()
     for damaged in [flip(data, at) for at in range(len(data))] + [data[:at] for at in range(len(data))]:
         engine.path.write_bytes(damaged)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from aiomr.errors import DataError
 from aiomr.job import Desc
-from aiomr.runs import MAX_KEY_DEPTH, MAX_KEY_SIZE, Corrupt, Shuffle
+from aiomr.runs import MAX_KEY_DEPTH, MAX_KEY_SIZE, Corrupt, Partitioning
 from tests.runs import strategies
 from tests.runs.harness import examples, implementation, same
 from tests.runs.strategies import comes_back_as, keys, rank
@@ -120,7 +120,7 @@ def test_limits_on_size_and_depth(impl):
 
 
 def test_a_route_is_the_leading_fields_only(impl):
-    by_two = Shuffle(4, partition_by=2)
+    by_two = Partitioning(4, partition_by=2)
     assert impl.route(("a", (1, 2), "x"), by_two) == impl.route(("a", (1.0, 2)), by_two)
     assert impl.route(("a", (1, 2), "x"), by_two) < impl.route(("a", (1, 2, 0)), by_two)
     for key in "ab", ("a",), (), None, Desc(("a",)):

@@ -14,7 +14,7 @@ import pytest
 from aiomr.errors import DataError
 from aiomr.folds import Identity, Max, Sum
 from aiomr.job import Desc
-from aiomr.runs import Shuffle
+from aiomr.runs import Partitioning
 from tests.runs.harness import Harness, implementation
 
 Point = namedtuple("Point", "x y")
@@ -55,15 +55,21 @@ def keep_two(key, values):
 
 
 WORKLOADS = {
-    "no combiner": (3_000_000, mixed(KEYS, VALUES, RARE_VALUES), None, Shuffle(3), Identity),
-    "sort_values": (500_000, mixed(KEYS, KEYS[:-1], RARE_KEYS), None, Shuffle(2, sort_values=True), Identity),
-    "Sum": (4_000_000, 20 * SUMS + [("big", 2**70)], Sum, Shuffle(2), Sum),
-    "Max": (500_000, [("n", 1000), ("x", 0.5), ("s", "text")], Max, Shuffle(2, cuts=[b"\x1c"]), Max),
+    "no combiner": (3_000_000, mixed(KEYS, VALUES, RARE_VALUES), None, Partitioning(3), Identity),
+    "sort_values": (
+        500_000,
+        mixed(KEYS, KEYS[:-1], RARE_KEYS),
+        None,
+        Partitioning(2, sort_values=True),
+        Identity,
+    ),
+    "Sum": (4_000_000, 20 * SUMS + [("big", 2**70)], Sum, Partitioning(2), Sum),
+    "Max": (500_000, [("n", 1000), ("x", 0.5), ("s", "text")], Max, Partitioning(2, cuts=[b"\x1c"]), Max),
     "own combiner": (
         2_000_000,
         [((f"k{i % 5000}",), 1000 + i) for i in range(20_000)],
         keep_two,
-        Shuffle(2, group_by=1, partition=lambda key, n: len(key[0]) % n),
+        Partitioning(2, group_by=1, partition=lambda key, n: len(key[0]) % n),
         Max,
     ),
 }

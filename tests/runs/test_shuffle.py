@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from aiomr.errors import DataError
 from aiomr.folds import Sum
 from aiomr.job import Desc
-from aiomr.runs import Shuffle
+from aiomr.runs import Partitioning
 from tests.runs import strategies
 from tests.runs.harness import LARGE, Harness, examples, implementation, same
 from tests.runs.strategies import comes_back_as, expected_groups, rank
@@ -28,7 +28,7 @@ def splits_of(pair):
 @examples(50)
 @given(splits_of(st.tuples(few_keys, strategies.values)), budgets, st.sampled_from([1, 3]))
 def test_groups_are_those_of_a_dict(engine, splits, budget, reducers):
-    parts = engine.partitions(splits, Shuffle(reducers), budget=budget)
+    parts = engine.partitions(splits, Partitioning(reducers), budget=budget)
     for part in parts:
         assert [rank(key) for key, _ in part] == sorted(rank(key) for key, _ in part)
     groups = sorted((group for part in parts for group in part), key=lambda group: rank(group[0]))
@@ -53,13 +53,13 @@ def test_group_by_sorts_on_the_whole_key(engine, splits, budget):
 
 
 SHUFFLES = [
-    Shuffle(5),
-    Shuffle(5, partition_by=1),
-    Shuffle(3, group_by=2, partition_by=1),
-    Shuffle(3, sort_values=True),
-    Shuffle(3, sort_values=True, group_by=1),
-    Shuffle(3, cuts=[b"\x1d\x0d\x02", b"\x1d\x1c"], partition_by=1),
-    Shuffle(3, partition=lambda key, n: len(repr(key)) % n),
+    Partitioning(5),
+    Partitioning(5, partition_by=1),
+    Partitioning(3, group_by=2, partition_by=1),
+    Partitioning(3, sort_values=True),
+    Partitioning(3, sort_values=True, group_by=1),
+    Partitioning(3, cuts=[b"\x1d\x0d\x02", b"\x1d\x1c"], partition_by=1),
+    Partitioning(3, partition=lambda key, n: len(repr(key)) % n),
 ]
 
 
@@ -116,12 +116,12 @@ def test_the_order_across_types(engine):
 
 
 def test_partitions_are_fixed_numbers_that_no_process_can_change(engine):
-    parts = engine.partitions([[("a", 0), (None, 0), (("x", None), 0)]], Shuffle(1000))
+    parts = engine.partitions([[("a", 0), (None, 0), (("x", None), 0)]], Partitioning(1000))
     assert {part[0][0]: i for i, part in enumerate(parts) if part} == {"a": 109, None: 665, ("x", None): 22}
 
 
 def test_multiples_of_eight_spread_evenly(engine):
-    runs = engine.collect([(8 * i, 0) for i in range(1000)], Shuffle(8))
+    runs = engine.collect([(8 * i, 0) for i in range(1000)], Partitioning(8))
     assert all(95 < run.records < 155 for run in runs)
 
 
@@ -141,7 +141,7 @@ def test_a_value_is_captured_before_the_next_is_pulled(engine):
 
 
 def test_a_bad_pair_fails_in_its_own_turn_and_the_collector_carries_on(engine):
-    shuffle = Shuffle(2, partition_by=1)
+    shuffle = Partitioning(2, partition_by=1)
     collector = engine.collector(shuffle)
     pairs = iter([(("a",), 1), (("a", []), 2), ("a", 3), (("a",), (i for i in ())), (("a",), 5)])
     for left, message in (3, "A list cannot"), (2, "needs keys that are tuples"), (1, "cannot be pickled"):
@@ -160,23 +160,23 @@ def test_a_partitioner_sees_one_plain_form_of_equal_keys(engine):
         return key[0] % reducers
 
     splits = [((Desc(one), i), i) for i, one in enumerate([1.0, True, 1])], [((Desc(2), 0), 9)]
-    parts = engine.partitions(splits, Shuffle(2, group_by=1, partition=partition))
+    parts = engine.partitions(splits, Partitioning(2, group_by=1, partition=partition))
     same(parts, [[((2,), [9])], [((1.0,), [0, 1, 2])]])
     assert seen == {"(1,)", "(2,)"}
 
 
 @pytest.mark.parametrize("answer", [-1, 2, 1.0, None, "0"])
 def test_a_partitioners_answer_is_checked_at_once(engine, answer):
-    collector = engine.collector(Shuffle(2, partition=lambda key, n: answer if key == "bad" else 0))
+    collector = engine.collector(Partitioning(2, partition=lambda key, n: answer if key == "bad" else 0))
     with pytest.raises(DataError, match=r"partition returned .* for the key 'bad'"):
         collector.extend([("good", 1), ("bad", 1)])
     assert collector.finish()[1:3] == (1, 1)
 
 
 def test_cuts_make_ranges_that_keep_a_prefix_whole(engine):
-    cuts = [engine.impl.route((Desc(n), "x"), Shuffle(3, partition_by=1)) for n in (7, 3)]
+    cuts = [engine.impl.route((Desc(n), "x"), Partitioning(3, partition_by=1)) for n in (7, 3)]
     pairs = [((Desc(n), letter), 0) for n in range(10) for letter in "az"]
-    parts = engine.partitions([pairs], Shuffle(3, partition_by=1, cuts=cuts))
+    parts = engine.partitions([pairs], Partitioning(3, partition_by=1, cuts=cuts))
     assert [Counter(key[0] for key, _ in part) for part in parts] == [
         dict.fromkeys(ns, 2) for ns in ([9, 8], [7, 6, 5, 4], [3, 2, 1, 0])
     ]
@@ -188,8 +188,8 @@ def test_cuts_part_keys_that_are_short_or_start_alike(engine, count):
     starts = ["", "a", "shared", "a long shared start"]
     keys = sorted({rng.choice(starts) + "".join(rng.choices("\0ab", k=rng.randrange(4))) for _ in range(300)})
     edges = sorted(rng.choices(keys, k=count))
-    cuts = [engine.impl.route(edge, Shuffle(1)) for edge in edges]
-    parts = engine.partitions([[(key, 0) for key in keys]], Shuffle(count + 1, cuts=cuts))
+    cuts = [engine.impl.route(edge, Partitioning(1)) for edge in edges]
+    parts = engine.partitions([[(key, 0) for key in keys]], Partitioning(count + 1, cuts=cuts))
     found = {key: number for number, part in enumerate(parts) for key, _ in part}
     assert found == {key: bisect_right(edges, key) for key in keys}
 
@@ -202,7 +202,7 @@ def test_none_may_stand_beside_desc(engine):
 @pytest.mark.parametrize("ranges", [False, True])
 @pytest.mark.parametrize("reducers", [2, 7])
 def test_a_field_both_with_and_without_desc_is_an_error(engine, reducers, ranges):
-    cuts = [engine.impl.route(("a", Desc(1)), Shuffle(1))] if ranges else None
+    cuts = [engine.impl.route(("a", Desc(1)), Partitioning(1))] if ranges else None
     with pytest.raises(DataError, match="Use Desc for that field in every yield"):
         engine.grouped([(("a", 1), 0)], [(("a", Desc(1)), 0)], reducers=reducers, cuts=cuts)
 
@@ -218,6 +218,6 @@ def test_the_digest_follows_the_content(engine):
         [("a", 2), ("a", 1)],
         [("a", 1)],
     ):
-        engine.collect(pairs, Shuffle(2))
+        engine.collect(pairs, Partitioning(2))
         digests.add(engine.collected.digest)
     assert len(digests) == 6

@@ -4,10 +4,11 @@ import msgspec
 import pytest
 
 from aiomr.job import MAX_COUNTERS
-from aiomr.scheduler import commands, entries, events
-from aiomr.scheduler.entries import Entry
+from aiomr.protocol import journal_entries
+from aiomr.protocol.journal_entries import JournalEntry
+from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
+from aiomr.scheduler import commands, events
 from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_MAPS, MAX_REDUCERS
-from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler.scheduler import Scheduler
 
 
@@ -98,7 +99,7 @@ def test_a_job_fails_if_publishing_does():
 def test_progress_shows_in_the_views():
     scheduler, _ = begin(maps=2)
     attempt = AttemptId("j", "map", 0, 0)
-    scheduler.handle(events.Heartbeat("a1", [Progress(attempt, 3, 6)]), 6.0)
+    scheduler.handle(events.WorkerHeartbeat("a1", [Progress(attempt, 3, 6)]), 6.0)
     assert scheduler.running("j") == [Progress(attempt, 3, 6)]
     assert scheduler.status("j").maps.fraction == 0.25
     assert scheduler.status("other") is None and scheduler.running("other") == []
@@ -118,8 +119,8 @@ def test_a_stored_journal_still_restores():
          "failure": {"type": "Failure", "cause": "fatal", "message": "bad key"}},
         {"type": "stopped", "job": "j", "state": "failed", "error": "bad key"}
     ]"""
-    journal = msgspec.json.decode(stored, type=list[Entry])
-    assert {type(entry) for entry in journal} == set(entries.Entry.__args__)
+    journal = msgspec.json.decode(stored, type=list[JournalEntry])
+    assert {type(entry) for entry in journal} == set(journal_entries.JournalEntry.__args__)
     scheduler = Scheduler()
     scheduler.restore(journal, 0.0)
     status = scheduler.status("j")

@@ -3,8 +3,8 @@
 A worker's name stands for its latest connection. An attempt is `map-0.1` of the job `j`, or `k/map-0.1`.
 """
 
+from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler import commands, events
-from aiomr.scheduler.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler.scheduler import Scheduler
 
 
@@ -71,7 +71,7 @@ class Player:
 
     def _take(self, batch, prefix=""):
         for command in batch:
-            if isinstance(command, commands.Record):
+            if isinstance(command, commands.AppendEntry):
                 self.journal.append(command)
             elif isinstance(command, commands.JobEnded):
                 self.journal = [record for record in self.journal if record.job != command.status.id]
@@ -128,7 +128,7 @@ class Player:
                     for attempt, (since, rate, total) in self.rates.items()
                     if self.runs_on[attempt] == id
                 ]
-                self._tell(events.Heartbeat(id, progress))
+                self._tell(events.WorkerHeartbeat(id, progress))
             self._tell(events.Tick(), f"+{tick / 10} ")
 
     def pause(self, seconds):

@@ -23,7 +23,7 @@ def _serving(module, directory):
 
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
-    from . import s3
+    from tests.servers import s3
 
     with _serving(s3, tmp_path_factory.mktemp("s3")) as server:
         yield server
@@ -31,7 +31,7 @@ def s3_server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hdfs_server(tmp_path_factory):
-    from . import hdfs
+    from tests.servers import hdfs
 
     with _serving(hdfs, tmp_path_factory.mktemp("hdfs")) as server:
         yield server
@@ -40,7 +40,7 @@ def hdfs_server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def spark_server(tmp_path_factory):
     """Has `master` and `env`."""
-    from . import spark
+    from tests.servers import spark
 
     with _serving(spark, tmp_path_factory.mktemp("spark")) as server:
         yield server

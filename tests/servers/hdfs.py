@@ -15,7 +15,7 @@ from pathlib import Path
 
 import urllib3
 
-from .launch import Processes, free_ports, install_from_conda_forge, installed, locked, run
+from tests.servers.launch import Processes, free_ports, install_from_conda_forge, installed, locked, run
 
 PYSPARK = "pyspark==3.0.2 --hash=sha256:d4f2ced43394ad773f7b516a4bbcb5821a940462a17b1a25f175c83771b62ebc"
 PYSPARK_JARS = re.compile(

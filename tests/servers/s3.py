@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .launch import Processes, free_ports, install_from_conda_forge, installed, locked
+from tests.servers.launch import Processes, free_ports, install_from_conda_forge, installed, locked
 
 BUCKET, KEY, SECRET = "aiomr-test", "dummy-key", "dummy-secret"
 

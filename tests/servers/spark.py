@@ -9,8 +9,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.request import ProxyHandler, build_opener
 
-from .hdfs import find_java
-from .launch import Processes, free_ports, locked
+from tests.servers.hdfs import find_java
+from tests.servers.launch import Processes, free_ports, locked
 
 
 @contextmanager

@@ -3,9 +3,8 @@ import itertools
 import pytest
 
 from aiomr.storage.cluster import use_cluster
-from tests.store.harness import Store
-
-from .places import HDFSPlace, LocalPlace, S3Place, StorePlace
+from tests.dfs.harness import Store
+from tests.storage.places import HDFSPlace, LocalPlace, S3Place, StorePlace
 
 
 def pytest_configure(config):
@@ -60,4 +59,4 @@ def s3_client(s3_server):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("aiomr.storage.ranged.PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr("aiomr.storage.range_reader.PAUSES", (0, 0, 0, 0))

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import urllib3
 
+from aiomr.dfs.paths import parse
 from aiomr.storage import Output
-from aiomr.store.names import parse
 from tests.servers.hdfs import USER
 from tests.servers.s3 import BUCKET
 
@@ -34,8 +34,8 @@ class Place:
         return output, [write(output, index, 0, data) for index, data in enumerate(parts)]
 
     def publish(self, job, parts, overwrite=False, directory="out"):
-        output, receipts = self.stage(job, parts, overwrite, directory)
-        output.publish(receipts, {})
+        output, commit_messages = self.stage(job, parts, overwrite, directory)
+        output.publish(commit_messages, {})
         return output
 
 
@@ -43,7 +43,7 @@ def write(output, index, attempt, data):
     part = output.write_part(index, attempt)
     with part as file:
         file.write(data)
-    return part.receipt
+    return part.commit_message
 
 
 class LocalPlace(Place):

@@ -13,9 +13,8 @@ import pytest
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import expand
 from aiomr.storage.schemes import backend_for
-
-from .places import write
-from .test_inputs import read
+from tests.storage.places import write
+from tests.storage.test_inputs import read
 
 pytestmark = pytest.mark.timeout(400)  # thousands of requests to a server
 
@@ -74,7 +73,7 @@ def steps(kind, place, monkeypatch):
     else:
         call = steps.wrap(backend._client.call, lambda name, *_: not name.startswith(("get", "head")))
         monkeypatch.setattr(backend._client, "call", call)
-        monkeypatch.setattr("aiomr.storage.s3_staging.CONNECTIONS", 1)
+        monkeypatch.setattr("aiomr.storage.committers.s3.CONNECTIONS", 1)
     return steps
 
 
@@ -91,10 +90,10 @@ class Scene:
         elif old:
             place.publish("old", old)
             self.published[key] = place.contents("out")
-        self.output, self.receipts = place.stage("new", NEW, overwrite=True)
+        self.output, self.commit_messages = place.stage("new", NEW, overwrite=True)
 
     def publish(self):
-        self.output.publish(self.receipts, {})
+        self.output.publish(self.commit_messages, {})
 
     def try_to_publish(self):
         with suppress(DataError, OSError):

@@ -10,9 +10,8 @@ import pytest
 
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import Output, expand, is_local, is_stream, open_file, register, schemes
-from aiomr.storage.local import LocalBackend
-
-from .places import LocalPlace
+from aiomr.storage.backends.local import LocalBackend
+from tests.storage.places import LocalPlace
 
 
 @pytest.fixture

@@ -9,9 +9,8 @@ import pytest
 
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import Output, expand
-
-from .places import write
-from .test_inputs import read
+from tests.storage.places import write
+from tests.storage.test_inputs import read
 
 
 def test_only_winners_are_published(place):
@@ -19,11 +18,11 @@ def test_only_winners_are_published(place):
     output.prepare(False, [])
     output = pickle.loads(pickle.dumps(output))
     write(output, 0, 0, b"loses first")
-    receipts = [write(output, 1, 0, b""), write(output, 0, 1, b"wins")]
+    commit_messages = [write(output, 1, 0, b""), write(output, 0, 1, b"wins")]
     write(output, 0, 2, b"loses last")
     assert place.contents("new/a b+é%") == {}
 
-    output.publish(receipts, {"job": "job", "counters": {"n": 2**70}})
+    output.publish(commit_messages, {"job": "job", "counters": {"n": 2**70}})
 
     assert place.names() == [f"new/a b+é%/{name}" for name in ("_SUCCESS", "part-00000", "part-00001")]
     assert [read(part) for part in output.parts()] == [b"wins", b""]
@@ -48,7 +47,7 @@ def test_a_large_part_from_a_writer_that_closes_the_file(place):
     with part as file, io.TextIOWrapper(file) as wrapper:
         wrapper.write(text)
         assert file.tell() == len(text)
-    output.publish([part.receipt], {})
+    output.publish([part.commit_message], {})
     assert place.parts() == [text.encode()]
 
 
@@ -77,11 +76,11 @@ def test_overwriting(place):
     first = place.publish("first", [b"a", b"b", b"c"])
     with pytest.raises(UsageError, match="--overwrite"):
         place.stage("refused", [])
-    failed, receipts = place.stage("failed", [b"x"], overwrite=True)
+    failed, commit_messages = place.stage("failed", [b"x"], overwrite=True)
     failed.discard()
     failed.discard()
     with pytest.raises(DataError, match="is gone"):
-        failed.publish(receipts, {})
+        failed.publish(commit_messages, {})
     assert [read(part) for part in first.parts()] == [b"a", b"b", b"c"]
 
     second = place.publish("second", [b"a", b"y"], overwrite=True)
@@ -112,12 +111,12 @@ def test_an_empty_directory_is_a_fine_output(place, overwrite):
 def test_other_files_are_never_overwritten(place, published, name, message):
     if published:
         place.publish("old", [b"old"])
-    running, receipts = place.stage("running", [b"new"], overwrite=True)
+    running, commit_messages = place.stage("running", [b"new"], overwrite=True)
     place.put(name, b"precious")
     with pytest.raises(UsageError, match=message):
         place.stage("refused", [], overwrite=True)
     with pytest.raises(DataError, match=message):
-        running.publish(receipts, {})
+        running.publish(commit_messages, {})
     running.discard()
     assert place.get(name) == b"precious"
     assert place.parts() == [b"old"] * published
@@ -125,10 +124,10 @@ def test_other_files_are_never_overwritten(place, published, name, message):
 
 
 def test_an_output_that_appears_meanwhile_needs_overwrite_too(place):
-    slow, receipts = place.stage("slow", [b"slow"])
+    slow, commit_messages = place.stage("slow", [b"slow"])
     place.publish("fast", [b"fast"])
     with pytest.raises(DataError, match="while the job ran"):
-        slow.publish(receipts, {})
+        slow.publish(commit_messages, {})
     slow.discard()
     assert place.parts() == [b"fast"]
     assert place.litter() == []
@@ -146,15 +145,15 @@ def test_an_output_may_not_be_or_hold_an_input(place):
 
 def test_a_lost_part_is_found_before_the_old_output_is_touched(place):
     old = place.publish("old", [b"old"])
-    output, receipts = place.stage("new", [b"new"], overwrite=True)
+    output, commit_messages = place.stage("new", [b"new"], overwrite=True)
     place.lose_staged_parts()
     with pytest.raises(DataError, match="part-00000 is missing"):
-        output.publish(receipts, {})
+        output.publish(commit_messages, {})
     assert [read(part) for part in old.parts()] == [b"old"]
 
 
 def test_every_part_needs_one_receipt(place):
-    output, receipts = place.stage("job", [b"a", b"b"])
-    for wrong in (receipts[1:], receipts[:1] * 2):
+    output, commit_messages = place.stage("job", [b"a", b"b"])
+    for wrong in (commit_messages[1:], commit_messages[:1] * 2):
         with pytest.raises(ValueError, match="one receipt for each part"):
             output.publish(wrong, {})

@@ -12,12 +12,11 @@ import pytest
 
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import Block, File, Output, expand
-from aiomr.storage.ranged import BUFFER, open_ranged
+from aiomr.storage.backends.webhdfs import WebHDFSBackend
+from aiomr.storage.range_reader import BUFFER, open_ranged
 from aiomr.storage.schemes import backend_for
-from aiomr.storage.webhdfs import WebHDFSBackend
 from tests.servers.hdfs import BLOCK_SIZE
-
-from .test_inputs import found, read
+from tests.storage.test_inputs import found, read
 
 DATA = random.Random(0).randbytes(3_500_000)
 FILE = File("test://file", "file", len(DATA), "")

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from aiomr import DataError
-from aiomr.tasks import calls, stream
+from aiomr.tasks import base_task, calls
 
 
-@pytest.fixture(params=[calls.Calls, stream.Calls], ids=["twin", "chosen"])
+@pytest.fixture(params=[calls.Calls, base_task.Calls], ids=["twin", "chosen"])
 def Calls(request):
     return request.param
 

@@ -10,7 +10,7 @@ import pytest
 
 import aiomr
 from aiomr import Desc, Identity, Job, JobFailed, Max, Min, Sum
-from aiomr.client.result import stored
+from aiomr.submit.result_location import location_of
 from aiomr.tasks.inputs import read_files
 
 
@@ -32,7 +32,7 @@ class Gather(Job):
 
 
 def parts_of(result):
-    return [list(read_files([part], aiomr.Records())) for part in stored(result).parts]
+    return [list(read_files([part], aiomr.Records())) for part in location_of(result).parts]
 
 
 async def test_workers_with_different_hash_seeds_agree(cluster, tmp_path):

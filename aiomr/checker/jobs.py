@@ -1,0 +1,157 @@
+"""Checking one job: a plain run, then each other way against it."""
+
+import textwrap
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from aiomr.checker.compare import Comparer
+from aiomr.checker.configurations import (
+    CombinerMode,
+    Configuration,
+    baseline_configuration,
+    other_configurations,
+)
+from aiomr.checker.explain import NOT_DETERMINISTIC, REORDERED, Explanation, explain, scattered_keys
+from aiomr.checker.run import RunResult, SampleRunner, silenced
+from aiomr.checker.sample import Sampler
+from aiomr.errors import CheckFailed, JobFailed, UsageError
+from aiomr.formats import Records
+from aiomr.job import Job
+from aiomr.submit.bundle.writer import BundleWriter, self_contained
+from aiomr.submit.inputs import InputResolver
+from aiomr.submit.temp_dirs import LocalTempDir
+from aiomr.submit.validate import validate
+from aiomr.tasks.base_task import brief
+from aiomr.tasks.spec import Program
+from aiomr.units import plural
+
+MORE_INPUT = "Check it on an input that gives a result, or on more of this one with --sample."
+
+_REPEATS = 4  # of each of two runs that differ, before anything but chance is blamed
+_WIDTH = 100
+
+
+class CheckReport(NamedTuple):
+    baseline: RunResult
+    account: str
+
+
+def check_job(job: Job, inputs: Any, sampler: Sampler) -> str:
+    runner = prepare(job, inputs, sampler)
+    if not runner.sample.records:
+        raise UsageError(
+            f"Cannot check {type(job).__name__}: its input has no records.", "Name one that has."
+        )
+    baseline, account = examine(runner, job.reducers)
+    if not baseline.pairs:
+        raise UsageError(account, MORE_INPUT)
+    return account
+
+
+def prepare(job: Job, inputs: Any, sampler: Sampler) -> SampleRunner:
+    """Refuses what `submit` would refuse."""
+    validate(job)
+    ready = self_contained(job)
+    with closing(LocalTempDir()) as scratch:
+        BundleWriter(Program(ready, [], Records()), InputResolver(scratch.path))
+    return SampleRunner(ready, sampler.sample(job, inputs))
+
+
+def run_baseline(runner: SampleRunner, pinned: int | None) -> RunResult:
+    """A job that works only with its combiner is a finding; one that does not work at all has failed."""
+    job = runner.job
+    baseline = runner.run(baseline_configuration(job, pinned))
+    if baseline.failure is None:
+        return baseline
+    if job.combine is not None:
+        with silenced():
+            combined = runner.run(replace(baseline.configuration, combiner_mode=CombinerMode.ONCE))
+            if combined.failure is None:
+                raise _finding(runner, Comparer(runner, combined), combined, baseline)
+    raise JobFailed(
+        f"{type(job).__name__} failed on {runner.sample.description}, so it could not be checked. "
+        f"{baseline.failure}",
+        "If it needs records that the sample leaves out, raise --sample or check it on a small input.",
+    )
+
+
+def examine(runner: SampleRunner, pinned: int | None) -> CheckReport:
+    """Raises CheckFailed at the first way that disagrees with the plain one."""
+    baseline = run_baseline(runner, pinned)
+    comparer = Comparer(runner, baseline)
+    configurations = [
+        baseline.configuration,
+        *other_configurations(runner.job, max(1, len(runner.sample.records)), pinned),
+    ]
+    with silenced():
+        for configuration in configurations:
+            other = runner.run(configuration)
+            if not comparer.agree(baseline, other):
+                raise _finding(runner, comparer, baseline, other)
+    return CheckReport(baseline, _account(runner, baseline, configurations))
+
+
+def _finding(runner: SampleRunner, comparer: Comparer, baseline: RunResult, other: RunResult) -> CheckFailed:
+    if not scattered_keys(other):  # which has a surer cause than chance
+        if other.configuration == baseline.configuration:
+            return _report(runner, comparer, baseline, other, NOT_DETERMINISTIC)
+        for first in (baseline, other) * _REPEATS:
+            if not comparer.agree(first, again := runner.run(first.configuration)):
+                return _report(runner, comparer, first, again, NOT_DETERMINISTIC)
+    if not other.failure and (difference := comparer.difference(baseline, other)) and difference.only_order:
+        return _report(runner, comparer, baseline, other, REORDERED)
+    return _report(runner, comparer, baseline, other, explain(runner, comparer, baseline, other))
+
+
+def _report(
+    runner: SampleRunner, comparer: Comparer, a: RunResult, b: RunResult, cause: Explanation
+) -> CheckFailed:
+    job = runner.job
+    configurations = (
+        f"With {a.configuration.describe(job)}",
+        "Run again" if a.configuration == b.configuration else f"With {b.configuration.describe(job)}",
+    )
+    lines = [f"{type(job).__name__} fails the check, on {runner.sample.description}.", ""]
+    if a.failure or b.failure:
+        for configuration, failure in zip(configurations, (a.failure, b.failure), strict=True):
+            lines.append(f"{configuration}, {failure}" if failure else f"{configuration}, it succeeds.")
+    else:
+        difference = comparer.difference(a, b)
+        assert difference
+        lines.append(f"The first key whose result differs is {brief(difference.key)}.")
+        lines += [
+            f"  {configurations[0]}: {difference.expected}",
+            f"  {configurations[1]}: {difference.found}",
+        ]
+    lines += ["", _wrapped(f"Likely cause: {cause.explanation}")]
+    return CheckFailed("\n".join(lines), _wrapped(f"What to change: {cause.remedy}"))
+
+
+def _account(runner: SampleRunner, baseline: RunResult, configurations: list[Configuration]) -> str:
+    job, name, sample = runner.job, type(runner.job).__name__, runner.sample.description
+    if not baseline.pairs:
+        return f"Cannot check {name}: it yields nothing for {sample}."
+    tried = [_counts([configuration.splits for configuration in configurations], "split")]
+    if job.reduce is not None:
+        tried.append(_counts([configuration.reducers for configuration in configurations], "reducer"))
+    if job.combine is not None:
+        tried.append("the combiner applied zero, one and several times")
+    lines = [f"{name} passes, on {sample}.", f"  The result is the same with {'; '.join(tried)}."]
+    if len(runner.sample.records) < 2:
+        lines.append("  A single record cannot be split, so this says nothing of splits.")
+    if (
+        job.combine is not None
+        and baseline.stats["map_output_records"] == baseline.stats["reduce_input_groups"]
+    ):
+        lines.append("  No key has two values here, so this says little of the combiner.")
+    return "\n".join(lines)
+
+
+def _counts(counts: list[int], noun: str) -> str:
+    *others, last = map(str, sorted(set(counts)))
+    return f"{', '.join(others)} and {last} {noun}s" if others else plural(counts[0], noun)
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)

@@ -1,0 +1,253 @@
+"""A bounded sample of a job's inputs, held in memory. The same inputs give the same sample."""
+
+import io
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+from msgspec import structs
+
+from aiomr.client.result import Result
+from aiomr.errors import AiomrError, JobFailed, UsageError
+from aiomr.formats import InputFormat, read_records
+from aiomr.formats.compression import compression, decompressed
+from aiomr.formats.encoding import TextFormat
+from aiomr.formats.record_reader import can_split
+from aiomr.formats.streams import renamed
+from aiomr.job import Job, Pair
+from aiomr.runs import ClassTable, decode_value, encode_value
+from aiomr.storage import File, is_stream, open_file
+from aiomr.submit.inputs import InputResolver, ResolvedInput
+from aiomr.submit.temp_dirs import LocalTempDir
+from aiomr.submit.validate import require_count
+from aiomr.tasks.contract import as_pair
+from aiomr.tasks.failures import describe
+from aiomr.tasks.inputs import Input
+from aiomr.units import KiB, MiB, plural
+
+T = TypeVar("T")
+
+DEFAULT_RECORDS = 2000
+BYTES_PER_RECORD = KiB  # on average; a sample of larger records has fewer
+
+_MAX_FILES = 64  # of one input, and inputs of one kind
+_MIN_RECORDS = 3  # however large they are
+_WINDOWS = 4  # in one file, since the start of a sorted file may hold a single key
+_MAX_OFFSET = 256 * MiB  # finding where a CSV row starts can take reading all that lies before it
+_HEAD = 8 * MiB  # of an input that can only be read from its start
+_FILES_NAMED = 5
+
+
+class SampleRecord(NamedTuple):
+    input_file: str
+    input_name: str | None
+    encoded: bytes  # so that each run gets a copy of its own
+
+
+@dataclass
+class Sample:
+    records: list[SampleRecord]
+    classes: ClassTable
+    description: str
+
+    def pairs(self, records: Iterable[SampleRecord]) -> Iterator[Pair]:
+        return (decode_value(record.encoded, self.classes) for record in records)
+
+
+@dataclass
+class _Allowance:
+    records: float
+    size: float
+
+    def share(self, configurations: int) -> "_Allowance":
+        return _Allowance(self.records / configurations, self.size / configurations)
+
+    def spend(self, taken: list[bytes]) -> None:
+        self.records -= len(taken)
+        self.size -= sum(map(len, taken))
+
+
+class _Taken(NamedTuple):
+    encoded: list[bytes]
+    is_all: bool
+
+
+@dataclass
+class Sampler:
+    records: int = DEFAULT_RECORDS
+    encoding: str | None = None
+    errors: str | None = None
+    uncut: set[str] = field(default_factory=set)  # the URLs of files that were made from a sample
+    streams: dict[str, bytes] = field(default_factory=dict)  # the start of each, for a workflow's later jobs
+    _classes: ClassTable = field(default_factory=ClassTable)
+
+    def __post_init__(self) -> None:
+        require_count(self.records, "The number of records to sample")
+
+    def sample(self, job: Job, inputs: Any) -> Sample:
+        with closing(LocalTempDir()) as scratch:
+            sources = _HeadResolver(scratch.path, self).of_job(job, inputs)
+            chosen = _choose(sources)
+            left = _Allowance(self.records, self.records * BYTES_PER_RECORD)
+            taken = {}
+            for turn, index in enumerate(_smallest_first(chosen, lambda source: _size(source.files))):
+                least = -(-_MIN_RECORDS // len(chosen))
+                taken[index] = self._of_source(chosen[index], left.share(len(chosen) - turn), least)
+                if not self._is_uncut(chosen[index]):
+                    left.spend([data for _, part in taken[index] for data in part.encoded])
+        parts = [(file, chosen[index].name, part) for index in sorted(taken) for file, part in taken[index]]
+        records = [SampleRecord(file.name, name, data) for file, name, part in parts for data in part.encoded]
+        unread = sum(file.size > 0 for source in sources for file in source.files) - len(parts)
+        return Sample(records, self._classes, _describe([(file, part) for file, _, part in parts], unread))
+
+    def _is_uncut(self, source: ResolvedInput) -> bool:
+        return all(file.url in self.uncut for file in source.files)
+
+    def _of_source(self, source: ResolvedInput, left: _Allowance, least: int) -> list[tuple[File, _Taken]]:
+        """Small files go first, and leave what they do not need to the large ones."""
+        files = [file for file in source.files if file.size]
+        if self._is_uncut(source):
+            left = _Allowance(float("inf"), float("inf"))
+        else:
+            files = _spread(files)
+        taken: dict[int, _Taken] = {}
+        count = 0
+        for turn, index in enumerate(_smallest_first(files, lambda file: file.size)):
+            if left.size <= 0 and count >= least:
+                break
+            remaining = len(files) - turn
+            needed = max(1, (least - count) // remaining)
+            taken[index] = self._of_file(files[index], source.format, left.share(remaining), needed)
+            left.spend(taken[index].encoded)
+            count += len(taken[index].encoded)
+        return [(files[index], taken[index]) for index in sorted(taken)]
+
+    def _of_file(self, file: File, format: InputFormat, left: _Allowance, least: int) -> _Taken:
+        def take(start: int, end: int, allowance: _Allowance, least: int) -> _Taken:
+            with open_file(file) as raw:
+                return self._take(
+                    read_records(format, raw, file.name, file.size, start, end), allowance, least
+                )
+
+        try:
+            if _would_be_spooled(format, file):
+                with open_file(file) as raw:
+                    return self._of_compressed(raw, file.name, format, left, least)
+            head = take(0, file.size, left, least)
+            if head.is_all or not can_split(format, file.name) or len(head.encoded) < 2 * _WINDOWS:
+                return head
+            reach = min(file.size, _MAX_OFFSET)
+            edges = [reach * place // _WINDOWS for place in range(_WINDOWS + 1)]
+            later = [
+                data
+                for start, end in pairwise(edges[1:])
+                for data in take(start, end, left.share(_WINDOWS), 1).encoded
+            ]
+            left.spend(later)
+            return _Taken(take(0, edges[1], left, 1).encoded + later, False)
+        except Exception as error:
+            if isinstance(error, AiomrError):
+                raise
+            raise JobFailed(describe(error, f"Reading {file.name} failed", None).message) from error
+
+    def _of_compressed(
+        self, raw: BinaryIO, name: str, format: InputFormat, left: _Allowance, least: int
+    ) -> _Taken:
+        """Read the file's start as a split, with as much again behind it for the last record to run into."""
+        room = _HEAD + 2 * int(min(left.size, _MAX_OFFSET))
+        head = decompressed(renamed(raw, name), compression(name) or "").read(room)
+        end = len(head) if len(head) < room else room // 2
+        taken = self._take(format.read(renamed(io.BytesIO(head), name), 0, end), left, least)
+        return _Taken(taken.encoded, taken.is_all and end == len(head))
+
+    def _take(self, records: Iterable[Pair], allowance: _Allowance, least: int) -> _Taken:
+        taken: list[bytes] = []
+        size = 0
+        for record in records:
+            if len(taken) >= least and (len(taken) + 1 > allowance.records or size >= allowance.size):
+                return _Taken(taken, False)
+            taken.append(encode_value(as_pair(record, "The input format"), self._classes))
+            size += len(taken[-1])
+        return _Taken(taken, True)
+
+
+class _HeadResolver(InputResolver):
+    """Copies only the start of a pipe of text, or of pairs in memory. Either may have no end."""
+
+    def __init__(self, directory: Path, sampler: Sampler) -> None:
+        super().__init__(directory, sampler.encoding, sampler.errors)
+        self._copies = directory
+        self._sampler = sampler
+
+    def find(self, input: Input, default: InputFormat, base: Path | None = None) -> ResolvedInput:
+        path, format = input.path, input.format or default
+        if not isinstance(path, str | os.PathLike | Result):
+            pairs = islice(path.items() if isinstance(path, Mapping) else path, 50 * self._sampler.records)
+            return super().find(Input(pairs, name=input.name), default)
+        is_text = isinstance(format, TextFormat)
+        if not (is_text and isinstance(path, str) and is_stream(path) and not compression(path)):
+            return super().find(input, default, base)
+        copy = self._copies / os.urandom(6).hex()
+        copy.write_bytes(self._head(path))
+        source = super().find(Input(copy, format, input.name), default)
+        return source._replace(files=[structs.replace(file, name=path) for file in source.files])
+
+    def _head(self, name: str) -> bytes:
+        streams = self._sampler.streams
+        if name not in streams:
+            try:
+                with open(os.dup(0) if name == "-" else name, "rb") as pipe:
+                    head = pipe.read(_HEAD + 4 * BYTES_PER_RECORD * self._sampler.records)
+                    streams[name] = head + pipe.readline(_HEAD)
+            except OSError as error:
+                raise UsageError(f"Cannot read the input {name}: {error.strerror}.") from None
+        return streams[name]
+
+
+def _would_be_spooled(format: InputFormat, file: File) -> bool:
+    """For a user's own format, the engine decompresses the whole file before the first record."""
+    is_users = not type(format).__module__.startswith("aiomr.formats")
+    return is_users and format.splittable and compression(file.name) is not None
+
+
+def _choose(sources: list[ResolvedInput]) -> list[ResolvedInput]:
+    """Every input, unless a shell has made very many out of one glob."""
+    kinds = defaultdict(list)
+    for index, source in enumerate(sources):
+        endings = frozenset(os.path.splitext(file.name)[1].strip("0123456789") for file in source.files)
+        kinds[source.name, repr(source.format), endings].append(index)
+    return [sources[index] for index in sorted(index for kind in kinds.values() for index in _spread(kind))]
+
+
+def _spread(items: list[T]) -> list[T]:
+    if len(items) <= _MAX_FILES:
+        return items
+    return [items[n * (len(items) - 1) // (_MAX_FILES - 1)] for n in range(_MAX_FILES)]
+
+
+def _smallest_first(items: Sequence[T], size: Callable[[T], int]) -> list[int]:
+    return sorted(range(len(items)), key=lambda index: size(items[index]))
+
+
+def _size(files: list[File]) -> int:
+    return sum(file.size for file in files)
+
+
+def _describe(parts: list[tuple[File, _Taken]], unread: int) -> str:
+    count = plural(sum(len(part.encoded) for _, part in parts), "record")
+    if not parts:
+        return count
+    if len(parts) > _FILES_NAMED or unread:
+        is_all = not unread and all(part.is_all for _, part in parts)
+        files = f"{len(parts):,} of {len(parts) + unread:,} files" if unread else plural(len(parts), "file")
+        return f"{count} ({'all of' if is_all else 'from'} {files})"
+    files = ", ".join(
+        f"all of {file.name}" if part.is_all else f"{len(part.encoded):,} from {file.name}"
+        for file, part in parts
+    )
+    return f"{count} ({files})"

@@ -1,0 +1,147 @@
+"""Checking a workflow: `main` runs on a sample of its inputs, and each job is checked as it comes."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from aiomr.checker.jobs import MORE_INPUT, examine, prepare, run_baseline
+from aiomr.checker.run import RunResult, SampleRunner
+from aiomr.checker.sample import Sampler
+from aiomr.client.api import Client
+from aiomr.client.result import Result
+from aiomr.client.session import Session
+from aiomr.errors import AiomrError, CheckFailed, JobFailed, UsageError
+from aiomr.formats import Lines
+from aiomr.job import Job
+from aiomr.runners.base import JobListener
+from aiomr.runners.inline import InlineRunner
+from aiomr.submit.job_file import Workflow
+from aiomr.submit.plan import RunOptions, check_reducers
+from aiomr.submit.result_location import location_of
+from aiomr.tasks.failures import user_traceback
+from aiomr.tasks.inputs import Input
+from aiomr.tasks.spec import STATS
+from aiomr.units import MiB, plural
+
+MAX_JOBS = 100
+CHECKS_PER_CLASS = 3  # later jobs of the class run once, to keep the workflow going
+
+
+class _StopWorkflow(BaseException):
+    """Ends `main`, whatever it catches."""
+
+
+async def check_workflow(main: Workflow, inputs: Any, sampler: Sampler) -> str:
+    session = _CheckingSession(sampler)
+    try:
+        async with Client(session) as client:
+            await main(client, inputs)
+    except (Exception, _StopWorkflow, BaseExceptionGroup) as error:
+        if not session.finding and not session.stopped:
+            raise _explained(error, session) from None
+    if session.finding:
+        raise session.finding
+    return session.account()
+
+
+def _explained(error: BaseException, session: "_CheckingSession") -> AiomrError:
+    if isinstance(error, JobFailed) or (isinstance(error, AiomrError) and not session.jobs):
+        return error
+    detail = error if isinstance(error, AiomrError) else user_traceback(error).rstrip()
+    return JobFailed(
+        f"main failed after {plural(session.jobs.total(), 'job')}, so it could not be checked:\n{detail}",
+        "Its jobs read a sample of the input and write no output. If it needs all the input, raise --sample "
+        "or check it on a small one.",
+    )
+
+
+class _CheckingSession(Session):
+    """Gives `main` each job's plain result on the sample. Nothing is written where `main` asks for it."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        super().__init__(InlineRunner(16 * MiB), JobListener())
+        self.finding: CheckFailed | None = None
+        self.stopped = False
+        self.jobs: Counter[type] = Counter()
+        self._sampler = sampler
+        self._checked: Counter[type] = Counter()
+        self._accounts: dict[type, str] = {}
+        self._outputs: dict[str, Result] = {}
+
+    async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
+        self.stopped = self.jobs.total() == MAX_JOBS
+        if self.finding or self.stopped:
+            raise _StopWorkflow
+        runner = prepare(job, self._redirected(job, inputs), self._sampler)
+        check_reducers(job, options.reducers)
+        runner = replace(runner, skips_bad_records=options.skip_bad_records > 0)
+        self.jobs[type(job)] += 1
+        try:
+            baseline = self._check(runner, job.reducers or options.reducers)
+        except CheckFailed as finding:
+            self.finding = finding
+            raise _StopWorkflow from None
+        result = await self._keep(runner.pairs(baseline), job.output_format, options.output)
+        location_of(result).job_name = type(job).__name__
+        return Result(location_of(result), dict(baseline.counters), dict.fromkeys(STATS, 0) | baseline.stats)
+
+    async def save(self, result: Result, path: str, overwrite: bool) -> Result:
+        saved = await self._keep(iter(result), location_of(result).job_format, path)
+        return Result(location_of(saved), dict(result.counters), result.stats)
+
+    def account(self) -> str:
+        if not self.jobs:
+            raise UsageError(
+                "Cannot check main: it runs no job.", "Run its jobs with the client it is given."
+            )
+        lines = []
+        for kind, count in self.jobs.items():
+            lines.append(self._accounts[kind])
+            if count > self._checked[kind] > 0:
+                lines.append(f"  main runs it {count} times, of which {self._checked[kind]} were checked.")
+        if self.stopped:
+            lines.append(f"main was stopped after {MAX_JOBS} jobs, so any later ones were not checked.")
+        if any(not self._checked[kind] for kind in self.jobs):
+            raise UsageError("\n".join(lines), MORE_INPUT)
+        return "\n".join(lines)
+
+    def _check(self, runner: SampleRunner, pinned: int | None) -> RunResult:
+        kind = type(runner.job)
+        if self._checked[kind] == CHECKS_PER_CLASS:
+            return run_baseline(runner, pinned)
+        baseline, account = examine(runner, pinned)
+        if not self._checked[kind]:
+            self._accounts[kind] = account
+        self._checked[kind] += bool(baseline.pairs)
+        return baseline
+
+    async def _keep(self, pairs: Any, format: Any, output: str | None) -> Result:
+        """A temporary result, in the job's own format if it stands in for an output."""
+        copy = Job()
+        copy.output_format = format
+        result = await super().run(copy, Input(pairs), RunOptions(typed=output is None))
+        where = location_of(result)
+        where.parts = [
+            structs.replace(part, name=output or "an earlier job's result") for part in where.parts
+        ]
+        self._sampler.uncut.update(part.url for part in where.parts)
+        if output is not None:
+            self._outputs[os.path.abspath(output)] = result
+        return result
+
+    def _redirected(self, job: Job, inputs: Any) -> Any:
+        """`inputs`, with each earlier job's output replaced by the result that stands in for it."""
+        if (
+            type(inputs) in (list, tuple)
+            and inputs
+            and isinstance(inputs[0], str | os.PathLike | Input | Result)
+        ):
+            return [self._redirected(job, input) for input in inputs]
+        input = inputs if isinstance(inputs, Input) else Input(inputs)
+        if isinstance(input.path, str | os.PathLike) and os.path.abspath(input.path) in self._outputs:
+            format = input.format or job.input_format or Lines()
+            return Input(self._outputs[os.path.abspath(input.path)], format, input.name)
+        return inputs

@@ -1,0 +1,182 @@
+"""Running a job or a workflow for a command, and delivering its result."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import BinaryIO
+
+from aiomr.cli.process import run_until_signal, writing_to
+from aiomr.cli.progress import Terminal
+from aiomr.cli.summary import advice, summary
+from aiomr.client.api import Client
+from aiomr.client.result import Result
+from aiomr.client.session import Session
+from aiomr.diagnosis.workflows import Diagnoses
+from aiomr.errors import AiomrError, JobFailed, UsageError
+from aiomr.formats import TSV, FixedRecords, JSONLines, Lines, OutputFormat, Records
+from aiomr.job import Job
+from aiomr.protocol.model import JobStatus
+from aiomr.runners.base import Runner
+from aiomr.storage import Output, expand, is_stream, open_file
+from aiomr.submit.inputs import NoInputs, refuse_unawaited
+from aiomr.submit.job_file import Workflow
+from aiomr.submit.plan import RunOptions, new_job_id
+from aiomr.submit.result_location import location_of
+from aiomr.submit.staging import cannot_detach
+from aiomr.tasks.failures import user_traceback
+from aiomr.twins import all_compiled
+
+
+class _Diagnosing(Terminal):
+    """Keeps what was found in each of the command's jobs, to say it at the end."""
+
+    def __init__(self, verbosity: int) -> None:
+        super().__init__(verbosity)
+        self._diagnoses = Diagnoses()
+
+    def progress(self, status: JobStatus) -> None:
+        super().progress(status)
+        if status.state == "succeeded":
+            self._diagnoses.add(status.diagnosis, status.name if self.names_each_job else None)
+
+    def advise(self) -> None:
+        """A profile was asked for, so even -q shows it."""
+        diagnosis = self._diagnoses.merged()
+        if diagnosis.task_seconds or self._verbosity >= 0:
+            for line in advice(diagnosis):
+                self._write(line + "\n")
+
+
+def run_command(
+    work: Job | Workflow,
+    inputs: list[str],
+    runner: Runner,
+    options: RunOptions,
+    stdout: BinaryIO,
+    verbosity: int,
+) -> None:
+    if options.detach:
+        _refuse_to_detach(work, inputs, runner, options)
+    with closing(_Diagnosing(verbosity)) as terminal:
+        session = Session(runner, terminal)
+        try:
+            run_until_signal(
+                _run(work, NoInputs(inputs), session, options, stdout, terminal), blocks=runner.blocks
+            )
+        except KeyboardInterrupt:
+            terminal.say("Interrupted.")
+            raise
+        terminal.advise()
+
+
+async def _run(
+    work: Job | Workflow,
+    inputs: list[str],
+    session: Session,
+    options: RunOptions,
+    stdout: BinaryIO,
+    terminal: Terminal,
+) -> None:
+    started = time.monotonic()
+    await session.runner.open()
+    async with Client(session, replace(options, output=None)) as client:
+        terminal.say(f"Running {session.runner.description}.")
+        if not all_compiled():
+            terminal.say("The data path is pure Python, which is several times slower than the compiled one.")
+        if options.detach:
+            assert isinstance(work, Job)
+            job_id = await session.start(work, inputs, options)
+            with writing_to(stdout):
+                stdout.write(f"{job_id}\n".encode())
+            return
+        if isinstance(work, Job):
+            result = await session.run(
+                work, inputs, replace(options, typed=not _joins_up(work.output_format))
+            )
+        elif (returned := await _run_workflow(work, client, inputs, options, terminal)) is not None:
+            result = returned
+        else:
+            return
+        terminal.stop_progress()
+        if options.output is None:
+            _print(result, stdout)
+        seconds = time.monotonic() - started
+        terminal.say(
+            summary(location_of(result).job_name, result.stats, result.counters, seconds, options.output)
+        )
+
+
+async def _run_workflow(
+    main: Workflow, client: Client, inputs: list[str], options: RunOptions, terminal: Terminal
+) -> Result | None:
+    if options.output is not None:
+        _refuse_output(options.output, options.overwrite, inputs)
+    terminal.names_each_job = True
+    with _as_users_code():
+        result = await main(client, inputs)
+    terminal.names_each_job = False
+    refuse_unawaited(result)
+    if not isinstance(result, Result) and (result is not None or options.output is not None):
+        raise JobFailed(
+            f"main returned {result!r:.80}, so there is no result to write.",
+            "Return the Result of a client.run(). For pairs in memory, run a plain Job() on them.",
+        )
+    if result is not None and options.output is not None:
+        return await client.save(result, options.output)
+    return result
+
+
+def _refuse_output(path: str, overwrite: bool, inputs: list[str]) -> None:
+    """Find out now, not after the workflow's last job."""
+    output = Output.named(path, new_job_id())
+    output.prepare(overwrite, [file for input in inputs if not is_stream(input) for file in expand(input)])
+    output.discard()
+
+
+@contextmanager
+def _as_users_code() -> Iterator[None]:
+    try:
+        yield
+    except AiomrError:
+        raise
+    except Exception as error:
+        raise JobFailed(f"main failed:\n{user_traceback(error).rstrip()}") from None
+
+
+def _refuse_to_detach(work: Job | Workflow, inputs: list[str], runner: Runner, options: RunOptions) -> None:
+    needs = {
+        "a workflow runs in it": not isinstance(work, Job),
+        "no coordinator is running the job": not runner.outlives_client,
+        "the input is a pipe": any(map(is_stream, inputs)),
+    }
+    for reason, holds in needs.items():
+        if holds:
+            raise cannot_detach(reason)
+    if options.output is None:
+        raise UsageError("Cannot --detach: the result would have nowhere to go.", "Add -o DIR.")
+
+
+def _joins_up(format: OutputFormat | None) -> bool:
+    """Whether parts in this format, end to end, make one valid file. With a header or a BOM they do not."""
+    plain = type(format) in (TSV, Lines, JSONLines, FixedRecords)
+    return format is None or (plain and getattr(format, "encoding", "utf-8") == "utf-8")
+
+
+def _print(result: Result, stdout: BinaryIO) -> None:
+    where = location_of(result)
+    if type(where.format) is Records:
+        with writing_to(stdout):
+            where.job_format.write(stdout, iter(result))
+        return
+    parts = [part for part in where.files() if part.size]
+    if len(parts) > 1 and not _joins_up(where.format):
+        raise UsageError(
+            f"The result is in {where.output.url}, but its {len(parts)} parts cannot be printed as one file.",
+            "Have main return None, or run its last job without output=.",
+        )
+    with writing_to(stdout):
+        for part in parts:
+            with open_file(part) as file:
+                shutil.copyfileobj(file, stdout)

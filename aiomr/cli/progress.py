@@ -1,0 +1,91 @@
+"""Progress on standard error: bars on a terminal, and a plain line now and then elsewhere."""
+
+import os
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from aiomr.cli.summary import duration
+from aiomr.protocol.messages import LogLine
+from aiomr.protocol.model import JobStatus, PhaseStatus
+from aiomr.runners.base import JobListener
+
+if TYPE_CHECKING:
+    from aiomr.cli.progress_bars import Bars
+
+BARS_AFTER = 0.3  # seconds; a job that is over sooner need not pay for drawing them
+LINE_INTERVAL = 2.0  # at first; then a tenth of the time so far
+
+
+class Terminal(JobListener):
+    """Verbosity -1 shows only what tasks print, and 1 adds the coordinator's notes."""
+
+    def __init__(self, verbosity: int = 0) -> None:
+        self.names_each_job = False
+        self._verbosity = verbosity
+        self._interactive = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._began = self._last_line = time.monotonic()
+        self._started: dict[str, float] = {}
+        self._bars: Bars | None = None
+
+    def say(self, text: str) -> None:
+        if self._verbosity >= 0:
+            self._write(text + "\n")
+
+    def notice(self, text: str) -> None:
+        self.say(text)
+
+    def log(self, line: LogLine) -> None:
+        if line.source or self._verbosity > 0:
+            self._write(line.text)
+
+    def progress(self, status: JobStatus) -> None:
+        now = time.monotonic()
+        elapsed = now - self._started.setdefault(status.id, now)
+        if status.state != "running":
+            del self._started[status.id]
+            if not self._started:
+                self.stop_progress()
+            elif self._bars:
+                self._bars.remove(status.id)
+            if self.names_each_job and status.state == "succeeded":
+                counters = "".join(f"; {name}: {n:,}" for name, n in sorted(status.counters.items()))
+                self.say(f"{status.name}: done in {duration(elapsed)}{counters}")
+        elif self._verbosity < 0:
+            return
+        elif self._interactive:
+            if elapsed > BARS_AFTER:
+                self._show_bars(status)
+        elif now - self._last_line > max(LINE_INTERVAL, (now - self._began) / 10):
+            self._last_line = now
+            self.say(f"{status.name}: {describe_progress(status)}")
+
+    def stop_progress(self) -> None:
+        if self._bars:
+            self._bars.close()
+        self._bars = None
+
+    close = stop_progress
+
+    def _show_bars(self, status: JobStatus) -> None:
+        from aiomr.cli.progress_bars import Bars
+
+        self._bars = self._bars or Bars()
+        self._bars.show(status.id, status.name, phases(status))
+
+    def _write(self, text: str) -> None:
+        if self._bars:
+            self._bars.write_above(text)
+        else:
+            sys.stderr.write(text)
+
+
+def phases(status: JobStatus) -> dict[str, PhaseStatus]:
+    return {"map": status.maps} | ({"reduce": status.reduces} if status.reduces.tasks else {})
+
+
+def describe_progress(status: JobStatus) -> str:
+    return ", ".join(
+        f"{name} {int(100 * phase.fraction)}% ({phase.done}/{phase.tasks})"
+        for name, phase in phases(status).items()
+    )

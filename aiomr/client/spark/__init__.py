@@ -1,5 +1,0 @@
-"""Running jobs on Spark, which schedules, retries and shuffles while aiomr's task processes do the work."""
-
-from aiomr.client.spark.runner import SparkRunner
-
-__all__ = ["SparkRunner"]

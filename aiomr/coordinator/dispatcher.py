@@ -1,0 +1,125 @@
+"""Feeds events to the scheduler and carries out its commands, the journal's first."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from aiomr.coordinator.journal import Journal
+from aiomr.net.connection import Connection, Disconnected
+from aiomr.protocol.messages import JobListing
+from aiomr.protocol.model import JobPlan, JobStatus, PhaseStatus
+from aiomr.protocol.orders import Dismiss, Order
+from aiomr.scheduler.commands import AppendEntry, Command, JobEnded, LeaseEnded, Note
+from aiomr.scheduler.events import Event, JobSubmitted
+from aiomr.scheduler.scheduler import Scheduler
+
+log = logging.getLogger("aiomr.coordinator")
+
+
+class Dispatcher:
+    def __init__(self, journal: Journal, bundles: Path, worker_timeout: float) -> None:
+        self.journal = journal
+        self.bundles = bundles
+        self.scheduler = Scheduler(worker_timeout)
+        self.workers: dict[str, Connection] = {}
+        self.on_lease_end: Callable[[str], None] = lambda client: None
+        self._loop = asyncio.get_running_loop()
+        # Set, with the cause, if the journal and the scheduler may have parted ways. Nothing follows that.
+        self.halted: asyncio.Future[Exception | None] = self._loop.create_future()
+        self._endings: dict[str, asyncio.Event] = {}
+        self._pending: list[Command] = self.scheduler.restore(list(journal.live_entries()), time.monotonic())
+        self.flush()
+        bundles.mkdir(exist_ok=True)
+        for bundle in bundles.iterdir():
+            if self.scheduler.status(bundle.name) is None:
+                bundle.unlink()
+
+    def tell(self, event: Event) -> None:
+        """Events that arrive together share one commit."""
+        if self.halted.done():
+            return
+        with self._halt_on_error():
+            commands = self.scheduler.handle(event, time.monotonic())
+            if commands and not self._pending:
+                self._loop.call_soon(self.flush)
+            self._pending += commands
+
+    def submit(self, plan: JobPlan) -> None:
+        """Start a job. It is durable on return."""
+        maps, reduces = PhaseStatus(len(plan.split_sizes), 0, 0, 0), PhaseStatus(plan.reducers, 0, 0, 0)
+        with self._halt_on_error():
+            self.journal.add_job(JobStatus(plan.id, plan.name, "running", maps, reduces, {}, {}), plan.output)
+        self.tell(JobSubmitted(plan))
+        self.settle()
+
+    def log(self, job: str, source: str, text: str) -> None:
+        with self._halt_on_error():
+            self.journal.log(job, source, text)
+
+    def settle(self) -> None:
+        """Make all that has happened durable, or hang up: clients hear nothing that a restart undoes."""
+        self.flush()
+        if self.halted.done():
+            raise Disconnected("The coordinator is stopping.")
+
+    def flush(self) -> None:
+        if self.halted.done():
+            return
+        commands, self._pending = self._pending, []
+        with self._halt_on_error():
+            for command in commands:
+                self._write(command)
+            self.journal.commit()
+            for command in commands:
+                self._carry_out(command)
+
+    def halt(self, cause: Exception | None = None) -> None:
+        if not self.halted.done():
+            self.halted.set_result(cause)
+
+    def jobs(self, prefix: str = "") -> list[JobListing]:
+        self.settle()
+        return [
+            msgspec.structs.replace(job, status=self.scheduler.status(job.status.id) or job.status)
+            for job in self.journal.jobs(prefix)
+        ]
+
+    def ending(self, job: str) -> asyncio.Event:
+        """Set when this live job's end is durable."""
+        return self._endings.setdefault(job, asyncio.Event())
+
+    def _write(self, command: Command) -> None:
+        match command:
+            case AppendEntry(job, entry):
+                self.journal.append(job, entry)
+            case Note(text, job) if job:
+                self.journal.log(job, "", text + "\n")
+            case JobEnded(status):
+                self.journal.end_job(status)
+
+    def _carry_out(self, command: Command) -> None:
+        match command:
+            case Order(worker) if connection := self.workers.get(worker):
+                connection.send(command)
+                if isinstance(command, Dismiss):
+                    connection.close()
+            case LeaseEnded(client):
+                self.on_lease_end(client)
+            case Note(text):
+                log.info("%s", text)
+            case JobEnded(status):
+                (self.bundles / status.id).unlink(missing_ok=True)
+                if ending := self._endings.pop(status.id, None):
+                    ending.set()
+
+    @contextmanager
+    def _halt_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.halt(error)

@@ -1,0 +1,269 @@
+"""A worker's chunks: taking them in and passing them on, serving, verifying and deleting them."""
+
+import asyncio
+import errno
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from aiomr.dfs import protocol as m
+from aiomr.dfs.chunks import directory as chunk_directory
+from aiomr.dfs.chunks import format as chunk_format
+from aiomr.dfs.chunks.directory import ChunkDirectory, IncomingChunk
+from aiomr.dfs.chunks.format import CorruptChunk
+from aiomr.dfs.limits import READ_TIMEOUT, RESERVE, WRITE_TIMEOUT
+from aiomr.dfs.paths import is_temporary
+from aiomr.errors import ClusterError
+from aiomr.net.address import Address
+from aiomr.net.connection import Connection
+from aiomr.net.pool import ConnectionPool
+
+QUICK = (
+    4 * chunk_format.STRIDE
+)  # handing work to a thread costs more than moving this much through the page cache
+MAX_BLOCKS = 64  # in one read
+
+T = TypeVar("T")
+
+log = logging.getLogger("aiomr.worker")
+
+
+class ChunkServer:
+    """Each change to the disk's index is reported at once, so reports are in the order of the changes."""
+
+    def __init__(
+        self,
+        disk: ChunkDirectory,
+        peer: m.Peer,
+        pool: ConnectionPool,
+        report: Callable[[m.ChunkReport], None],
+    ) -> None:
+        self.disk = disk
+        self.peer = peer
+        self.leaving = False
+        self._pool = pool
+        self._report = report
+
+    def retire(self) -> None:
+        """Another directory has taken this one's place. Writes that are under way fail, unreported."""
+        self.leaving, self._report = True, lambda report: None
+
+    async def answer(self, connection: Connection, request: m.ChunkRequest) -> None:
+        match request:
+            case m.WriteChunk():
+                connection.send(await self._write(connection, request))
+            case m.ReadChunk():
+                await self._read(connection, request)
+            case m.ReportBadChunk(chunk):
+                await self.verify(chunk)
+                connection.send(m.Ok())
+            case m.Scrub():
+                for chunk, size in list(self.disk.chunks.items()):
+                    bad = not isinstance(await self.verify(chunk), m.ChunkStored | m.Dropped)
+                    connection.send(m.Scrubbed(size, int(bad), more=True))
+                    await connection.drain()
+                connection.send(m.Scrubbed(0, 0, more=False))
+
+    async def verify(self, chunk: str) -> m.ChunkReport:
+        """Read a whole chunk. Bad news is reported as well as returned."""
+        path, outcome = self.disk.path(chunk), None
+        if chunk in self.disk.chunks:
+            size, before = self.disk.chunks[chunk], _inode(path)
+            try:
+                await asyncio.to_thread(chunk_directory.verify, path, chunk, size)
+            except (CorruptChunk, OSError) as error:
+                outcome = error
+            if _inode(path) != before:  # it was replaced or deleted meanwhile
+                return await self.verify(chunk)
+        if chunk not in self.disk.chunks:
+            return m.Damaged(chunk) if chunk in self.disk.damaged else m.Dropped([chunk])
+        if outcome is None:
+            return m.ChunkStored(chunk, size)
+        log.warning("Cannot use the chunk %s: %s.", path, _describe(outcome))
+        report: m.ChunkReport
+        if isinstance(outcome, CorruptChunk):
+            self.disk.set_aside(chunk)
+            report = m.Damaged(chunk)
+        elif isinstance(outcome, FileNotFoundError):
+            self.disk.trash(chunk)
+            report = m.Dropped([chunk])
+        else:
+            return m.CopyFailed(chunk, _describe(outcome))
+        self._report(report)
+        return report
+
+    async def copy(self, order: m.Copy) -> None:
+        faults = []
+        for source in order.sources:
+            try:
+                await self._copy_from(source, order.chunk, order.size)
+                return
+            except (ClusterError, CorruptChunk, OSError) as error:
+                faults.append(f"from {source.name}, {_describe(error)}")
+        self._report(m.CopyFailed(order.chunk, "; ".join(faults)))
+
+    def delete(self, deleted: list[str]) -> list[Path]:
+        """Returns the files that are left to unlink."""
+        trashed = [trash for chunk in deleted for trash in self.disk.trash(chunk)]
+        self._report(m.Dropped(deleted))
+        return trashed
+
+    async def _read(self, connection: Connection, request: m.ReadChunk) -> None:
+        chunk, count = request.chunk, min(request.count, MAX_BLOCKS)
+        try:
+            if chunk not in self.disk.chunks:
+                raise FileNotFoundError(errno.ENOENT, "there is no good copy")
+            size = chunk_format.span(self.disk.chunks[chunk], request.first, count)
+            data = await _run(size, chunk_directory.read_blocks, self.disk.path(chunk), request.first, size)
+        except OSError as error:
+            await self.verify(chunk)
+            connection.send(m.Error("EIO", _describe(error)))
+            return
+        connection.send(m.Data(len(data)))
+        await connection.send_data(data)
+
+    async def _write(self, upstream: Connection, request: m.WriteChunk) -> m.Written:
+        """Whatever fails here or further down, the rest of the pipeline carries on."""
+        async with AsyncExitStack() as stack:
+            relay = _Relay(request)
+            await relay.open(self._pool, stack)
+
+            async def passed_on() -> AsyncIterator[bytes]:
+                async for batch in _batches(upstream, chunk_format.stored_size(request.size), WRITE_TIMEOUT):
+                    await relay.send(batch)
+                    yield batch
+
+            batches, fault = passed_on(), None
+            try:
+                await self._keep(request.chunk, request.size, batches)
+            except (CorruptChunk, OSError) as error:
+                fault = f"{self.peer.name} cannot write to {self.disk.directory}: {_describe(error)}"
+                fault = m.NO_ROOM if isinstance(error, _NoRoom) else fault
+                async for _ in batches:
+                    pass
+            written = await relay.outcome()
+        if fault:
+            written.refused[self.peer.id] = fault
+        else:
+            written.stored.append(self.peer.id)
+        return written
+
+    async def _copy_from(self, source: m.Peer, chunk: str, size: int) -> None:
+        async def fetched(connection: Connection) -> AsyncIterator[bytes]:
+            for first in range(0, chunk_format.block_count(size), MAX_BLOCKS):
+                reply = await connection.ask(
+                    m.ReadChunk(chunk, first, MAX_BLOCKS), m.Data | m.Error, READ_TIMEOUT
+                )
+                if isinstance(reply, m.Error):
+                    raise ClusterError(reply.text)
+                for batch in [batch async for batch in _batches(connection, reply.size, READ_TIMEOUT)]:
+                    yield batch
+
+        async with self._pool.borrow(Address.parse(source.address)) as connection:
+            try:
+                await self._keep(chunk, size, fetched(connection))
+            except CorruptChunk:
+                await connection.ask(m.ReportBadChunk(chunk), m.Ok)
+                raise
+
+    async def _keep(self, chunk: str, size: int, batches: AsyncIterator[bytes]) -> None:
+        if not self.disk.is_prepared:
+            self.disk.prepare()
+        if self.disk.space().free < size + RESERVE:  # the coordinator's figure may be a moment old
+            raise _NoRoom(errno.ENOSPC, m.NO_ROOM)
+        draft, durable = IncomingChunk(self.disk.directory, chunk, size), not is_temporary(chunk)
+        try:
+            async for batch in batches:
+                await _run(len(batch), draft.append, batch)
+            await _run(QUICK + 1 if durable else 0, draft.finish, durable)
+            if self.leaving:
+                raise OSError(errno.ESHUTDOWN, "it is draining")
+            self.disk.admit(draft)
+        finally:
+            draft.close()
+        if durable:
+            await asyncio.to_thread(self.disk.make_durable)
+        if chunk in self.disk.chunks:
+            self._report(m.ChunkStored(chunk, size))
+        if self.leaving:  # it may have been released meanwhile, so this copy must not be counted on
+            raise OSError(errno.ESHUTDOWN, "it is draining")
+
+
+class _NoRoom(OSError):
+    """The chunk would eat into the disk's reserve."""
+
+
+class _Relay:
+    """The rest of a pipeline. Its failures are noted, never raised."""
+
+    def __init__(self, request: m.WriteChunk) -> None:
+        self._request = request
+        self._timeout = WRITE_TIMEOUT * len(request.rest)
+        self._connection: Connection | None = None
+        self._written = m.Written([], {}, {})
+
+    async def open(self, pool: ConnectionPool, stack: AsyncExitStack) -> None:
+        if rest := self._request.rest:
+            try:
+                self._connection = await stack.enter_async_context(
+                    pool.borrow(Address.parse(rest[0].address))
+                )
+                self._connection.send(m.WriteChunk(self._request.chunk, self._request.size, rest[1:]))
+            except ClusterError as error:
+                self._fail(error.message)
+
+    async def send(self, batch: bytes) -> None:
+        if self._connection:
+            try:
+                await self._connection.send_data(batch, self._timeout)
+            except ClusterError as error:
+                self._fail(error.message)
+
+    async def outcome(self) -> m.Written:
+        if self._connection:
+            try:
+                self._written = await self._connection.receive(m.Written, self._timeout)
+                if self._request.rest[0].id not in (*self._written.stored, *self._written.refused):
+                    self._fail("Another worker answers at its address.")
+            except ClusterError as error:
+                self._fail(error.message)
+        return self._written
+
+    def _fail(self, reason: str) -> None:
+        if self._connection:
+            self._connection.abort()
+        self._connection, peer = None, self._request.rest[0]
+        self._written.unreachable[peer.id] = f"{peer.name}: {reason}"
+
+
+async def _batches(connection: Connection, size: int, timeout: float) -> AsyncIterator[bytes]:
+    """The next `size` bytes of data, in whole batches of blocks."""
+    pieces: list[memoryview] = []
+    missing = whole = chunk_format.BATCH * chunk_format.STRIDE
+    async for piece in connection.receive_data(size, timeout):
+        while len(piece) >= missing:
+            yield b"".join([*pieces, piece[:missing]])
+            pieces, piece, missing = [], piece[missing:], whole
+        pieces.append(piece)
+        missing -= len(piece)
+    if missing < whole:
+        yield b"".join(pieces)
+
+
+async def _run(size: int, work: Callable[..., T], *arguments: Any) -> T:
+    return work(*arguments) if size <= QUICK else await asyncio.to_thread(work, *arguments)
+
+
+def _inode(path: Path) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_ino
+    return None
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ClusterError):
+        return error.message.removesuffix(".")
+    return (getattr(error, "strerror", None) or str(error)).lower()

@@ -1,0 +1,189 @@
+"""A worker's part in the store: its own session with the coordinator, which outlasts that for jobs."""
+
+import asyncio
+import itertools
+import logging
+import random
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+
+from aiomr.dfs import protocol as m
+from aiomr.dfs.chunks.directory import ChunkDirectory, require_known_format
+from aiomr.dfs.chunks.server import ChunkServer
+from aiomr.dfs.limits import PAGE
+from aiomr.errors import ClusterError
+from aiomr.net.address import Address
+from aiomr.net.background import BackgroundTasks
+from aiomr.net.connection import Connection, Disconnected
+from aiomr.net.endpoints import dial
+from aiomr.net.key import Key
+from aiomr.net.pool import ConnectionPool
+from aiomr.units import MiB, plural
+
+REDIAL_DELAYS = 0.05, 1.0  # the first and the longest
+LEAVE_TIMEOUT = 5.0  # seconds that a draining worker waits for a coordinator that is away
+PIPELINES = 4096  # to one peer. A low bound could deadlock pipelines that cross.
+SCRUB_RATE = 8 * MiB  # a second
+SCRUB_SEEK = MiB  # what finding a chunk counts for
+SCRUB_DELAY = 60.0
+SCRUB_INTERVAL = 24 * 3600.0  # between the starts of two passes, at least
+
+log = logging.getLogger("aiomr.worker")
+
+
+class ChunkService:
+    def __init__(self, coordinator: Address, key: Key, root: Path) -> None:
+        require_known_format(root)
+        self._coordinator = coordinator
+        self._key = key
+        self._root = root
+        self._pool = ConnectionPool(key, PIPELINES)
+        self._background = BackgroundTasks()
+        self._peer: m.Peer | None = None
+        self._chunks: ChunkServer | None = None
+        self._connection: Connection | None = None
+        self._leaving = False
+        self._release: m.Release | None = None
+        self._changed = asyncio.Event()  # the connection or the release
+
+    def join(self, id: str, name: str, host: str, address: str) -> None:
+        """Call whenever the coordinator has admitted this worker."""
+        before, self._peer = self._peer, m.Peer(id, name, host, address, "")
+        if before is None:
+            self._background.start(self._keep_dialling())
+            self._background.start(self._keep_scrubbing())
+        elif before != self._peer and self._connection:
+            self._connection.close()
+
+    async def answer(self, connection: Connection, request: m.ChunkRequest) -> None:
+        if self._chunks is None:
+            raise Disconnected("This worker has not yet joined the store.")
+        await self._chunks.answer(connection, request)
+
+    async def leave(self) -> None:
+        """Take no more chunks, and wait until none of them is a last copy, or none can be handed over."""
+        self._leaving = True
+        if self._chunks is None:
+            return
+        self._chunks.leaving = True
+        self._report(m.Leave())
+        if self._chunks.disk.chunks:
+            log.info("Waiting until other workers hold a copy of each of this one's chunks.")
+        while self._chunks.disk.chunks and self._release is None:
+            self._changed.clear()
+            try:
+                await asyncio.wait_for(self._changed.wait(), None if self._connection else LEAVE_TIMEOUT)
+            except TimeoutError:
+                log.warning("The coordinator is away, so no chunk was handed over. Keep %s.", self._root)
+                return
+        if self._release and self._release.stranded:
+            log.warning(
+                "No other worker is left to take %s. Keep %s, and start a worker there to read them.",
+                *(plural(self._release.stranded, "chunk"), self._root.parent),
+            )
+
+    async def close(self) -> None:
+        await self._background.stop()
+        self._pool.close()
+
+    def _report(self, report: m.ChunkReport) -> None:
+        """With no session it is dropped: the next one starts with an inventory."""
+        if self._connection:
+            self._connection.send(report)
+
+    async def _keep_dialling(self) -> None:
+        delay, complaint = REDIAL_DELAYS[0], ""
+        while True:
+            try:
+                with suppress(ClusterError), closing(await dial(self._coordinator, self._key)) as connection:
+                    attached: m.Attached = await connection.ask(m.Attach(), m.Attached)
+                    chunks = await self._open(attached.cluster)
+                    self._send_inventory(connection, chunks)
+                    delay, complaint = REDIAL_DELAYS[0], ""
+                    await self._obey(connection, chunks, attached.timeout)
+            except OSError as error:
+                if complaint != (complaint := str(error)):
+                    log.warning("Cannot keep chunks in %s: %s.", self._root, error.strerror)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, REDIAL_DELAYS[1])
+
+    async def _open(self, cluster: str) -> ChunkServer:
+        assert self._peer
+        if self._chunks is None or self._chunks.disk.cluster != cluster or _has_vanished(self._chunks.disk):
+            if self._chunks:
+                self._chunks.retire()
+            disk = (
+                await asyncio.to_thread(ChunkDirectory, self._root, cluster) if self._root.exists() else None
+            )
+            self._chunks = ChunkServer(
+                disk or ChunkDirectory(self._root, cluster), self._peer, self._pool, self._report
+            )
+        self._chunks.peer = msgspec.structs.replace(self._peer, directory=str(self._chunks.disk.directory))
+        self._chunks.leaving = self._leaving
+        return self._chunks
+
+    def _send_inventory(self, connection: Connection, chunks: ChunkServer) -> None:
+        disk, space = chunks.disk, chunks.disk.space()
+        held, damaged = iter(disk.chunks.items()), sorted(disk.damaged)
+        for start in range(0, len(disk.chunks) or 1, PAGE):
+            page, more = dict(itertools.islice(held, PAGE)), start + PAGE < len(disk.chunks)
+            connection.send(
+                m.Inventory(chunks.peer, space, page, [] if start else damaged, self._leaving, more)
+            )
+
+    async def _obey(self, connection: Connection, chunks: ChunkServer, timeout: float) -> None:
+        self._connection = connection
+        self._changed.set()
+        pending = BackgroundTasks()
+        pending.start(self._send_heartbeats(connection, chunks.disk, min(1.0, timeout / 10)))
+        try:
+            while True:
+                match order := await connection.receive(m.ChunkOrder | m.Ok, timeout):
+                    case m.Copy():
+                        pending.start(chunks.copy(order))
+                    case m.Verify(chunk):
+                        pending.start(self._verify(chunks, chunk))
+                    case m.Delete(deleted):
+                        self._background.start(asyncio.to_thread(_unlink, chunks.delete(deleted)))
+                        await asyncio.sleep(0)
+                    case m.Release():
+                        self._release = order
+                        self._changed.set()
+        finally:
+            self._connection = None
+            self._changed.set()
+            await pending.stop()
+
+    async def _verify(self, chunks: ChunkServer, chunk: str) -> None:
+        self._report(await chunks.verify(chunk))
+
+    async def _send_heartbeats(self, connection: Connection, disk: ChunkDirectory, interval: float) -> None:
+        with closing(connection), suppress(OSError):  # the next session finds out what is left
+            while not _has_vanished(disk):
+                await asyncio.sleep(interval)
+                connection.send(disk.space())
+
+    async def _keep_scrubbing(self) -> None:
+        """In random order, so that a worker that is often restarted still gets to every chunk."""
+        await asyncio.sleep(SCRUB_DELAY)
+        while True:
+            began = time.monotonic()
+            held = list(self._chunks.disk.chunks.items()) if self._chunks else []
+            for chunk, size in random.Random().sample(held, len(held)):
+                assert self._chunks
+                await self._chunks.verify(chunk)
+                await asyncio.sleep((size + SCRUB_SEEK) / SCRUB_RATE)
+            await asyncio.sleep(max(SCRUB_DELAY, began + SCRUB_INTERVAL - time.monotonic()))
+
+
+def _has_vanished(disk: ChunkDirectory) -> bool:
+    return bool(disk.is_prepared or disk.chunks) and not disk.directory.exists()
+
+
+def _unlink(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()

@@ -1,0 +1,144 @@
+"""The store's blocking client, which any number of threads may share.
+
+Trouble with a file is an `OSError` that names its URL, and a coordinator that stays away a `ClusterError`.
+"""
+
+import errno
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from aiomr.dfs import limits
+from aiomr.dfs import protocol as m
+from aiomr.dfs.client.connection import BlockingConnection, BlockingPool, Unreachable
+from aiomr.dfs.paths import StorePath, new_id
+from aiomr.errors import ClusterError
+from aiomr.net.address import Address
+from aiomr.net.key import Key
+
+REPLY_TIMEOUT = 30.0
+PAUSES = 0.002, 0.5  # the first and the longest
+NOTICE_AFTER = 1.0
+
+T = TypeVar("T")
+
+
+class DfsClient:
+    def __init__(self, address: Address, key: Key, worker: str | None = None) -> None:
+        """`worker` names the one on which this process runs, whose disk it then prefers."""
+        self.address = address
+        self.worker = worker
+        self.connections = BlockingPool(key)
+        self.retry_timeout = limits.RETRY_TIMEOUT
+        self.on_wait: Callable[[str], None] = lambda reason: None
+        self.failed_at: dict[str, float] = {}  # when each worker last failed to answer
+
+    def close(self) -> None:
+        self.connections.close()
+
+    def stat(self, path: StorePath) -> m.FileStatus | None:
+        return next(iter(self.ask(m.Stat(path), m.Listing).entries), None)
+
+    def entries(self, path: StorePath, recursive: bool = False) -> list[m.FileStatus]:
+        """What a directory holds. Empty for anything else."""
+
+        def read_pages(connection: BlockingConnection) -> list[m.FileStatus]:
+            page = connection.ask(m.List(path, recursive), m.Listing, REPLY_TIMEOUT)
+            entries: list[m.FileStatus] = page.entries
+            while page.more:
+                page = connection.receive(m.Listing)
+                entries += page.entries
+            return entries
+
+        return self._converse(read_pages)
+
+    def make_directories(self, path: StorePath) -> None:
+        self.ask(m.MakeDirectories(new_id(), path), m.Ok)
+
+    def rename(self, source: StorePath, target: StorePath, *, replace: bool, parents: bool = False) -> None:
+        self.ask(m.Rename(new_id(), source, target, replace, parents), m.Ok)
+
+    def remove(self, path: StorePath) -> None:
+        """Remove a file or a whole tree, if it is there."""
+        self.ask(m.Remove(new_id(), path), m.Ok)
+
+    def locate(self, files: list[str], first: int = 0, count: int = limits.MAX_CHUNKS) -> m.Located:
+        located: m.Located = self.ask(m.Locate(files, first, count), m.Located)
+        return located
+
+    def health(self) -> m.Health:
+        health: m.Health = self.ask(m.GetHealth(), m.Health)
+        return health
+
+    def run_fsck(self, delete_unknown: bool = False) -> m.FsckReport:
+        findings: m.FsckReport = self.ask(m.Fsck(delete_unknown), m.FsckReport)
+        return findings
+
+    def backup(self) -> bytearray:
+        return self._converse(
+            lambda connection: connection.receive_data(
+                connection.ask(m.Backup(), m.Data, self.retry_timeout).size
+            )
+        )
+
+    def scrub(self, worker: m.Peer) -> Iterator[m.Scrubbed]:
+        """Have a worker verify all its chunks now."""
+        try:
+            with self.connections.borrow(Address.parse(worker.address)) as connection:
+                connection.send(m.Scrub(), self.retry_timeout)
+                while (progress := connection.receive(m.Scrubbed)).more:
+                    yield progress
+                yield progress
+        except Unreachable as error:
+            raise ClusterError(f"Cannot verify the chunks on {worker.name} at {error}.") from None
+
+    def ask(self, request: m.DfsMessage, expected: Any) -> Any:
+        return self._converse(lambda connection: connection.ask(request, expected, REPLY_TIMEOUT))
+
+    def persist(self, exchange: Callable[[], T | m.RetryLater]) -> T:
+        """Repeat an exchange with the coordinator while it is away, or says to."""
+        wait = Backoff(self)
+        while True:
+            try:
+                reply = exchange()
+            except Unreachable as error:
+                if not wait.again(f"cannot reach the coordinator at {error}"):
+                    raise ClusterError(
+                        f"Cannot reach the coordinator at {error}.",
+                        "Check that it is running, and the address.",
+                    ) from None
+                continue
+            if not isinstance(reply, m.RetryLater):
+                return reply
+            if not wait.again(reply.reason):
+                raise OSError(errno.ETIMEDOUT, f"Gave up after {self.retry_timeout:g} s: {reply.reason}")
+
+    def _converse(self, talk: Callable[[BlockingConnection], T]) -> T:
+        def exchange() -> T:
+            with self.connections.borrow(self.address) as connection:
+                return talk(connection)
+
+        return self.persist(exchange)
+
+
+class Backoff:
+    """Growing pauses, up to the client's patience."""
+
+    def __init__(self, client: DfsClient) -> None:
+        self._client = client
+        self._began = time.monotonic()
+        self._pause = PAUSES[0]
+        self._told = False
+
+    def again(self, reason: str, at_most: float = math.inf) -> bool:
+        """Pause, unless it is time to give up."""
+        waited = time.monotonic() - self._began
+        if waited >= min(self._client.retry_timeout, at_most):
+            return False
+        if waited > NOTICE_AFTER and not self._told:
+            self._told = True
+            self._client.on_wait(reason)
+        time.sleep(self._pause)
+        self._pause = min(2 * self._pause, PAUSES[1])
+        return True

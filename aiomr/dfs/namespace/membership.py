@@ -1,0 +1,131 @@
+"""Workers that join the store, report on their chunks, drain and go."""
+
+from aiomr.dfs.namespace.chunk_map import ChunkServerState
+from aiomr.dfs.namespace.records import EraseRecord, MemberRecord, SaveRecord
+from aiomr.dfs.namespace.state import NamespaceState
+from aiomr.dfs.paths import file_of
+from aiomr.dfs.protocol import (
+    ChunkReport,
+    ChunkStored,
+    CopyFailed,
+    Damaged,
+    Dropped,
+    Inventory,
+    Leave,
+    Release,
+    Space,
+)
+from aiomr.units import format_size, plural
+
+
+def join(state: NamespaceState, inventory: Inventory) -> None:
+    peer, chunk_map = inventory.peer, state.chunk_map
+    if earlier := chunk_map.workers.get(peer.id):
+        lose(state, earlier)
+    if away := state.away.pop(peer.id, None):
+        state.replicator.review_soon(away[1])  # it may have come back without them
+    else:
+        state.emit(SaveRecord(MemberRecord(peer.id)))
+    state.unreported.discard(peer.id)
+    worker = chunk_map.workers[peer.id] = ChunkServerState(peer, inventory.space, inventory.leaving)
+    for chunk in inventory.damaged:
+        _take_in(state, worker, chunk, None)
+    for chunk, size in inventory.chunks.items():
+        _take_in(state, worker, chunk, size)
+    state.replicator.review_soon(chunk_map.all_chunks() if chunk_map.recount() else worker.chunks)
+    state.replicator.review_soon(worker.damaged)
+    if worker.chunks:
+        state.note(f"Worker {peer.name} holds {plural(len(worker.chunks), 'chunk')}.")
+    if foreign := inventory.space.foreign_bytes:
+        state.note(
+            f"Worker {peer.name} also holds {format_size(foreign)} of another cluster's chunks, "
+            "which are left alone. If this coordinator has lost its state, start it again with --restore."
+        )
+
+
+def lose(state: NamespaceState, worker: ChunkServerState) -> None:
+    """Repair gives it a while to come back, except for chunks that are down to one copy."""
+    chunk_map = state.chunk_map
+    chunks = list(worker.chunks)
+    for chunk in chunks:
+        chunk_map.remove(worker, chunk)
+    del chunk_map.workers[worker.peer.id]
+    chunk_map.recount()
+    state.away[worker.peer.id] = state.time + state.rejoin_wait, chunks
+    state.replicator.lost(worker)
+    state.replicator.review_soon(c for c in chunks if sum(not w.leaving for w in chunk_map.copies(c)) <= 1)
+
+
+def hear(state: NamespaceState, worker: ChunkServerState, report: ChunkReport) -> None:
+    replicator = state.replicator
+    match report:
+        case Space():
+            worker.space, worker.promised = report, 0
+        case ChunkStored(chunk, size):
+            if chunk not in worker.chunks:
+                worker.took(size)
+            if _take_in(state, worker, chunk, size):
+                replicator.confirmed(worker, chunk)
+            replicator.answered(worker, chunk)
+        case Damaged(chunk):
+            state.note(f"The copy of chunk {chunk} on {worker.peer.name} is damaged.")
+            _take_in(state, worker, chunk, None)
+            replicator.answered(worker, chunk)
+        case Dropped(chunks):
+            for chunk in chunks:
+                worker.deleting.discard(chunk)
+                state.chunk_map.remove(worker, chunk)
+                replicator.answered(worker, chunk)
+        case CopyFailed(chunk, reason):
+            if state.is_wanted(chunk):
+                state.note(f"Worker {worker.peer.name} could not get a good copy of chunk {chunk}: {reason}")
+            replicator.failed(worker, chunk, state.time)
+        case Leave():
+            worker.leaving = True
+            state.chunk_map.recount()
+            if last := _last_copies(state, worker):
+                state.note(f"Worker {worker.peer.name} holds the last copy of {plural(len(last), 'chunk')}.")
+                replicator.review_soon(last)
+            _consider_release(state, worker)
+
+
+def tick(state: NamespaceState) -> None:
+    for id, (deadline, chunks) in list(state.away.items()):
+        if deadline <= state.time:
+            del state.away[id]
+            state.unreported.discard(id)
+            state.emit(EraseRecord(id))
+            state.replicator.review_soon(chunks)
+    for worker in state.chunk_map.workers.values():
+        if worker.leaving and not worker.load:
+            _consider_release(state, worker)
+
+
+def _take_in(state: NamespaceState, worker: ChunkServerState, chunk: str, size: int | None) -> bool:
+    """Learn of a copy, which is damaged if it has no size. Says whether it counts."""
+    if chunk in worker.deleting:
+        return False
+    if file_of(chunk) in state.upload_tracker.tombstones:
+        state.delete(worker, chunk)
+        return False
+    if size is None:
+        state.chunk_map.remove(worker, chunk)
+        worker.damaged[chunk] = None
+        return False
+    state.chunk_map.add(worker, chunk, size)
+    return True
+
+
+def _last_copies(state: NamespaceState, worker: ChunkServerState) -> list[str]:
+    copies = state.chunk_map.copies
+    return [c for c in worker.chunks if all(w.leaving for w in copies(c)) and state.is_wanted(c)]
+
+
+def _consider_release(state: NamespaceState, worker: ChunkServerState) -> None:
+    """With nobody left to take its chunks, the whole cluster is being shut down, and it may go with them."""
+    if worker.released:
+        return
+    last = _last_copies(state, worker)
+    if not last or not (state.chunk_map.staying() or state.unreported):
+        worker.released = True
+        state.send(worker, Release(len(last)))

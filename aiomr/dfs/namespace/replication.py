@@ -1,0 +1,205 @@
+"""Keeps each chunk at the right number of copies, in the right places, a few chunks at a time.
+
+A move is a copy that makes a surplus. A surplus copy is deleted only just after another has been verified.
+"""
+
+import itertools
+from collections import OrderedDict, deque
+from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
+
+from aiomr.dfs import limits
+from aiomr.dfs.namespace import replica_placement as placement
+from aiomr.dfs.namespace.chunk_map import ChunkMap, ChunkServerState, hosts
+from aiomr.dfs.paths import file_of
+from aiomr.dfs.protocol import ChunkOrder, Copy, Verify
+
+
+class ReplicationTask(NamedTuple):
+    """A Copy or a Verify that has not been answered. A chunk has at most one."""
+
+    worker: ChunkServerState
+    source: ChunkServerState | None
+    weight: int
+    deadline: float
+
+
+class Replicator:
+    def __init__(
+        self,
+        chunk_map: ChunkMap,
+        uploads: Container[str],
+        send: Callable[[ChunkServerState, ChunkOrder], None],
+        delete: Callable[[ChunkServerState, str], None],
+    ) -> None:
+        self.pending: dict[str, ReplicationTask] = {}
+        self._chunk_map = chunk_map
+        self._uploads = uploads
+        self._send = send
+        self._delete = delete
+        self._unreviewed: OrderedDict[str, None] = OrderedDict()
+        # By the number of copies that are staying, which is the order of urgency. The last is for surpluses.
+        self._queues: list[OrderedDict[str, None]] = [OrderedDict() for _ in range(chunk_map.replicas + 2)]
+        self._failed: dict[str, set[str]] = {}  # the workers on which a chunk's errands have failed
+        self._backing_off: deque[tuple[float, str]] = deque()
+        self._next_balance = 0.0
+
+    def review_soon(self, chunks: Iterable[str]) -> None:
+        self._unreviewed.update(dict.fromkeys(chunks))
+
+    def review(self, chunk: str) -> None:
+        """Queue the chunk if it needs anything."""
+        for queue in self._queues:
+            queue.pop(chunk, None)
+        if chunk in self.pending:
+            return
+        if (urgency := self._urgency(chunk)) is not None:
+            self._queues[urgency][chunk] = None
+            return
+        self._failed.pop(chunk, None)
+        if self._chunk_map.is_listed(chunk) and self._chunk_map.copies(chunk):
+            for worker in self._chunk_map.workers.values():
+                if chunk in worker.damaged:
+                    self._delete(worker, chunk)
+
+    def confirmed(self, worker: ChunkServerState, chunk: str) -> None:
+        """The worker has just found its copy good, so others may go."""
+        while not worker.leaving and self._chunk_map.is_listed(chunk):
+            staying = self._staying(chunk)
+            if len(staying) <= self._chunk_map.replicas:
+                return
+            if (surplus := placement.most_dispensable(staying)) is worker:
+                return
+            self._delete(surplus, chunk)
+
+    def answered(self, worker: ChunkServerState, chunk: str) -> None:
+        if (task := self.pending.get(chunk)) and task.worker is worker:
+            self._end(chunk)
+        self.review(chunk)
+
+    def failed(self, worker: ChunkServerState, chunk: str, time: float) -> None:
+        if (task := self.pending.get(chunk)) and task.worker is worker:
+            self._end(chunk)
+            self._failed.setdefault(chunk, set()).add(worker.peer.id)
+            self._backing_off.append((time + limits.REPLICATION_RETRY, chunk))
+            self._next_balance = time + limits.BALANCE_INTERVAL
+
+    def lost(self, worker: ChunkServerState) -> None:
+        for chunk in [chunk for chunk, task in self.pending.items() if task.worker is worker]:
+            self.answered(worker, chunk)
+
+    def tick(self, time: float, may_balance: bool) -> None:
+        for chunk, task in list(self.pending.items()):
+            if task.deadline <= time:
+                self.failed(task.worker, chunk, time)
+        while self._backing_off and self._backing_off[0][0] <= time:
+            self.review(self._backing_off.popleft()[1])
+        for _ in range(min(len(self._unreviewed), limits.REVIEWS)):
+            self.review(self._unreviewed.popitem(last=False)[0])
+        self.dispatch(time, limits.LOOKAHEAD)
+        if may_balance and not self.pending and not self._unreviewed and time >= self._next_balance:
+            self._balance(time)
+
+    def dispatch(self, time: float, lookahead: int) -> None:
+        """Start what errands the workers have room for, the chunks with the fewest copies first."""
+        for queue in self._queues:
+            for chunk in list(itertools.islice(queue, lookahead)):
+                if not any(map(_is_free, self._chunk_map.staying())):
+                    return
+                urgency = self._urgency(chunk)
+                if urgency is None or self._queues[urgency] is not queue:
+                    self.review(chunk)
+                elif self._verify(chunk, time) if queue is self._queues[-1] else self._copy(chunk, time):
+                    del queue[chunk]
+                else:
+                    queue.move_to_end(chunk)
+
+    def _staying(self, chunk: str) -> list[ChunkServerState]:
+        return [worker for worker in self._chunk_map.copies(chunk) if not worker.leaving]
+
+    def _urgency(self, chunk: str) -> int | None:
+        chunk_map = self._chunk_map
+        copies, staying = chunk_map.copies(chunk), self._staying(chunk)
+        if not copies:
+            return None
+        if not chunk_map.is_listed(chunk):
+            return 0 if not staying and file_of(chunk) in self._uploads else None
+        if len(staying) > chunk_map.replicas:
+            return -1
+        if not staying or len(copies) < chunk_map.wanted or hosts(copies) < chunk_map.wanted_hosts:
+            return len(staying)
+        return None
+
+    def _copy(self, chunk: str, time: float) -> bool:
+        chunk_map = self._chunk_map
+        copies = chunk_map.copies(chunk)
+        source = min(copies, key=lambda worker: worker.load)
+        if not _is_free(source):
+            return False
+        able = [w for w in chunk_map.workers.values() if _can_take(w, chunk, source.chunks[chunk])]
+        if len(copies) >= chunk_map.wanted and self._staying(chunk):  # it only lacks a host
+            able = [worker for worker in able if hosts([worker, *copies]) > hosts(copies)]
+        free = list(filter(_is_free, self._untried(chunk, able)))
+        for target in placement.targets(chunk, free, copies, 1):
+            self._start_copy(chunk, source, target, time)
+        return chunk in self.pending
+
+    def _verify(self, chunk: str, time: float) -> bool:
+        keepers = self._staying(chunk)
+        keepers.remove(placement.most_dispensable(keepers))
+        keeper = min(self._untried(chunk, keepers), key=lambda worker: worker.load)
+        if _is_free(keeper):
+            self._start(chunk, keeper, None, keeper.chunks[chunk], time)
+            self._send(keeper, Verify(chunk))
+        return chunk in self.pending
+
+    def _untried(self, chunk: str, workers: list[ChunkServerState]) -> list[ChunkServerState]:
+        """Those that have not failed with this chunk. Once all have, each gets another turn."""
+        if untried := [worker for worker in workers if worker.peer.id not in self._failed.get(chunk, ())]:
+            return untried
+        self._failed.pop(chunk, None)
+        return workers
+
+    def _balance(self, time: float) -> None:
+        for source, target in placement.uneven_pairs(self._chunk_map.staying()):
+            if source.load or target.load:
+                continue
+            for chunk in placement.moves(self._chunk_map, source, target):
+                if not _is_free(target):
+                    break
+                if chunk not in self.pending and _can_take(target, chunk, source.chunks[chunk]):
+                    self._start_copy(chunk, source, target, time)
+        if not self.pending:
+            self._next_balance = time + limits.BALANCE_INTERVAL
+
+    def _start_copy(
+        self, chunk: str, source: ChunkServerState, target: ChunkServerState, time: float
+    ) -> None:
+        size = source.chunks[chunk]
+        others = [worker.peer for worker in self._chunk_map.copies(chunk) if worker is not source]
+        target.promised += size
+        self._start(chunk, target, source, size, time)
+        self._send(target, Copy(chunk, size, [source.peer, *others]))
+
+    def _start(
+        self, chunk: str, worker: ChunkServerState, source: ChunkServerState | None, size: int, time: float
+    ) -> None:
+        task = ReplicationTask(
+            worker, source, max(size, limits.MIN_WEIGHT), time + limits.REPLICATION_TIMEOUT
+        )
+        self.pending[chunk] = task
+        for party in filter(None, (worker, source)):
+            party.load += task.weight
+
+    def _end(self, chunk: str) -> None:
+        task = self.pending.pop(chunk)
+        for party in filter(None, (task.worker, task.source)):
+            party.load -= task.weight
+
+
+def _is_free(worker: ChunkServerState) -> bool:
+    return worker.load < limits.MAX_LOAD
+
+
+def _can_take(worker: ChunkServerState, chunk: str, size: int) -> bool:
+    return worker.has_room(size) and chunk not in worker.chunks and chunk not in worker.deleting

@@ -1,0 +1,367 @@
+"""What clients, workers and the coordinator say to each other about the store."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from aiomr.dfs.limits import MAX_CHUNK_SIZE
+from aiomr.dfs.paths import ChunkId, ClusterId, FileId, StorePath
+
+Count = Annotated[int, Meta(ge=0)]
+ChunkSize = Annotated[int, Meta(gt=0, le=MAX_CHUNK_SIZE)]
+
+
+class DfsMessage(Struct, frozen=True, tag=lambda name: f"store.{name}"):
+    pass
+
+
+class Peer(Struct, frozen=True, array_like=True):
+    """A worker, as those who read and write need to know it."""
+
+    id: str  # of its work directory and host, so it outlasts the process
+    name: str
+    host: str
+    address: str
+    directory: str  # where its own tasks find its chunks
+
+
+class Ok(DfsMessage, frozen=True):
+    pass
+
+
+class Error(DfsMessage, frozen=True):
+    """May come in place of any reply. The code is a name from `errno`, whose numbers differ by system."""
+
+    code: str
+    text: str
+    url: str = ""
+
+
+class RetryLater(DfsMessage, frozen=True):
+    """May come in place of any reply: ask again."""
+
+    reason: str
+
+
+# A client's requests to the coordinator. One with a `token` takes effect once, however often it is sent.
+
+
+class Stat(DfsMessage, frozen=True):
+    """Answered with Entries: one, or none."""
+
+    path: StorePath
+
+
+class List(DfsMessage, frozen=True):
+    """Answered with Entries in order of path, as they were at one instant."""
+
+    path: StorePath
+    recursive: bool = False
+
+
+class FileStatus(Struct, frozen=True, array_like=True):
+    path: StorePath  # from the one that was asked about
+    id: str
+    is_directory: bool
+    size: int = 0
+    written: float = 0.0
+
+
+class Listing(DfsMessage, frozen=True):
+    entries: list[FileStatus]
+    more: bool = False
+
+
+class MakeDirectories(DfsMessage, frozen=True):
+    token: str
+    path: StorePath
+
+
+class Rename(DfsMessage, frozen=True):
+    """With `replace`, a file replaces a file and a directory an empty one."""
+
+    token: str
+    source: StorePath
+    target: StorePath
+    replace: bool
+    parents: bool = False
+
+
+class Remove(DfsMessage, frozen=True):
+    token: str
+    path: StorePath
+
+
+class Destination(Struct, frozen=True):
+    path: StorePath
+    is_directory: bool
+    parents: bool  # whether missing ones are made
+    replace: bool
+
+
+class Begin(DfsMessage, frozen=True):
+    """Answered with Begun. The uploads last while this connection does, and a little longer."""
+
+    files: list[FileId]
+    destination: Destination
+
+
+class Begun(DfsMessage, frozen=True):
+    chunk_size: int
+
+
+class Resume(DfsMessage, frozen=True):
+    """These uploads now belong to this connection."""
+
+    files: list[FileId]
+
+
+class Place(DfsMessage, frozen=True):
+    """Answered with the Pipeline of workers that should still get this chunk."""
+
+    chunk: ChunkId
+    size: ChunkSize
+    near: str | None = None  # the name of the writer's own worker
+    stored: list[str] = []
+    failed: list[str] = []
+
+
+class Pipeline(DfsMessage, frozen=True):
+    peers: list[Peer]
+
+
+class Item(Struct, frozen=True, array_like=True):
+    path: StorePath  # from the destination
+    file: FileId | None = None  # None for a directory
+    size: Count = 0
+
+
+class Commit(DfsMessage, frozen=True):
+    """Make all these appear at once. A directory comes before what it holds."""
+
+    token: str
+    destination: Destination
+    items: list[Item]
+    chunk_size: ChunkSize
+    written: float
+
+
+class Abandon(DfsMessage, frozen=True):
+    files: list[FileId]
+
+
+class Locate(DfsMessage, frozen=True):
+    """Answered with Located, for `count` chunks of each file from `first` on."""
+
+    files: list[str]
+    first: Count
+    count: Count
+
+
+class Layout(Struct, frozen=True, array_like=True):
+    chunk_size: int
+    holders: list[list[int]]  # for each chunk, positions in `peers`
+
+
+class Located(DfsMessage, frozen=True):
+    peers: list[Peer]
+    layouts: list[Layout | None]  # None for a file that is gone
+    awaiting: bool  # whether workers are away that may soon be back
+
+
+class GetHealth(DfsMessage, frozen=True):
+    pass
+
+
+class WorkerUse(Struct, frozen=True):
+    peer: Peer
+    chunks: int
+    bytes: int
+    free: int  # on its disk
+    capacity: int
+    foreign_bytes: int  # in chunks of other clusters
+    leaving: bool
+
+
+class Health(DfsMessage, frozen=True):
+    files: int
+    chunks: int
+    bytes: int  # counting each file once
+    missing: int  # chunks with no good copy on a live worker
+    short: int  # chunks with some, but fewer than `wanted`
+    damaged: int  # copies that failed their checksums and have not been replaced
+    replicas: int
+    wanted: int  # `replicas`, or as many workers as there are
+    copying: int
+    awaited: int  # workers that are away and may soon be back
+    workers: list[WorkerUse]
+
+
+class Fsck(DfsMessage, frozen=True):
+    """Answered with Findings."""
+
+    delete_unknown: bool = False
+
+
+class UnhealthyFile(Struct, frozen=True):
+    url: str
+    chunks: int
+    missing: int
+    short: int
+    damaged: int
+
+
+class FsckReport(DfsMessage, frozen=True):
+    health: Health
+    troubles: list[UnhealthyFile]  # the worst PAGE of them
+    troubled_files: int
+    unknown_chunks: int  # of which the journal says nothing
+    unknown_bytes: int
+
+
+class Backup(DfsMessage, frozen=True):
+    """Answered with Data: a backup file."""
+
+
+class Data(DfsMessage, frozen=True):
+    """This many bytes follow."""
+
+    size: Count
+
+
+Change = MakeDirectories | Rename | Remove | Commit
+NamespaceRequest = Change | Stat | List | Begin | Resume | Place | Abandon | Locate | GetHealth | Fsck
+
+
+# Requests to a worker.
+
+
+class WriteChunk(DfsMessage, frozen=True):
+    """Followed by the chunk's blocks, which are passed on to the `rest`. Answered with Written."""
+
+    chunk: ChunkId
+    size: ChunkSize
+    rest: list[Peer]
+
+
+NO_ROOM = "there is no room"  # the one refusal that is no fault
+
+
+class Written(DfsMessage, frozen=True):
+    """By workers' ids. Those beyond an unreachable one are not mentioned."""
+
+    stored: list[str]
+    refused: dict[str, str]
+    unreachable: dict[str, str]
+
+
+class ReadChunk(DfsMessage, frozen=True):
+    """Answered with Data: up to `count` blocks as they are stored, for the reader to verify."""
+
+    chunk: ChunkId
+    first: Count
+    count: Count
+
+
+class ReportBadChunk(DfsMessage, frozen=True):
+    """A reader found this copy bad. Answered with Ok once the worker has looked for itself."""
+
+    chunk: ChunkId
+
+
+class Scrub(DfsMessage, frozen=True):
+    """Verify every chunk now. Answered with Scrubbed, again and again while there is `more`."""
+
+
+class Scrubbed(DfsMessage, frozen=True):
+    size: int  # since the last of these
+    damaged: int
+    more: bool
+
+
+ChunkRequest = WriteChunk | ReadChunk | ReportBadChunk | Scrub
+
+
+# A worker's session with the coordinator: Attach, Attached, Inventory, then reports and orders.
+
+
+class Attach(DfsMessage, frozen=True):
+    pass
+
+
+class Attached(DfsMessage, frozen=True):
+    cluster: ClusterId
+    timeout: float
+
+
+class Space(DfsMessage, frozen=True):
+    """The heartbeat. Answered with Ok."""
+
+    free: int
+    capacity: int
+    foreign_bytes: int = 0
+
+
+class Inventory(DfsMessage, frozen=True):
+    peer: Peer
+    space: Space
+    chunks: dict[ChunkId, int]  # with their sizes
+    damaged: list[ChunkId] = []
+    leaving: bool = False
+    more: bool = False
+
+
+class ChunkStored(DfsMessage, frozen=True):
+    """It has just written or read the whole chunk, and found it good."""
+
+    chunk: ChunkId
+    size: int
+
+
+class Damaged(DfsMessage, frozen=True):
+    chunk: ChunkId
+
+
+class Dropped(DfsMessage, frozen=True):
+    """It has no copy of these, good or damaged."""
+
+    chunks: list[ChunkId]
+
+
+class CopyFailed(DfsMessage, frozen=True):
+    chunk: ChunkId
+    reason: str
+
+
+class Leave(DfsMessage, frozen=True):
+    """It takes no more chunks, and waits for Release."""
+
+
+ChunkReport = Space | ChunkStored | Damaged | Dropped | CopyFailed | Leave
+
+
+class Copy(DfsMessage, frozen=True):
+    """Fetch a chunk from the first source that has it. Answered with Holding or Failed."""
+
+    chunk: ChunkId
+    size: int
+    sources: list[Peer]
+
+
+class Verify(DfsMessage, frozen=True):
+    """Answered with Holding, Damaged, Dropped or Failed."""
+
+    chunk: ChunkId
+
+
+class Delete(DfsMessage, frozen=True):
+    """Answered with Dropped."""
+
+    chunks: list[ChunkId]
+
+
+class Release(DfsMessage, frozen=True):
+    stranded: int  # last copies that it keeps, because no other worker is left
+
+
+ChunkOrder = Copy | Verify | Delete | Release

@@ -1,0 +1,69 @@
+"""A job's journal, which is also its history. This is a stored format: add to it, and rename nothing."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from aiomr.protocol.model import AttemptId, Failure, JobPlan, Report
+
+Verdict = Literal[
+    "accepted",
+    "failed",
+    "lost",  # with its worker, or in a restart of the coordinator
+    "outrun",  # another attempt won the race
+    "killed",  # no longer wanted
+]
+Charge = Literal["attempt", "death", "retry"]  # which of a task's three allowances a setback uses up
+
+
+class SubmittedEntry(Struct, frozen=True, tag="submitted"):
+    plan: JobPlan
+
+
+class StartedEntry(Struct, frozen=True, tag="started"):
+    attempt: AttemptId
+    worker: str  # its name
+    backup: bool = False
+    local: bool = False  # the worker holds the split
+
+
+class EndedEntry(Struct, frozen=True, tag="ended"):
+    """One for each Started. An attempt that is killed ends when that is decided."""
+
+    attempt: AttemptId
+    verdict: Verdict
+    report: Report | None = None
+    failure: Failure | None = None
+    charge: Charge | None = None
+    reason: str = ""  # why it was lost or killed
+
+
+class OutputCorruptEntry(Struct, frozen=True, tag="spoilt"):
+    """An accepted map's runs turned out to be missing or corrupt."""
+
+    attempt: AttemptId
+    message: str
+
+
+class EpochEntry(Struct, frozen=True, tag="epoch"):
+    """A map ran again and gave other runs, so every reducer starts afresh."""
+
+    job: str
+    epoch: int
+
+
+class StoppedEntry(Struct, frozen=True, tag="stopped"):
+    """The job will not succeed. Only its clean-up is left."""
+
+    job: str
+    state: Literal["failed", "cancelled"]
+    error: str
+
+
+JournalEntry = SubmittedEntry | StartedEntry | EndedEntry | OutputCorruptEntry | EpochEntry | StoppedEntry
+
+
+def job_of(entry: JournalEntry) -> str:
+    if isinstance(entry, SubmittedEntry):
+        return entry.plan.id
+    return entry.job if isinstance(entry, EpochEntry | StoppedEntry) else entry.attempt.job

@@ -1,0 +1,189 @@
+"""What the coordinator, workers and clients say to each other about jobs. See docs/architecture.md."""
+
+import sys
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from aiomr.protocol.model import (
+    AttemptId,
+    Failure,
+    JobPlan,
+    JobStatus,
+    Progress,
+    Report,
+    WorkerInfo,
+    WorkerStatus,
+)
+
+PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+
+JOB_ID = r"^[0-9a-f]{12}\Z"  # safe in a file name
+JobId = Annotated[str, Meta(pattern=JOB_ID)]
+
+
+class Message(Struct, frozen=True, tag=True):
+    """The base of all that is sent. Its class name is its tag on the wire."""
+
+
+class Refusal(Message, frozen=True):
+    """May come in place of any message, to say no."""
+
+    message: str
+    hint: str = ""
+
+
+class Done(Message, frozen=True):
+    """The reply that says nothing but yes."""
+
+
+class Payload(Message, frozen=True):
+    """This many bytes of data follow."""
+
+    size: int
+
+
+# A worker's session with the coordinator. The scheduler's orders travel the other way.
+
+
+class Register(Message, frozen=True):
+    info: WorkerInfo
+    python: str
+    home: str  # identifies its work directory, and so tells a restarted worker from a namesake
+    holds: list[AttemptId]
+    jobs: list[str]
+
+
+class Welcome(Message, frozen=True):
+    name: str
+    heartbeat_interval: float
+    timeout: float
+
+
+class Heartbeat(Message, frozen=True):
+    """Answered with Done."""
+
+    progress: list[Progress]
+
+
+class AttemptOutcome(Message, frozen=True):
+    attempt: AttemptId
+    outcome: Report | Failure
+
+
+class TaskOutput(Message, frozen=True):
+    attempt: AttemptId
+    text: str
+
+
+class Drain(Message, frozen=True):
+    pass
+
+
+# Requests to a worker.
+
+
+class Identify(Message, frozen=True):
+    """Answered with Done if this is the worker that is registering under this id."""
+
+    worker: str
+
+
+class StatFiles(Message, frozen=True):
+    """Answered with Seen: whether the worker finds each of these paths, at this version."""
+
+    files: list[tuple[bytes, str]]
+
+
+class FilesFound(Message, frozen=True):
+    found: list[bool]
+
+
+class FetchRuns(Message, frozen=True):
+    """Answered for each of `maps` in turn, with RunFollows and its data, or with RunMissing."""
+
+    job: JobId
+    partition: int
+    maps: list[tuple[int, int]]  # index and attempt number
+
+
+class RunFollows(Message, frozen=True):
+    size: int
+    records: int
+
+
+class RunMissing(Message, frozen=True):
+    reason: str
+
+
+# Requests to the coordinator.
+
+
+class FetchBundle(Message, frozen=True):
+    """Answered with a Payload."""
+
+    job: JobId
+
+
+class Lease(Message, frozen=True):
+    """Answered with Done. The lease lasts while this connection is open; a Done from the client ends it."""
+
+    client: str
+
+
+class Submit(Message, frozen=True):
+    """Followed by the bundle. Answered with Done, also when it is repeated."""
+
+    plan: JobPlan
+    python: str
+    bundle_size: int
+
+
+class Cancel(Message, frozen=True):
+    job: str
+
+
+class Watch(Message, frozen=True):
+    """Answered with Updates until the job has ended, or with the log so far unless `follow`."""
+
+    job: str
+    after: int = 0  # the last log line already seen
+    follow: bool = True
+
+
+class LogLine(Struct, frozen=True, array_like=True):
+    number: int
+    time: float
+    source: str  # an attempt and its worker; empty for the coordinator's own notes
+    text: str
+
+
+class Update(Message, frozen=True):
+    status: JobStatus
+    log: list[LogLine]
+    last: bool
+
+
+class ListJobs(Message, frozen=True):
+    """All jobs, oldest first, or those whose id starts with `prefix`."""
+
+    prefix: str = ""
+
+
+class JobListing(Struct, frozen=True):
+    status: JobStatus
+    output: str
+    submitted: float  # seconds since 1970
+    ended: float | None
+
+
+class Jobs(Message, frozen=True):
+    jobs: list[JobListing]
+
+
+class ListWorkers(Message, frozen=True):
+    pass
+
+
+class Workers(Message, frozen=True):
+    workers: list[WorkerStatus]

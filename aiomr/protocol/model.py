@@ -1,0 +1,127 @@
+"""The values that the scheduler's events and commands carry. They also travel on the wire."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from aiomr.protocol.diagnosis import Diagnosis
+
+# A job ends with one last task: `publish` after success, `discard` otherwise.
+TaskKind = Literal["map", "reduce", "publish", "discard"]
+JobStateName = Literal["running", "succeeded", "failed", "cancelled"]
+Counters = dict[str, int | float]
+Stats = dict[str, int]
+
+
+class AttemptId(Struct, frozen=True, array_like=True, order=True):
+    job: str
+    kind: TaskKind
+    index: int
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}-{self.index}.{self.number}"
+
+
+class JobPlan(Struct, frozen=True):
+    """All that the coordinator knows of a job. The rest is in its opaque bundle."""
+
+    id: str
+    name: str
+    split_sizes: list[int]  # one for each map task; may be empty
+    reducers: int  # 0 for a map-only job, whose maps write the output themselves
+    output: str  # canonical, since only one live job may have it
+    client: str | None = None  # whose lease the job lives on; None when detached
+    split_places: list[list[str]] = []  # for each split, the workers' names or hosts that hold it; or empty
+    speculation: bool = True
+    task_timeout: float = 600.0
+    skip_bad_records: int = 0  # for the whole job, held against the sum of stats["skipped_records"]
+
+
+class WorkerInfo(Struct, frozen=True):
+    id: str  # new for each connection
+    name: str  # the same after a reconnect or a restart
+    host: str
+    address: str  # where peers fetch its runs
+    slots: int
+    memory: int
+
+
+class Progress(Struct, frozen=True, array_like=True):
+    """How far an attempt is, in input bytes for a map and in records for a reducer."""
+
+    attempt: AttemptId
+    done: int
+    total: int  # 0 while unknown, as when a reducer is still fetching
+
+
+class Report(Struct, frozen=True, tag="Report"):
+    """What a successful attempt made."""
+
+    counters: Counters = {}
+    stats: Stats = {}  # summed over the accepted attempts
+    digest: str = ""  # of a map's runs
+    commit_message: bytes = field(
+        default=b"", name="receipt"
+    )  # how the publish task finds the part that this attempt wrote
+    details: bytes = b""  # the evidence for a diagnosis
+
+
+FailureCause = Literal[
+    "error",  # user code raised; worth another attempt
+    "fatal",  # another attempt would fail alike
+    "crash",  # the task process died
+    "timeout",  # no progress for the job's task_timeout
+    "worker",  # the worker's own fault, such as a full disk
+    "unreachable",  # the holder of `sources` did not answer this worker
+    "bad-run",  # `sources` are missing, cut short or corrupt
+    "killed",  # as the scheduler asked
+]
+
+
+class Failure(Struct, frozen=True, tag="Failure"):
+    cause: FailureCause
+    message: str = ""
+    sources: list[AttemptId] = []  # the map attempts that a reducer could not read
+
+
+class MapOutput(Struct, frozen=True, array_like=True):
+    """One entry in a job's log of finished maps. A later entry for the same index replaces it."""
+
+    index: int
+    number: int
+    address: str
+
+
+class Totals(Struct, frozen=True):
+    """What the publish task gathers and records."""
+
+    commit_messages: list[bytes]  # in part order
+    counters: Counters
+    stats: Stats
+
+
+class PhaseStatus(Struct, frozen=True):
+    tasks: int
+    done: int
+    running: int
+    fraction: float  # counts running attempts' progress too
+
+
+class JobStatus(Struct, frozen=True):
+    id: str
+    name: str
+    state: JobStateName
+    maps: PhaseStatus
+    reduces: PhaseStatus
+    counters: Counters
+    stats: Stats
+    waiting_for: str = ""  # such as "a worker"
+    error: str = ""
+    diagnosis: Diagnosis = field(default_factory=Diagnosis)  # once it has succeeded
+
+
+class WorkerStatus(Struct, frozen=True):
+    info: WorkerInfo
+    state: Literal["working", "draining", "set aside"]
+    running: int

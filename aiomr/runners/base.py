@@ -1,0 +1,74 @@
+"""Whoever is told how jobs are going."""
+
+import sys
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from aiomr.errors import JobFailed
+from aiomr.protocol.messages import LogLine
+from aiomr.protocol.model import JobStatus
+from aiomr.submit.bundle.writer import BundleWriter
+from aiomr.submit.plan import Capacity
+from aiomr.submit.staging import Stager
+from aiomr.tasks.spec import JobSpec, Program
+
+
+class JobListener:
+    """The default: what tasks print, and why nothing is happening, go to stderr."""
+
+    def notice(self, text: str) -> None:
+        print(f"aiomr: {text}", file=sys.stderr)
+
+    def log(self, line: LogLine) -> None:
+        if line.source:
+            sys.stderr.write(line.text)
+
+    def progress(self, status: JobStatus) -> None:
+        """Called with each new status of a job, its last included."""
+
+
+class QuietListener(JobListener):
+    def log(self, line: LogLine) -> None:
+        pass
+
+
+def require_success(status: JobStatus) -> JobStatus:
+    if status.state == "failed":
+        raise JobFailed(f"{status.name} failed. {status.error}")
+    if status.state == "cancelled":
+        raise JobFailed(f"{status.name} was cancelled. {status.error}".rstrip())
+    return status
+
+
+class Submission(Struct, frozen=True):
+    spec: JobSpec
+    program: Program
+    bundle_writer: BundleWriter
+    scratch: Path  # lasts as long as the run
+    speculation: bool
+    task_timeout: float
+    detach: bool
+
+    def write_bundle(self) -> Path:
+        path = self.scratch / f"{self.spec.id}.zip"
+        self.bundle_writer.write(path, self.spec)
+        return path
+
+
+class Runner(Protocol):
+    description: str  # completes "Running ..."
+    outlives_client: bool = False  # so that a job can be detached
+    stager: Stager = Stager()
+    blocks: bool = False  # the event loop, while a job runs
+
+    async def open(self) -> None: ...
+
+    async def capacity(self, listener: JobListener) -> Capacity:
+        """Waits until there is any."""
+
+    async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
+        """The job's last status, or its first if it is detached. Cancelling this cancels the job."""
+
+    async def close(self) -> None: ...

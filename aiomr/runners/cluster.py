@@ -1,0 +1,164 @@
+"""Running jobs on a coordinator, through connections that may break and a coordinator that may restart."""
+
+import asyncio
+import os
+from bisect import bisect_right
+from contextlib import suppress
+from functools import partial
+
+from aiomr.errors import ClusterError, UsageError
+from aiomr.net.address import Address
+from aiomr.net.background import BackgroundTasks
+from aiomr.net.connection import Connection, Disconnected, Rejected
+from aiomr.net.endpoints import dial
+from aiomr.net.key import Key
+from aiomr.net.pool import ConnectionPool
+from aiomr.protocol.messages import (
+    Cancel,
+    Done,
+    FilesFound,
+    Lease,
+    ListWorkers,
+    StatFiles,
+    Workers,
+)
+from aiomr.protocol.model import JobPlan, JobStatus, WorkerInfo
+from aiomr.runners.base import JobListener, QuietListener, Runner, Submission
+from aiomr.runners.coordinator_client import (
+    RECONNECT_DELAY,
+    CoordinatorClient,
+)
+from aiomr.submit.plan import Capacity
+from aiomr.submit.shared_path_probe import SharedPathProbe
+from aiomr.submit.staging import DfsStager
+from aiomr.tasks.spec import JobSpec
+
+CANCEL_TIMEOUT = 15.0
+WORKER_POLL = 0.1
+PROBE_TIMEOUT = 5.0
+
+
+class ClusterRunner(Runner):
+    """`open` takes the lease. Without one, a job ends only by itself, by a cancel or with its coordinator."""
+
+    outlives_client = True
+
+    def __init__(self, address: Address, key: Key) -> None:
+        self.description = f"on the cluster at {address}"
+        self.coordinator = CoordinatorClient(address, key)
+        self._client = os.urandom(8).hex()
+        self._lease: Connection | None = None
+        self._workers: list[WorkerInfo] = []
+        self._probe = SharedPathProbe()
+        self._probe_connections = ConnectionPool(key)
+        self.stager = DfsStager(address, key.path, self._probe, self._client)
+        self._background = BackgroundTasks()
+
+    async def open(self) -> None:
+        try:
+            self._lease = await self._take_lease()
+        except Disconnected as error:
+            raise ClusterError(
+                error.message, "Start `aiomr coordinator` there, check the address, or run with --local."
+            ) from None
+        self._background.start(self._keep_lease())
+        self.stager.select_store()
+
+    async def close(self) -> None:
+        await self._background.stop()
+        if self._lease:
+            self._lease.send(Done())
+            self._lease.close()
+        self.coordinator.close()
+        self._probe_connections.close()
+
+    async def capacity(self, listener: JobListener) -> Capacity:
+        told = False
+        while True:
+            reply: Workers = await self.coordinator.persist(
+                lambda _: self.coordinator.ask(ListWorkers(), Workers), listener
+            )
+            if workers := [worker.info for worker in reply.workers if worker.state != "draining"]:
+                self._workers = workers
+                self._probe.targets = {info.id: partial(self._stat_files, info.address) for info in workers}
+                return Capacity(sum(info.slots for info in workers), min(info.memory for info in workers))
+            if not told:
+                listener.notice(
+                    f"Waiting for a worker. Start one with: aiomr worker --connect {self.coordinator.address}"
+                )
+            told = True
+            await asyncio.sleep(WORKER_POLL)
+
+    async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
+        plan = self._plan(submission)
+        bundle = await asyncio.to_thread(submission.write_bundle)
+        try:
+            try:
+                await self.coordinator.persist(lambda _: self.coordinator.submit(plan, bundle), listener)
+            except Rejected as error:
+                raise UsageError(error.message, error.hint) from None
+            return await self.coordinator.watch(plan.id, listener, follow=not submission.detach)
+        except (UsageError, ClusterError):
+            raise
+        except BaseException:
+            await self._cancel(plan.id, listener)
+            raise
+
+    async def _stat_files(self, worker: str, request: StatFiles) -> FilesFound:
+        async with self._probe_connections.borrow(Address.parse(worker), PROBE_TIMEOUT) as connection:
+            seen: FilesFound = await connection.ask(request, FilesFound, PROBE_TIMEOUT)
+            return seen
+
+    def _plan(self, submission: Submission) -> JobPlan:
+        spec = submission.spec
+        return JobPlan(
+            spec.id,
+            spec.name,
+            [spec.split_size(index) for index in range(len(spec.splits))],
+            spec.reducers,
+            spec.output.url.encode(errors="backslashreplace").decode(),
+            client=self._client if self._lease and not submission.detach else None,
+            split_places=_split_places(spec, self._workers),
+            speculation=submission.speculation,
+            task_timeout=submission.task_timeout,
+            skip_bad_records=spec.skip_bad_records,
+        )
+
+    async def _cancel(self, job: str, listener: JobListener) -> None:
+        """If the coordinator cannot be told, the end of the lease will tell it."""
+        with suppress(ClusterError, TimeoutError):
+            async with asyncio.timeout(CANCEL_TIMEOUT):
+                await self.coordinator.ask(Cancel(job), Done)
+                listener.progress(await self.coordinator.watch(job, QuietListener()))
+
+    async def _take_lease(self) -> Connection:
+        connection = await dial(self.coordinator.address, self.coordinator.key)
+        await connection.ask(Lease(self._client), Done)
+        return connection
+
+    async def _keep_lease(self) -> None:
+        assert self._lease
+        while True:
+            with suppress(ClusterError):
+                await self._lease.receive(Done, None)
+            await asyncio.sleep(RECONNECT_DELAY)
+            with suppress(ClusterError):
+                self._lease = await self._take_lease()
+
+
+def _split_places(spec: JobSpec, workers: list[WorkerInfo]) -> list[list[str]]:
+    """For each split, the hosts that hold the middle of its largest piece."""
+    if not any(file.file.blocks for file in spec.files):
+        return []
+    # HDFS may know a worker's host by its address, or with a domain that its own name for itself lacks.
+    aliases = {Address.parse(worker.address).host: worker.host for worker in workers}
+    aliases |= {worker.host.partition(".")[0]: worker.host for worker in workers}
+    aliases |= {name: name for worker in workers for name in (worker.host, worker.name)}
+    places = []
+    for split in spec.splits:
+        piece = max(split, key=lambda piece: piece.end - piece.start)
+        blocks = spec.files[piece.file].file.blocks
+        position = bisect_right(blocks, (piece.start + piece.end) // 2, key=lambda block: block.offset)
+        hosts = blocks[position - 1].hosts if position else ()
+        places.append([aliases.get(host) or aliases.get(host.partition(".")[0], host) for host in hosts])
+    return places

@@ -1,0 +1,101 @@
+"""A whole cluster inside this process: the daemons' own code, on one event loop, over loopback."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, closing
+from typing import Any, TypeVar
+
+from aiomr.coordinator.daemon import Coordinator
+from aiomr.net.address import Address
+from aiomr.net.key import Key
+from aiomr.protocol.model import JobStatus
+from aiomr.runners.base import JobListener, Runner, Submission
+from aiomr.runners.cluster import ClusterRunner
+from aiomr.submit.plan import Capacity
+from aiomr.submit.temp_dirs import LocalTempDir
+from aiomr.units import plural
+from aiomr.worker.daemon import Worker, WorkerOptions
+from aiomr.worker.startup import ForkServer
+
+# These daemons live and die together, and the user's own code may hold up their loop for long.
+WORKER_TIMEOUT = 7 * 24 * 3600.0
+
+T = TypeVar("T")
+
+logging.getLogger("aiomr").addHandler(logging.NullHandler())
+
+
+class EmbeddedRunner(Runner):
+    def __init__(self, forks: ForkServer, key: Key, workers: int, slots: int, memory: int) -> None:
+        self.description = (
+            f"on an embedded cluster of {plural(workers, 'worker')} with {plural(slots, 'slot')}"
+        )
+        self.description += " each" if workers > 1 else ""
+        self._forks = forks
+        self._key = key
+        self._workers = workers
+        self._slots = slots
+        self._memory = memory
+
+    async def open(self) -> None:
+        async with AsyncExitStack() as stack:
+            stack.callback(self._forks.close)
+            directory = stack.enter_context(closing(LocalTempDir())).path
+            self._coordinator = await stack.enter_async_context(
+                Coordinator(
+                    Address("127.0.0.1", 0), self._key, directory / "state", WORKER_TIMEOUT, embedded=True
+                )
+            )
+            address = self._coordinator.address
+            workers = [
+                Worker(
+                    WorkerOptions(
+                        address,
+                        self._slots,
+                        self._memory,
+                        directory / f"local-{n}",
+                        f"local-{n}",
+                        keeps_chunks=False,
+                        bundles=self._coordinator.dispatcher.bundles,
+                    ),
+                    self._key,
+                    self._forks,
+                )
+                for n in range(1, self._workers + 1)
+            ]
+            self._daemons = [asyncio.create_task(worker.run()) for worker in workers]
+            self._daemons.append(asyncio.create_task(self._coordinator.serve_forever()))
+            stack.push_async_callback(self._stop_daemons)
+            self._cluster = ClusterRunner(address, self._key)  # no lease: these daemons cannot outlive us
+            stack.push_async_callback(self._cluster.close)
+            for worker in workers:
+                await self._while_up(worker.registered.wait())
+            self._stack = stack.pop_all()
+
+    async def capacity(self, listener: JobListener) -> Capacity:
+        return Capacity(self._workers * self._slots, self._memory)
+
+    async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
+        return await self._while_up(self._cluster.run(submission, listener))
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def _while_up(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`, but raise the error of a daemon that gives up first."""
+        task = asyncio.create_task(work)
+        try:
+            await asyncio.wait([task, *self._daemons], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
+                next(daemon for daemon in self._daemons if daemon.done()).result()
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+        return task.result()
+
+    async def _stop_daemons(self) -> None:
+        self._coordinator.dispatcher.halt()
+        for daemon in self._daemons:
+            daemon.cancel()
+        await asyncio.gather(*self._daemons, return_exceptions=True)

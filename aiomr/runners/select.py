@@ -1,0 +1,53 @@
+"""Which runner the user's arguments and surroundings call for. Each is imported only when chosen."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aiomr.errors import UsageError
+from aiomr.net.discovery import find_coordinator
+from aiomr.net.key import Key, KeyPath
+from aiomr.worker.startup import ForkServer, budget, check_slots, cores
+
+if TYPE_CHECKING:
+    from aiomr.runners.base import Runner
+
+
+class RunnerConfig(NamedTuple):
+    address: str | None = None
+    local: bool = False
+    inline: bool = False
+    workers: int | None = None
+    slots: int | None = None
+    memory: int | str | None = None
+    key: KeyPath = None
+    spark: Any = None
+
+    def runner(self) -> "Runner":
+        sized = self.workers is not None or self.slots is not None
+        on_spark = self.spark is not None
+        embedded = self.local or sized or (self.memory is not None and not self.inline and not on_spark)
+        if sum([self.address is not None, embedded, self.inline, on_spark]) > 1:
+            raise UsageError(
+                "A job can run in only one place: --connect, --local, --inline or --spark.",
+                "Choose one. --workers, --slots and --memory belong to --local.",
+            )
+        memory = budget(self.memory)
+        workers = 1 if self.workers is None else check_slots(self.workers, "workers")
+        slots = max(1, cores() // workers) if self.slots is None else self.slots
+        check_slots(workers * slots)
+        if self.inline:
+            from aiomr.runners.inline import InlineRunner
+
+            return InlineRunner(memory)
+        if on_spark:
+            from aiomr.runners.spark import SparkRunner
+
+            return SparkRunner(self.spark, memory)
+        if not embedded and (found := find_coordinator(self.address, self.key)):
+            from aiomr.runners.cluster import ClusterRunner
+
+            return ClusterRunner(*found)
+        key = Key.find(self.key, create=True)
+        forks = ForkServer()  # its imports overlap ours
+        from aiomr.runners.embedded import EmbeddedRunner
+
+        return EmbeddedRunner(forks, key, workers, slots, memory)

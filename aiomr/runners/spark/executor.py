@@ -1,0 +1,144 @@
+"""What runs in an executor's Python worker.
+
+Spark reuses those workers across jobs, so user code stays out of them: as on aiomr's own workers, each
+attempt has a task process, with its own modules, a fixed hash seed, a timeout and captured output.
+"""
+
+import io
+import os
+import random
+import socket
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import msgspec
+import uvloop
+
+import aiomr
+from aiomr.protocol.model import AttemptId, Failure, Report, TaskKind
+from aiomr.runners.spark.shuffle_transport import RunAssembler, ShuffleBlock, shuffle_blocks
+from aiomr.scheduler.limits import MAX_ATTEMPTS
+from aiomr.tasks.assignment import Assignment
+from aiomr.twins import all_compiled
+from aiomr.worker.process_pool import ProcessPool
+from aiomr.worker.startup import ForkServer
+from aiomr.worker.task_log import TaskLog
+from aiomr.worker.task_runner import TaskRunner
+
+FAILURE_MARK = "aiomr-failure:"
+
+_bundles: dict[str, TemporaryDirectory[str]] = {}  # only the latest job's
+
+
+class ExecutorReport(NamedTuple):
+    """Of an attempt whose work Spark has accepted."""
+
+    attempt: AttemptId
+    report: Report
+    printed: str
+    retries: int
+    digests: str = ""  # a reducer's account of the maps that it read
+
+
+class ExecutorFailure(msgspec.Struct):
+    """Travels inside the text of Spark's exception, which is all that reaches the driver."""
+
+    attempt: AttemptId
+    failure: Failure
+    printed: str
+
+
+@dataclass(frozen=True)
+class SparkTasks:
+    """One epoch of one job. Spark calls `map` and `reduce`."""
+
+    job: str
+    epoch: int
+    bundle: Any  # a Broadcast of its bytes
+    maps: int
+    reducers: int
+    timeout: float
+
+    def map(
+        self, index: int, _: object
+    ) -> Iterator[ExecutorReport | tuple[int, ExecutorReport | ShuffleBlock]]:
+        """The outcome travels with the runs, so that only an attempt that Spark has accepted is counted."""
+        with _new_directory() as directory:
+            runs_file = Path(directory, "runs")
+            outcome = self._attempt("map", index, directory, runs_file=str(runs_file))
+            if not self.reducers:
+                yield outcome
+                return
+            yield index % self.reducers, outcome
+            yield from shuffle_blocks(runs_file, index, outcome.report.digest)
+
+    def reduce(
+        self, index: int, arrivals: Iterable[tuple[int, ExecutorReport | ShuffleBlock]]
+    ) -> Iterator[ExecutorReport]:
+        with _new_directory() as directory:
+            with closing(RunAssembler(Path(directory, "spool"))) as spool:
+                for _, arrival in arrivals:
+                    if isinstance(arrival, ShuffleBlock):
+                        spool.add(arrival)
+                    else:
+                        yield arrival
+            outcome = self._attempt("reduce", index, directory, sources=spool.sources(self.maps))
+            yield outcome._replace(digests=spool.digests())
+
+    def _attempt(self, kind: TaskKind, index: int, directory: str, **details: Any) -> ExecutorReport:
+        from pyspark import TaskContext
+
+        task = TaskContext.get()
+        assert task
+        attempt = AttemptId(self.job, kind, index, self.epoch * MAX_ATTEMPTS + task.attemptNumber())
+        scratch = os.path.join(directory, "attempt")
+        assignment = Assignment(attempt, socket.gethostname(), scratch, self._unpacked(), **details)
+        printed: list[str] = []
+        outcome = uvloop.run(_run_in_task_process(assignment, self.timeout, TaskLog(printed.append)))
+        if isinstance(outcome, Failure):
+            failed = msgspec.msgpack.encode(ExecutorFailure(attempt, outcome, "".join(printed)))
+            raise RuntimeError(f"{attempt} failed: {outcome.message}\n{FAILURE_MARK}{failed.hex()}")
+        return ExecutorReport(attempt, outcome, "".join(printed), task.attemptNumber())
+
+    def _unpacked(self) -> str:
+        if self.job not in _bundles:
+            while _bundles:
+                _bundles.popitem()[1].cleanup()
+            directory = _new_directory()
+            with zipfile.ZipFile(io.BytesIO(self.bundle.value)) as archive:
+                archive.extractall(directory.name)
+            _bundles[self.job] = directory
+        return _bundles[self.job].name
+
+
+def describe_executor(_: object) -> tuple[str, bool]:
+    """This executor's aiomr, and whether it is compiled."""
+    _fork_server()
+    return aiomr.__version__, all_compiled()
+
+
+async def _run_in_task_process(assignment: Assignment, timeout: float, console: TaskLog) -> Report | Failure:
+    pool = ProcessPool(_fork_server(), 1)
+    try:
+        return await TaskRunner(pool, Path(assignment.scratch), timeout, console).run(assignment)
+    finally:
+        console.close()
+        await pool.close()
+
+
+@cache
+def _fork_server() -> ForkServer:
+    """It ends with this Python worker, and takes its task processes along."""
+    return ForkServer()
+
+
+def _new_directory() -> TemporaryDirectory[str]:
+    """On one of the executor's own disks, which Spark clears when the executor ends."""
+    disk = random.SystemRandom().choice(os.environ.get("SPARK_LOCAL_DIRS", "").split(","))
+    return TemporaryDirectory(prefix="aiomr-", dir=disk or None, ignore_cleanup_errors=True)

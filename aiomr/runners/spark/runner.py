@@ -1,0 +1,195 @@
+"""The driver's side: one Spark job for each of aiomr's."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+import aiomr
+from aiomr.errors import AiomrError, ClusterError, JobFailed, UsageError
+from aiomr.protocol.messages import FilesFound, LogLine, StatFiles
+from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus
+from aiomr.runners.base import JobListener, Runner, Submission
+from aiomr.runners.pipeline import add_up, attempt_here, finished
+from aiomr.runners.spark.context import acquire, collect, in_thread, reason, release
+from aiomr.runners.spark.executor import (
+    FAILURE_MARK,
+    ExecutorFailure,
+    ExecutorReport,
+    SparkTasks,
+    describe_executor,
+)
+from aiomr.runners.spark.staging import SparkStager
+from aiomr.submit.plan import Capacity
+from aiomr.tasks.spec import JobSpec
+from aiomr.units import GiB, format_size
+from aiomr.worker.shared_path_probe import stat_files
+
+MAX_BUNDLE = 1 * GiB  # each Python worker holds it in memory
+MAX_EPOCHS = 3
+MAX_PROBES = 64
+WAIT_NOTICE = 10.0  # seconds
+
+_SAME_INSTALL = (
+    "Install this Python and this aiomr on every executor, and name that Python in PYSPARK_PYTHON."
+)
+
+
+class SparkRunner(Runner):
+    def __init__(self, spark: Any, memory: int) -> None:
+        self._spark = spark
+        self._memory = memory
+        self._context: Any = None
+        self._introduced = False
+        self.stager = self._stager = SparkStager()
+
+    async def open(self) -> None:
+        self._context = await in_thread(lambda: acquire(self._spark))
+        master = self._context.master
+        self.description = f"on Spark at {self._spark if isinstance(self._spark, str) else master}"
+        if not re.match(r"local(\[|$)", master):
+            self._stager.probe.targets["executors"] = self._stat_files
+
+    async def close(self) -> None:
+        context, self._context = self._context, None
+        await in_thread(lambda: release(context, self._spark))
+
+    async def capacity(self, listener: JobListener) -> Capacity:
+        if not self._introduced:
+            await self._meet_executors(listener)
+            self._introduced = True
+        return Capacity(self._context.defaultParallelism, self._memory)
+
+    async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
+        spec = submission.spec
+        if (
+            not submission.speculation
+            and self._context.getConf().get("spark.speculation", "").lower() == "true"
+        ):
+            raise UsageError(
+                "Cannot turn speculation off: Spark decides that for a whole session.",
+                "Set spark.speculation=false in Spark's configuration.",
+            )
+        bundle = await in_thread(lambda: self._broadcast(submission))
+        try:
+            outcomes = await self._run_consistently(submission, bundle, listener)
+        finally:
+            await in_thread(lambda: self._context._jsc and bundle.destroy())
+        for outcome in outcomes:
+            _show(listener, outcome.attempt, outcome.printed)
+        maps, reduces = ([o.report for o in outcomes if o.attempt.kind == kind] for kind in ("map", "reduce"))
+        totals = add_up(spec, maps, reduces)
+        totals.stats["failed_attempts"] = sum(outcome.retries for outcome in outcomes)
+        await in_thread(lambda: attempt_here(submission, "publish", 0, totals=totals))
+        listener.progress(status := finished(spec, totals, maps, reduces))
+        return status
+
+    def _broadcast(self, submission: Submission) -> Any:
+        path = submission.write_bundle()
+        if (size := path.stat().st_size) > MAX_BUNDLE:
+            raise UsageError(
+                f"{submission.spec.name} and its side data are {format_size(size)}; "
+                f"on Spark the limit is {MAX_BUNDLE // GiB} GiB.",
+                "Make large data an input, and join it.",
+            )
+        return self._context.broadcast(path.read_bytes())
+
+    async def _run_consistently(
+        self, submission: Submission, bundle: Any, listener: JobListener
+    ) -> list[ExecutorReport]:
+        """Spark reruns a lost map but keeps the reducers that read its first output, though it may differ."""
+        spec = submission.spec
+        for epoch in range(MAX_EPOCHS):
+            tasks = SparkTasks(
+                spec.id, epoch, bundle, len(spec.splits), spec.reducers, submission.task_timeout
+            )
+            outcomes = await self._run_once(spec, tasks, listener)
+            if len({outcome.digests for outcome in outcomes if outcome.attempt.kind == "reduce"}) <= 1:
+                return sorted(outcomes, key=lambda outcome: outcome.attempt)
+            listener.notice(f"Spark reran a map of {spec.name}, and its output differed. Starting again.")
+        raise JobFailed(
+            f"{spec.name} failed. {MAX_EPOCHS} times, Spark lost a map's output and its rerun differed.",
+            "Make map deterministic, or find out why the executors are being lost.",
+        )
+
+    async def _run_once(
+        self, spec: JobSpec, tasks: SparkTasks, listener: JobListener
+    ) -> list[ExecutorReport]:
+        def rdd() -> Any:
+            mapped = self._context.emptyRDD()
+            if tasks.maps:
+                mapped = self._context.parallelize([], tasks.maps).mapPartitionsWithIndex(tasks.map)
+            if not tasks.reducers:
+                return mapped
+            return mapped.partitionBy(tasks.reducers, int).mapPartitionsWithIndex(tasks.reduce)
+
+        def waiting(group: str) -> None:
+            listener.progress(self._status(spec, group))
+
+        try:
+            return await collect(self._context, spec.name, rdd, waiting)
+        except Exception as error:
+            stopped = PhaseStatus(0, 0, 0, 0.0)
+            listener.progress(JobStatus(spec.id, spec.name, "failed", stopped, stopped, {}, {}))
+            if not (mark := re.search(f"{FAILURE_MARK}([0-9a-f]+)", str(error))):
+                raise JobFailed(f"{spec.name} failed on Spark. {reason(error)}") from None
+            failed = msgspec.msgpack.decode(bytes.fromhex(mark[1]), type=ExecutorFailure)
+            _show(listener, failed.attempt, failed.printed)
+            raise JobFailed(f"{spec.name} failed. {failed.failure.message}") from None
+
+    def _status(self, spec: JobSpec, group: str) -> JobStatus:
+        tracker = self._context.statusTracker()
+        jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
+        stages = [tracker.getStageInfo(stage) for job in jobs for stage in sorted(job.stageIds)]
+        phases = []
+        for tasks, stage in zip((len(spec.splits), spec.reducers), [*stages, None, None], strict=False):
+            done = min(tasks, stage.numCompletedTasks) if stage else 0
+            phases.append(
+                PhaseStatus(tasks, done, stage.numActiveTasks if stage else 0, done / max(tasks, 1))
+            )
+        return JobStatus(spec.id, spec.name, "running", phases[0], phases[1], {}, {})
+
+    async def _meet_executors(self, listener: JobListener) -> None:
+        notice_at = time.monotonic() + WAIT_NOTICE
+
+        def waiting(_: str) -> None:
+            nonlocal notice_at
+            if time.monotonic() > notice_at:
+                notice_at = float("inf")
+                listener.notice("Waiting for Spark to provide an executor.")
+
+        found = await self._probe(describe_executor, waiting)
+        if others := {version for version, _ in found} - {aiomr.__version__}:
+            raise ClusterError(
+                f"An executor has aiomr {min(others)}, but this is {aiomr.__version__}.", _SAME_INSTALL
+            )
+        if not all(compiled for _, compiled in found):
+            listener.notice("An executor's data path is pure Python, which is several times slower.")
+
+    async def _stat_files(self, request: StatFiles) -> FilesFound:
+        try:
+            answers = await self._probe(lambda _: stat_files(request).found, lambda _: None)
+        except ClusterError as error:  # which would pass for a witness that has no say
+            raise AiomrError(error.message, error.hint) from None
+        return FilesFound([all(found) for found in zip(*answers, strict=True)])
+
+    async def _probe(self, ask: Callable[[object], Any], waiting: Callable[[str], None]) -> list[Any]:
+        """Spark spreads the tasks over its executors, though it cannot promise to reach each one."""
+
+        def rdd() -> Any:
+            count = min(self._context.defaultParallelism, MAX_PROBES)
+            return self._context.parallelize(range(count), count).map(ask)
+
+        try:
+            return await collect(self._context, "aiomr: checking the executors", rdd, waiting)
+        except Exception as error:
+            raise ClusterError(
+                f"Spark's executors cannot run aiomr. {reason(error)}", _SAME_INSTALL
+            ) from None
+
+
+def _show(listener: JobListener, attempt: AttemptId, printed: str) -> None:
+    if printed:
+        listener.log(LogLine(0, time.time(), str(attempt), printed))

@@ -1,0 +1,110 @@
+"""The scheduler's whole state, and the few moves from which its policies are made."""
+
+from aiomr.protocol.journal_entries import EndedEntry, JournalEntry, StartedEntry, Verdict
+from aiomr.protocol.model import Totals
+from aiomr.protocol.orders import Kill, Start
+from aiomr.scheduler.commands import AppendEntry, Command, Note
+from aiomr.scheduler.job_state import JobState
+from aiomr.scheduler.task_state import AttemptState, TaskState, WorkerState
+from aiomr.scheduler.worker_pool import WorkerPool
+
+SLOT_KINDS = ("map", "reduce")  # a job's last task runs outside the slots
+
+
+class ClusterState:
+    def __init__(self, worker_timeout: float) -> None:
+        self.worker_timeout = worker_timeout
+        self.now = 0.0  # the caller's clock
+        self.time = 0.0  # the scheduler's own, which stands still while it is paused
+        self.pool = WorkerPool()
+        self.jobs: dict[str, JobState] = {}
+        self.commands: list[Command] = []
+        self.turn = 0
+        self.expecting_until = 0.0  # a worker that has just gone may be back by then
+        self.excused_until = 0.0  # workers that go before then may have hung up on a paused coordinator
+        self.offer_all = False  # there is new work, which any idle worker might take
+
+    def record(self, job: JobState, entry: JournalEntry) -> None:
+        job.apply(entry)
+        self.commands.append(AppendEntry(job.id, entry))
+
+    def note(self, text: str, job: JobState | None = None) -> None:
+        self.commands.append(Note(text, job.id if job else None))
+
+    def enqueue(self, job: JobState, task: TaskState) -> None:
+        job.phases[task.kind].enqueue(task, self.time)
+        self.offer_all = True
+
+    def start(self, job: JobState, task: TaskState, worker: WorkerState, backup: bool = False) -> None:
+        phase = job.phases[task.kind]
+        id = job.attempt_id(task, task.started)
+        places = phase.places(task)
+        self.record(
+            job, StartedEntry(id, worker.name, backup, worker.name in places or worker.info.host in places)
+        )
+        attempt = AttemptState(id, job, task, worker, backup, self.time, self.time)
+        phase.dequeue(task)
+        phase.running[id] = worker.attempts[id] = attempt
+        task.attempts += (attempt,)
+        phase.review_progress(task)
+        job.workers[worker] = None
+        self.turn = job.served = self.turn + 1
+        self._occupy(attempt, 1)
+        totals: Totals | None = None
+        if task.kind == "reduce":
+            job.prefetches.release(task)
+            self.commands.extend(job.outputs.announce([worker]))
+        elif task.kind == "publish":
+            totals = job.totals()
+        self.commands.append(Start(worker.info.id, id, job.plan.task_timeout, totals))
+
+    def end(self, attempt: AttemptState, entry: EndedEntry) -> None:
+        """Give a live attempt its verdict."""
+        job, task = attempt.job, attempt.task
+        self.record(job, entry)
+        attempt.live = False
+        phase = job.phases[task.kind]
+        del phase.running[attempt.id]
+        task.attempts = tuple(other for other in task.attempts if other.live)
+        phase.review_progress(task)
+        if task.kind == "reduce":
+            job.review_awaiting_input(task)
+
+    def kill(self, attempt: AttemptState, reason: str, verdict: Verdict = "killed") -> None:
+        self.end(attempt, EndedEntry(attempt.id, verdict, reason=reason))
+        if attempt.id in attempt.worker.attempts:
+            self.commands.append(Kill(attempt.worker.info.id, attempt.id))
+
+    def vacate(self, attempt: AttemptState) -> None:
+        """The attempt no longer runs on its worker."""
+        del attempt.worker.attempts[attempt.id]
+        self._occupy(attempt, -1)
+
+    def _occupy(self, attempt: AttemptState, slots: int) -> None:
+        if attempt.id.kind in SLOT_KINDS:
+            attempt.job.slots += slots
+            attempt.worker.free -= slots
+            self.pool.reindex(attempt.worker)
+
+    def lose_output(self, job: JobState, task: TaskState) -> None:
+        """The map waits at the back of the queue, and runs only if a reducer is hungry by then."""
+        job.outputs.remove(task)
+        job.last_loss = self.time
+        job.maps.done -= 1
+        self.enqueue(job, task)
+
+    def lose_outputs(self, job: JobState, worker: WorkerState) -> int:
+        tasks = list(job.outputs.held.get(worker, ()))
+        for task in tasks:
+            self.lose_output(job, task)
+        return len(tasks)
+
+    def finish(self, job: JobState, task: TaskState, worker: WorkerState) -> None:
+        """The task's accepted result is at hand; if that is a map's runs, on this worker."""
+        assert task.accepted
+        phase = job.phases[task.kind]
+        phase.dequeue(task)
+        phase.done += 1
+        if task.kind == "map" and job.plan.reducers:
+            job.outputs.add(task, task.accepted.number, worker)
+            self.offer_all |= phase.complete

@@ -1,0 +1,56 @@
+"""Sums of counters and stats over the accepted attempts."""
+
+from aiomr.job import MAX_COUNTERS
+from aiomr.protocol.model import Counters, Report, Stats
+from aiomr.scheduler.limits import MAX_COMMIT_BYTES, MAX_COUNT
+from aiomr.scheduler.task_state import AcceptedAttempt
+
+SKIPPED = "skipped_records"
+
+
+class JobCounters:
+    def __init__(self) -> None:
+        self.counters: Counters = {}
+        self.stats: Stats = {"local_maps": 0}
+        self._commit_bytes = 0
+        self._users: dict[str, int] = {}  # how many attempts have each counter
+
+    def add(self, accepted: AcceptedAttempt, sign: int = 1) -> None:
+        """Count an attempt or, with a sign of -1, take it back. That may round a float."""
+        counters, stats, users = self.counters, self.stats, self._users
+        stats["local_maps"] += sign * accepted.local
+        self._commit_bytes += sign * len(accepted.report.commit_message)
+        for name, count in accepted.report.stats.items():
+            stats[name] = stats.get(name, 0) + sign * count
+        for name, amount in accepted.report.counters.items():
+            counters[name] = counters.get(name, 0) + sign * amount
+            users[name] = users.get(name, 0) + sign
+            if not users[name]:
+                del counters[name], users[name]
+
+    def excess(self, report: Report, replaced: Report, skip_bad_records: int) -> str | None:
+        """The job-wide limit that the sums would pass, if one report took the place of the other."""
+        added = report.counters
+        if len(self.counters) + sum(name not in self.counters for name in added) > MAX_COUNTERS:
+            return (
+                f"The job's tasks use more than the limit of {MAX_COUNTERS:,} counters between them.\n"
+                "To count by a value in the data, yield it as a key and use Sum."
+            )
+        for name, amount in added.items():
+            total = self.counters.get(name, 0) + amount - replaced.counters.get(name, 0)
+            if isinstance(total, int) and abs(total) > MAX_COUNT:
+                return (
+                    f"The counter {name!r} has passed the limit of 2**63 - 1.\nCount in floats, or use Sum."
+                )
+        if self._commit_bytes + len(report.commit_message) - len(replaced.commit_message) > MAX_COMMIT_BYTES:
+            return (
+                f"The output has too many parts to publish: their receipts pass {MAX_COMMIT_BYTES >> 20} MiB.\n"
+                "Raise --split-size, or lower --reducers."
+            )
+        skipped = self.stats.get(SKIPPED, 0) + report.stats.get(SKIPPED, 0) - replaced.stats.get(SKIPPED, 0)
+        if skipped > skip_bad_records:
+            return (
+                f"The job's tasks met {skipped:,} bad records, and may skip only {skip_bad_records:,}.\n"
+                "The job's log names them. Mend them, or raise --skip-bad-records."
+            )
+        return None

@@ -1,0 +1,142 @@
+"""Who pays when an attempt comes to nothing: the task, its worker, a map's holder, or nobody."""
+
+from aiomr.protocol.journal_entries import Charge, EndedEntry, OutputCorruptEntry
+from aiomr.protocol.model import Failure
+from aiomr.scheduler import lifecycle
+from aiomr.scheduler.cluster_state import SLOT_KINDS, ClusterState
+from aiomr.scheduler.job_state import JobState
+from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_WORKER_FAILURES, SET_ASIDE
+from aiomr.scheduler.task_state import AttemptState, TaskState, WorkerState
+from aiomr.units import plural
+
+HISTORY_LENGTH = 8
+
+
+def failed(cluster: ClusterState, attempt: AttemptState, failure: Failure) -> None:
+    job, task, worker, cause = attempt.job, attempt.task, attempt.worker, failure.cause
+    sources = [t for id in failure.sources if (t := job.accepted_task(id)) and t in job.outputs.holder]
+    charge: Charge | None = "attempt" if cause in ("error", "fatal", "crash", "timeout") else "retry"
+    if failure.sources and not sources and job.last_loss >= attempt.started:
+        charge = None  # the outputs that it missed are already known to be lost
+    cluster.end(attempt, EndedEntry(attempt.id, "failed", failure=failure, charge=charge))
+    # The user's traceback is kept for the job's error, to be shown once.
+    detail = "" if charge == "attempt" or not failure.message else f": {failure.message}"
+    cluster.note(f"{attempt.id} failed on {worker.name} ({cause}){detail}", job)
+    if cause == "worker":
+        set_aside(cluster, worker, failure.message)
+    nowhere_left = cause == "worker" and not cluster.pool.usable and cluster.time >= cluster.expecting_until
+    if cause == "fatal" or nowhere_left:
+        _fail(cluster, job, task, failure.message)
+    elif cause == "bad-run":
+        _mark_corrupt(cluster, job, sources, failure.message)
+    elif cause == "unreachable":
+        _unreachable(cluster, job, worker, sources)
+    _retry(cluster, job, task, failure.message)
+
+
+def lost(cluster: ClusterState, attempt: AttemptState, reason: str, charge: Charge | None) -> None:
+    cluster.end(attempt, EndedEntry(attempt.id, "lost", charge=charge, reason=reason))
+    message = (
+        f"{attempt.task} seems to kill the workers that run it.\n"
+        "Look in their logs and the system's. It may be using up their memory."
+    )
+    _retry(cluster, attempt.job, attempt.task, message)
+
+
+def _retry(cluster: ClusterState, job: JobState, task: TaskState, message: str) -> None:
+    if task.attempts or job.stopped:
+        return
+    if task.exhausted:
+        _fail(cluster, job, task, task.final_error or message)
+    elif task.kind in SLOT_KINDS:
+        cluster.enqueue(job, task)
+
+
+def _fail(cluster: ClusterState, job: JobState, task: TaskState, message: str) -> None:
+    recent = task.failed_attempts[-HISTORY_LENGTH:]
+    history = ", ".join(f"{failed.number} on {failed.worker} ({failed.cause})" for failed in recent)
+    which = "Attempts" if recent == task.failed_attempts else "The last attempts"
+    lifecycle.stop(cluster, job, "failed", f"{message.rstrip()}\n{which} of {task}: {history}.")
+
+
+def record_success(cluster: ClusterState, attempt: AttemptState) -> None:
+    """A success clears its worker, and speaks against those where the same task failed.
+
+    Unless the job has failed on this worker too: then its code is the likelier cause.
+    """
+    attempt.worker.failure_streak = 0
+    if not attempt.task.failed_attempts or attempt.worker.name in attempt.job.failed_on:
+        return
+    for name in dict.fromkeys(s.worker for s in attempt.task.failed_attempts if s.charge == "attempt"):
+        if worker := cluster.pool.by_name.get(name):
+            worker.failure_streak += 1
+            if worker.failure_streak >= MAX_WORKER_FAILURES:
+                set_aside(
+                    cluster, worker, f"{worker.failure_streak} tasks failed there and succeeded elsewhere."
+                )
+
+
+def set_aside(cluster: ClusterState, worker: WorkerState, why: str) -> None:
+    if worker.aside_until is None:
+        cluster.note(f"Worker {worker.name} is set aside for {SET_ASIDE:g} s: {why}")
+    worker.aside_until = cluster.time + SET_ASIDE
+    cluster.pool.reindex(worker)
+    cluster.offer_all = True
+
+
+def reinstate(cluster: ClusterState) -> None:
+    """Take workers back when their time is up, or when a job has nowhere else to go."""
+    needed = (
+        not cluster.pool.usable
+        and cluster.time >= cluster.expecting_until
+        and any(not job.stopped for job in cluster.jobs.values())
+    )
+    for worker in cluster.pool.by_id.values():
+        if worker.aside_until is not None and (needed or cluster.time >= worker.aside_until):
+            worker.aside_until, worker.failure_streak = None, 0
+            cluster.pool.reindex(worker)
+            cluster.note(f"Worker {worker.name} gets another chance.")
+
+
+def _mark_corrupt(cluster: ClusterState, job: JobState, sources: list[TaskState], message: str) -> None:
+    for task in dict.fromkeys(sources):
+        assert task.accepted
+        cluster.record(job, OutputCorruptEntry(job.attempt_id(task, task.accepted.number), message))
+        cluster.lose_output(job, task)
+        if task.charged("retry") >= MAX_FREE_RETRIES:
+            _fail(cluster, job, task, message)
+            return
+
+
+def _unreachable(
+    cluster: ClusterState, job: JobState, fetcher: WorkerState, sources: list[TaskState]
+) -> None:
+    holders = list(dict.fromkeys(job.outputs.holder[task] for task in sources))
+    for holder in holders:
+        job.fetch_failures.count(fetcher, holder, cluster.time)
+    for holder in holders:
+        if job.fetch_failures.at_fault(holder, job.outputs.held):
+            _exclude(cluster, job, holder, "several workers cannot reach it")
+    resolve_fetch_failures(cluster, job)
+
+
+def resolve_fetch_failures(cluster: ClusterState, job: JobState) -> None:
+    """See that cut links leave some worker that may reduce, and some worker that may map."""
+    fetch_failures, held, usable = job.fetch_failures, job.outputs.held, cluster.pool.usable
+    fetch_failures.expire(cluster.time)
+    if not usable or not job.needs_maps:
+        return
+    if not any(job.may_use(worker, "reduce") for worker in usable):
+        best = max(usable, key=lambda worker: len(held.get(worker, ())))
+        for holder in fetch_failures.cut_from(best, held):
+            _exclude(cluster, job, holder, f"{best.name} cannot reach it")
+            del fetch_failures.failures[best][holder]
+        fetch_failures.excluded.pop(best, None)
+    if not any(job.may_use(worker, "map") for worker in usable):
+        del fetch_failures.excluded[next(iter(usable))]
+
+
+def _exclude(cluster: ClusterState, job: JobState, holder: WorkerState, why: str) -> None:
+    job.fetch_failures.excluded[holder] = None
+    count = cluster.lose_outputs(job, holder)
+    cluster.note(f"{plural(count, 'map output')} on {holder.name} will be made again elsewhere: {why}.", job)

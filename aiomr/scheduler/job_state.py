@@ -1,0 +1,196 @@
+"""A live job's state. What must outlast a restart changes only in `apply`, one journal entry at a time."""
+
+from collections import Counter
+
+from aiomr.diagnosis.rules import diagnose
+from aiomr.protocol.diagnosis import Diagnosis
+from aiomr.protocol.journal_entries import (
+    EndedEntry,
+    EpochEntry,
+    JournalEntry,
+    OutputCorruptEntry,
+    StartedEntry,
+    StoppedEntry,
+)
+from aiomr.protocol.model import (
+    AttemptId,
+    Counters,
+    JobPlan,
+    JobStateName,
+    JobStatus,
+    Stats,
+    TaskKind,
+    Totals,
+)
+from aiomr.scheduler.counters import JobCounters
+from aiomr.scheduler.fetch_failures import FetchFailures
+from aiomr.scheduler.map_output_tracker import MapOutputTracker, PrefetchAssignments
+from aiomr.scheduler.phase import Phase
+from aiomr.scheduler.task_state import AcceptedAttempt, FailedAttempt, TaskState, WorkerState
+
+EVENT_STATS = ("failed_attempts", "lost_attempts", "backup_attempts", "rerun_maps")
+
+
+class JobState:
+    def __init__(self, plan: JobPlan) -> None:
+        self.plan = plan
+        self.id = plan.id
+        self.maps = Phase("map", len(plan.split_sizes), plan.split_places)
+        self.reduces = Phase("reduce", plan.reducers)
+        self.phases: dict[TaskKind, Phase] = {
+            phase.kind: phase for phase in (self.maps, self.reduces, Phase("publish", 1), Phase("discard", 1))
+        }
+        self.outputs = MapOutputTracker(plan.id)
+        self.prefetches = PrefetchAssignments(plan.id)
+        self.fetch_failures = FetchFailures()
+        self.counters = JobCounters()
+        self.events: Counter[str] = Counter()
+        self.open: dict[AttemptId, StartedEntry] = {}
+        self.stopped: StoppedEntry | None = None
+        self.failed_on: set[str] = set()  # the names of workers where its code has failed
+
+        self.awaiting_input: set[TaskState] = (
+            set()
+        )  # unfinished reducers with no attempt that has all its input
+        self.awaited: dict[str, list[TaskState]] = {}  # after a restart, map outputs by their holder's name
+        self.workers: dict[WorkerState, None] = {}  # those that may have its files
+        self.passed_over: dict[WorkerState, float] = {}  # since when each has had no split of its own to map
+        self.slots = 0  # held by its attempts, live or not
+        self.served = 0  # the turn at which it last got a slot
+        self.next_announce = 0.0
+        self.last_loss = -1.0  # of a map output
+        self.closing_since: float | None = None  # only its last task is left
+
+    def task(self, attempt: AttemptId) -> TaskState:
+        return self.phases[attempt.kind].tasks[attempt.index]
+
+    def attempt_id(self, task: TaskState, number: int) -> AttemptId:
+        return AttemptId(self.id, task.kind, task.index, number)
+
+    def accepted_task(self, attempt: AttemptId) -> TaskState | None:
+        """The map whose sound output this is. Workers may name any attempt."""
+        if attempt.job != self.id or attempt.kind != "map" or not 0 <= attempt.index < len(self.maps.tasks):
+            return None
+        task = self.maps.tasks[attempt.index]
+        accepted = task.accepted
+        return (
+            task if accepted and accepted.number == attempt.number and not accepted.output_corrupt else None
+        )
+
+    @property
+    def needs_maps(self) -> bool:
+        return self.closing_since is None and (not self.plan.reducers or bool(self.awaiting_input))
+
+    @property
+    def publishing(self) -> bool:
+        return self.phases["publish"].tasks[0].started > 0
+
+    @property
+    def current(self) -> Phase:
+        """The phase whose tasks may start."""
+        if self.closing_since is not None:
+            return self.phases["discard" if self.stopped else "publish"]
+        return self.reduces if self.maps.complete else self.maps
+
+    @property
+    def wants_slot(self) -> bool:
+        return self.needs_maps and self.current.waiting > 0
+
+    def may_use(self, worker: WorkerState, kind: TaskKind) -> bool:
+        if kind == "map":
+            return worker not in self.fetch_failures.excluded
+        return not self.fetch_failures.cut_from(worker, self.outputs.held)
+
+    def review_awaiting_input(self, task: TaskState) -> None:
+        if task.accepted or any(attempt.total > 0 for attempt in task.attempts):
+            self.awaiting_input.discard(task)
+        else:
+            self.awaiting_input.add(task)
+
+    def apply(self, entry: JournalEntry) -> None:
+        if isinstance(entry, StartedEntry):
+            task = self.task(entry.attempt)
+            task.started = entry.attempt.number + 1
+            self.open[entry.attempt] = entry
+            if entry.backup:
+                task.backups += 1
+                self.events["backup_attempts"] += 1
+            elif task.accepted:
+                self.events["rerun_maps"] += 1
+        elif isinstance(entry, EndedEntry):
+            self._apply_end(self.open.pop(entry.attempt), entry)
+        elif isinstance(entry, OutputCorruptEntry):
+            task = self.task(entry.attempt)
+            assert task.accepted
+            task.accepted = task.accepted._replace(output_corrupt=True)
+            task.failed_attempts += (
+                FailedAttempt(entry.attempt.number, task.accepted.worker, "retry", "spoilt output"),
+            )
+        elif isinstance(entry, EpochEntry):
+            self.outputs.begin_epoch(entry.epoch)
+            for task in self.reduces.tasks:
+                self._set_accepted(task, None)
+        elif isinstance(entry, StoppedEntry):
+            self.stopped = entry
+
+    def _apply_end(self, start: StartedEntry, end: EndedEntry) -> None:
+        task, number = self.task(end.attempt), end.attempt.number
+        if end.verdict == "accepted":
+            assert end.report
+            self._set_accepted(task, AcceptedAttempt(number, start.worker, start.local, end.report))
+        elif end.verdict in ("failed", "lost"):
+            self.events[f"{end.verdict}_attempts"] += 1
+        if end.charge:
+            cause = end.failure.cause if end.failure else "worker lost"
+            task.failed_attempts += (FailedAttempt(number, start.worker, end.charge, cause),)
+            if end.failure and task.exhausted:
+                task.final_error = task.final_error or end.failure.message
+        if end.charge == "attempt":
+            self.failed_on.add(start.worker)
+
+    def _set_accepted(self, task: TaskState, accepted: AcceptedAttempt | None) -> None:
+        if task.kind in ("map", "reduce"):
+            if task.accepted:
+                self.counters.add(task.accepted, -1)
+            if accepted:
+                self.counters.add(accepted)
+        task.accepted = accepted
+
+    def final_counters(self) -> Counters:
+        """Summed afresh in task order, so that floats do not depend on who finished first."""
+        counters: Counters = {}
+        for task in (*self.maps.tasks, *self.reduces.tasks):
+            if task.accepted:
+                for name, amount in task.accepted.report.counters.items():
+                    counters[name] = counters.get(name, 0) + amount
+        return counters
+
+    def totals(self) -> Totals:
+        writers = self.reduces if self.plan.reducers else self.maps
+        commit_messages = [task.accepted.report.commit_message for task in writers.tasks if task.accepted]
+        return Totals(commit_messages, self.final_counters(), self._stats())
+
+    def diagnosis(self, slots: int) -> Diagnosis:
+        if self.stopped:
+            return Diagnosis()
+        maps = [task.accepted.report for task in self.maps.tasks if task.accepted]
+        return diagnose(maps, [task.accepted.report for task in self.reduces.tasks if task.accepted], slots)
+
+    def _stats(self) -> Stats:
+        tasks = {"map_tasks": len(self.maps.tasks), "reduce_tasks": len(self.reduces.tasks)}
+        return self.counters.stats | tasks | {name: self.events[name] for name in EVENT_STATS}
+
+    def status(self, state: JobStateName = "running", waiting_for: str = "") -> JobStatus:
+        # Outputs that were lost after every reducer had read them are no work to do.
+        maps_done = len(self.maps.tasks) if self.plan.reducers and not self.awaiting_input else self.maps.done
+        return JobStatus(
+            self.id,
+            self.plan.name,
+            state,
+            self.maps.status(maps_done),
+            self.reduces.status(self.reduces.done),
+            dict(self.counters.counters),
+            self._stats(),
+            waiting_for,
+            self.stopped.error if self.stopped else "",
+        )

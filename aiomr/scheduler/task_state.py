@@ -1,0 +1,117 @@
+"""A task, its attempts, and what has gone wrong with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from aiomr.protocol.journal_entries import Charge
+from aiomr.protocol.model import AttemptId, Progress, Report, TaskKind, WorkerInfo, WorkerStatus
+from aiomr.scheduler.limits import MAX_ATTEMPTS, MAX_DEATHS, MAX_FREE_RETRIES, SUSPECT_DEATHS
+
+if TYPE_CHECKING:
+    from aiomr.scheduler.job_state import JobState
+
+
+class AcceptedAttempt(NamedTuple):
+    number: int
+    worker: str  # its name
+    local: bool
+    report: Report
+    output_corrupt: bool = False
+
+
+class FailedAttempt(NamedTuple):
+    number: int
+    worker: str  # its name
+    charge: Charge
+    cause: str
+
+
+@dataclass(slots=True, eq=False)
+class TaskState:
+    kind: TaskKind
+    index: int
+    started: int = 0
+    backups: int = 0
+    accepted: AcceptedAttempt | None = None  # outlives a lost map output, to be compared with the next
+    failed_attempts: tuple[FailedAttempt, ...] = ()
+    attempts: tuple[AttemptState, ...] = ()  # those that may still be accepted
+    final_error: str = ""  # the failure that spent its attempts, perhaps while another still ran
+
+    def __str__(self) -> str:
+        return f"{self.kind}-{self.index}"
+
+    def charged(self, charge: Charge) -> int:
+        return sum(failed.charge == charge for failed in self.failed_attempts)
+
+    def failures_on(self, name: str) -> int:
+        return sum(failed.worker == name and failed.charge != "death" for failed in self.failed_attempts)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether it may not be tried again."""
+        return (
+            self.charged("attempt") >= MAX_ATTEMPTS
+            or self.charged("death") >= MAX_DEATHS
+            or self.charged("retry") >= MAX_FREE_RETRIES
+        )
+
+    @property
+    def suspect(self) -> bool:
+        """Whether it may be what kills its workers."""
+        return bool(self.failed_attempts) and self.charged("death") >= SUSPECT_DEATHS
+
+
+@dataclass(slots=True, eq=False)
+class AttemptState:
+    """Holds its slot until the worker answers, even after it has stopped being `live`."""
+
+    id: AttemptId
+    job: JobState = field(repr=False)
+    task: TaskState = field(repr=False)
+    worker: WorkerState = field(repr=False)
+    backup: bool
+    started: float
+    advanced: float  # when its progress last changed
+    live: bool = True
+    done: int = 0
+    total: int = 0
+    reported: float | None = None
+    opened: float | None = None  # the time of its first report with its input at hand
+    fraction: float = 0.0
+    first_seen: tuple[float, int] | None = None  # the time and `done` of its first report of work done
+
+    def observe(self, progress: Progress, time: float) -> None:
+        if (progress.done, progress.total) != (self.done, self.total):
+            self.done, self.total, self.advanced = progress.done, progress.total, time
+            self.fraction = min(self.done / self.total, 1.0) if self.total > 0 else 0.0
+        if self.opened is None and self.total > 0:
+            self.opened = time
+        if self.first_seen is None and self.done > 0:
+            self.first_seen = (time, self.done)
+        self.reported = time
+
+
+class WorkerState(Struct, eq=False):
+    info: WorkerInfo
+    last_heard: float
+    free: int  # slots
+    attempts: dict[AttemptId, AttemptState] = {}
+    drain_deadline: float | None = None
+    aside_until: float | None = None
+    failure_streak: int = 0
+    slow_until: float = 0.0  # a backup has outrun it, so it is the last choice for a while
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    def status(self) -> WorkerStatus:
+        if self.drain_deadline is not None:
+            return WorkerStatus(self.info, "draining", len(self.attempts))
+        return WorkerStatus(
+            self.info, "working" if self.aside_until is None else "set aside", len(self.attempts)
+        )

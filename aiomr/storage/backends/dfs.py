@@ -1,0 +1,86 @@
+"""The cluster's own store, at `aiomr://PATH`. A file's version is its id, and its blocks are its chunks."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import msgspec
+
+from aiomr.dfs import protocol
+from aiomr.dfs.client.client import DfsClient
+from aiomr.dfs.client.reader import DfsReader
+from aiomr.dfs.client.writer import DfsWriter, Upload
+from aiomr.dfs.paths import parse, url_of
+from aiomr.errors import UsageError
+from aiomr.storage.backend import Block, Entry, File
+from aiomr.storage.buffered_writer import closing_writer
+from aiomr.storage.committers.rename import RenameBackend
+
+BUFFER = 64 << 10
+LOCATED = 1000  # files in one request
+
+
+class DfsBackend(RenameBackend):
+    def __init__(self, client: DfsClient) -> None:
+        self.client = client
+
+    def __del__(self) -> None:
+        self.client.close()
+
+    def canonical(self, url: str) -> str:
+        try:
+            return url_of(parse(url))
+        except OSError as error:
+            raise UsageError(f"Cannot use {error.filename!r}: {error.strerror}.", "Check the path.") from None
+
+    def stat(self, url: str) -> Entry | None:
+        path = parse(url)
+        found = self.client.stat(path)
+        return _entry(url_of(path), found) if found else None
+
+    def children(self, url: str) -> list[Entry]:
+        path = parse(url)
+        return [_entry(url_of(path + found.path), found) for found in self.client.entries(path)]
+
+    def open(self, file: File) -> BinaryIO:
+        return io.BufferedReader(DfsReader(self.client, file.url, file.version, file.size), BUFFER)
+
+    def locate(self, files: list[File]) -> list[File]:
+        result = []
+        for start in range(0, len(files), LOCATED):
+            batch = files[start : start + LOCATED]
+            located = self.client.locate([file.version for file in batch])
+            for file, layout in zip(batch, located.layouts, strict=True):
+                blocks = _blocks(layout, located.peers) if layout else ()
+                result.append(msgspec.structs.replace(file, blocks=blocks))
+        return result
+
+    def make_directories(self, url: str) -> None:
+        self.client.make_directories(parse(url))
+
+    @contextmanager
+    def create(self, url: str) -> Iterator[BinaryIO]:
+        destination = protocol.Destination(parse(url), is_directory=False, parents=False, replace=True)
+        with Upload(self.client, destination) as upload:
+            writer = DfsWriter(upload)
+            with closing_writer(writer) as file:
+                yield file
+            writer.commit()
+
+    def rename(self, source: str, target: str) -> None:
+        self.client.rename(parse(source), parse(target), replace=True)
+
+    def remove(self, url: str) -> None:
+        self.client.remove(parse(url))
+
+
+def _entry(url: str, found: protocol.FileStatus) -> Entry:
+    return Entry(url, "directory" if found.is_directory else "file", found.size, found.id)
+
+
+def _blocks(layout: protocol.Layout, peers: list[protocol.Peer]) -> tuple[Block, ...]:
+    return tuple(
+        Block(index * layout.chunk_size, tuple(peers[place].name for place in places))
+        for index, places in enumerate(layout.holders)
+    )

@@ -1,0 +1,64 @@
+"""S3 and servers like it, at `s3://BUCKET/KEY`. A directory is a prefix that ends in a slash."""
+
+from functools import cached_property
+from typing import BinaryIO
+
+from botocore.exceptions import BotoCoreError
+from urllib3.exceptions import HTTPError
+
+from aiomr.errors import UsageError
+from aiomr.storage.backend import Backend, Entry, File, changed, join
+from aiomr.storage.committers.base import OutputCommitter
+from aiomr.storage.committers.s3 import S3Committer
+from aiomr.storage.range_reader import Body, open_ranged
+from aiomr.storage.s3_client import ConditionFailed, S3Client, parse, quoted
+
+
+class S3Backend(Backend):
+    publishes_atomically = False
+
+    @cached_property
+    def _client(self) -> S3Client:
+        return S3Client()
+
+    def stat(self, url: str) -> Entry | None:
+        key = parse(url)[1]
+        if key and not key.endswith("/") and (head := self._client.head(url)):
+            return Entry(url, "file", head["ContentLength"], quoted(head["ETag"]))
+        pages = self._client.pages("list_objects_v2", url, Prefix=join(key, ""), MaxKeys=1)
+        return Entry(url, "directory") if any(page.get("Contents") for page in pages) or not key else None
+
+    def children(self, url: str) -> list[Entry]:
+        bucket, key = parse(url)
+        prefix, entries = join(key, ""), []
+        for page in self._client.pages("list_objects_v2", url, Prefix=prefix, Delimiter="/"):
+            for item in page.get("Contents", ()):
+                if not item["Key"].endswith("/"):  # consoles make such objects to show empty folders
+                    entries.append(
+                        Entry(f"s3://{bucket}/{item['Key']}", "file", item["Size"], quoted(item["ETag"]))
+                    )
+            for item in page.get("CommonPrefixes", ()):
+                # In a//b lies a directory with no name, which only its slash tells from its parent.
+                below = item["Prefix"] if item["Prefix"] == f"{prefix}/" else item["Prefix"][:-1]
+                entries.append(Entry(f"s3://{bucket}/{below}", "directory"))
+        return sorted(entries, key=lambda entry: entry.url)
+
+    def open(self, file: File) -> BinaryIO:
+        def fetch(start: int, end: int) -> Body:
+            try:
+                reply = self._client.call(
+                    "get_object", file.url, Range=f"bytes={start}-{end - 1}", IfMatch=file.version
+                )
+            except ConditionFailed:
+                raise changed(file) from None
+            body: Body = reply["Body"]
+            return body
+
+        return open_ranged(file, fetch, (OSError, BotoCoreError, HTTPError))
+
+    def committer(self, url: str, job_id: str) -> OutputCommitter:
+        if not parse(url)[1]:
+            raise UsageError(
+                f"The output {url} is a whole bucket.", f"Name a directory in it, such as {url}/out."
+            )
+        return S3Committer(self, self._client, url, job_id)

@@ -1,0 +1,165 @@
+"""Publishing by rename, for any storage that has real directories.
+
+The staging area holds:
+
+    part-00000.1.5f3a   an attempt's part
+    new/                the winners and `_SUCCESS`; made once, and renamed to become the output
+    aside/permit        present if the job may replace an older output
+    aside/old           that older output, once it has been moved aside
+
+An attempt to publish may be cut off and carry on at any later time. It can do no harm, because each
+rename that matters works only once: `new` leaves once, `old` is taken once, and the area itself is
+renamed out of reach before anything in it is deleted or put back.
+"""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import BinaryIO
+
+from aiomr.errors import DataError
+from aiomr.storage import manifest as manifests
+from aiomr.storage import output_checks
+from aiomr.storage.backend import Backend, discarded, join, staging_url
+from aiomr.storage.committers.base import CommitMessage, OutputCommitter
+from aiomr.storage.manifest import SUCCESS, Manifest, part_name
+
+
+class RenameBackend(Backend):
+    """Storage with directories and an atomic rename."""
+
+    @abstractmethod
+    def make_directories(self, url: str) -> None:
+        """Make a directory and its missing parents."""
+
+    @abstractmethod
+    def create(self, url: str) -> AbstractContextManager[BinaryIO]:
+        """Write a new file, whole or with an error. The caller may close it. Must not make its parent."""
+
+    @abstractmethod
+    def rename(self, source: str, target: str) -> None:
+        """As in POSIX: a file replaces a file, a directory only an empty one; all else is an `OSError`."""
+
+    @abstractmethod
+    def remove(self, url: str) -> None:
+        """Remove a file or a whole tree, if it is there."""
+
+    def committer(self, url: str, job_id: str) -> OutputCommitter:
+        return RenameCommitter(self, url, job_id)
+
+
+class RenameCommitter(OutputCommitter):
+    def __init__(self, backend: RenameBackend, url: str, job_id: str) -> None:
+        self._backend = backend
+        self._url = url
+        self._job_id = job_id
+        self._area = staging_url(url, job_id)
+        self._new = join(self._area, "new")
+        self._old = join(self._area, "aside/old")
+        self._permit = join(self._area, "aside/permit")
+
+    def create(self, overwrite: bool) -> None:
+        self._backend.make_directories(self._new)
+        if overwrite:
+            self._backend.make_directories(join(self._area, "aside"))
+            with self._backend.create(self._permit):
+                pass
+
+    @contextmanager
+    def write(self, commit_message: CommitMessage) -> Iterator[BinaryIO]:
+        commit_message.token = (
+            f"{part_name(commit_message.index)}.{commit_message.attempt}.{os.urandom(4).hex()}"
+        )
+        url = join(self._area, commit_message.token)
+        try:
+            with self._backend.create(url) as file:
+                yield file
+            written = self._backend.stat(url)
+            if written is None:
+                raise discarded(url)
+            commit_message.size = written.size
+        except BaseException:
+            with suppress(OSError):
+                self._backend.remove(url)
+            raise
+
+    def publish(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> None:
+        if not self._is_published():
+            try:
+                self._gather(commit_messages, manifest)
+                try:
+                    self._make_way()
+                except manifests.Replaced:  # another attempt has just moved it
+                    self._make_way()
+                self._backend.rename(self._new, self._url)
+            except (OSError, DataError):
+                if not self._is_published():  # by another attempt, which would explain any failure
+                    raise
+        self.discard()
+
+    def discard(self) -> None:
+        backend, closed = self._backend, f"{self._area}.closed"
+        try:
+            backend.rename(self._area, closed)
+        except OSError:
+            if backend.stat(join(self._area, "new")):
+                raise
+            backend.remove(self._area)  # at most an attempt's litter
+        old = backend.stat(join(closed, "aside/old"))
+        if old and old.kind == "directory" and backend.stat(join(closed, "new")):
+            self._put_back(old.url)
+        backend.remove(closed)
+
+    def _is_published(self) -> bool:
+        return manifests.is_published(self._backend, self._url, self._job_id)
+
+    def _gather(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> None:
+        backend = self._backend
+        if backend.stat(self._new) is None:
+            raise DataError(
+                f"Cannot publish {self._url}: its staging area {self._area} is gone.", "Run the job again."
+            )
+        for commit_message in commit_messages:
+            with suppress(FileNotFoundError):  # gathered already, or reported below
+                backend.rename(
+                    join(self._area, commit_message.token), join(self._new, part_name(commit_message.index))
+                )
+        sizes = {entry.name: entry.size for entry in backend.children(self._new)}
+        for commit_message in commit_messages:
+            if sizes.get(part_name(commit_message.index)) != commit_message.size:
+                raise output_checks.lost_part(self._url, part_name(commit_message.index), commit_message.size)
+        draft = join(self._area, f"{SUCCESS}.{os.urandom(4).hex()}")
+        with backend.create(draft) as file:
+            file.write(manifests.encode(manifest))
+        backend.rename(draft, join(self._new, SUCCESS))
+
+    def _make_way(self) -> None:
+        backend = self._backend
+        overwrite = backend.stat(self._permit) is not None
+        output_checks.require_no_conflict(backend, self._url, overwrite)
+        if not overwrite:
+            return
+        try:
+            # With no older output, the permit takes its place, so that `old` is taken either way.
+            backend.rename(self._url if backend.children(self._url) else self._permit, self._old)
+        except OSError:
+            if backend.stat(self._old) is None:
+                raise
+        old = backend.stat(self._old)
+        if old and old.kind == "directory" and output_checks.output_conflict(backend, self._old, overwrite):
+            self.discard()
+            raise DataError(
+                f"The output {self._url} gained files that aiomr did not write, so it was not replaced.",
+                "Choose another output, or move it away yourself.",
+            )
+
+    def _put_back(self, old: str) -> None:
+        """Restore the older output: in its place, or beside it if something else has taken that."""
+        with suppress(FileNotFoundError):  # another process has restored it
+            try:
+                self._backend.rename(old, self._url)
+            except OSError:
+                if self._backend.stat(self._url) is None:
+                    raise
+                self._backend.rename(old, f"{self._url}.before-{self._job_id}")

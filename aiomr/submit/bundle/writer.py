@@ -1,0 +1,157 @@
+"""Packing a job into the bundle that each worker fetches once."""
+
+import copy
+import os
+import pickle
+import shutil
+import zipfile
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from aiomr.errors import UsageError
+from aiomr.formats import Lines
+from aiomr.job import Job, parameters
+from aiomr.storage import File, is_stream, open_file
+from aiomr.storage.schemes import absolute
+from aiomr.submit.bundle.local_modules import local_files
+from aiomr.submit.bundle.pickler import ProgramPickler
+from aiomr.submit.inputs import InputResolver, defining_directory
+from aiomr.submit.result_location import BaseResult
+from aiomr.tasks import bundle
+from aiomr.tasks.inputs import Input
+from aiomr.tasks.spec import JobSpec, Program
+from aiomr.units import GiB, format_size
+
+MAX_BUNDLE = 4 * GiB
+
+_CONTAINERS = (list, dict, set, bytearray, deque)
+
+
+def self_contained(job: Job) -> Job:
+    """A copy whose side data has absolute paths; a class's own default is relative to the class's file.
+
+    It also takes over its class's lists, dicts and sets, so that each attempt gets its own.
+    """
+    job = copy.copy(job)
+    for name in parameters(type(job)):
+        value, base = getattr(job, name), defining_directory(job, name) or Path()
+        if isinstance(value, Path):
+            vars(job)[name] = _existing(base / value.expanduser(), name)
+        elif type(value) in (list, tuple) and value and all(isinstance(item, Path) for item in value):
+            vars(job)[name] = type(value)(_existing(base / item.expanduser(), name) for item in value)
+        elif isinstance(value, Input) and isinstance(value.path, Iterator):
+            value.path = list(value.path)  # it is read many times, perhaps by several runs
+        elif isinstance(value, Input) and defining_directory(job, name) and _names_files(value):
+            vars(job)[name] = Input(absolute(os.fspath(value.path), base), value.format, value.name)
+    for name in dir(type(job)):
+        if not name.startswith("__") and isinstance(value := getattr(type(job), name), _CONTAINERS):
+            vars(job).setdefault(name, value)
+    return job
+
+
+def _names_files(input: Input) -> bool:
+    return isinstance(input.path, str | os.PathLike) and not is_stream(input.path)
+
+
+def _existing(path: Path, parameter: str) -> Path:
+    if not path.is_file() and not path.is_dir():
+        raise UsageError(
+            f"The parameter {parameter} names {path}, which is no file or directory.",
+            "A Path parameter is shipped to the workers. For a path that is only a name, use a str.",
+        )
+    return Path(os.path.abspath(path))
+
+
+class BundleWriter:
+    """Pickles a program at once, so that later changes to the job do not count, and writes it later."""
+
+    def __init__(self, program: Program, sources: InputResolver) -> None:
+        self._sources = sources
+        self._side_files: dict[str, Path | File] = {}  # by their name in the bundle
+        self._side_count = 0
+        values = [getattr(program.job, name) for name in parameters(type(program.job))]
+        self._paths = {id(path) for value in values for path in _paths_in(value)}
+        self._overridden = _overridden_inputs(program.job)
+        self._pickler = ProgramPickler(self._reduce_side_data)
+        self._program = self._pickler.pickle(program)
+
+    def write(self, path: Path, spec: JobSpec) -> None:
+        modules = local_files(self._pickler.modules)
+        files = dict(self._side_files)
+        for name, (root, members) in modules.items():
+            files |= {str(bundle.MODULES / Path(name) / file.relative_to(root)): file for file in members}
+        _refuse_oversize(spec.name, len(self._program), files)
+        origins = {name: str(root) for name, (root, _) in modules.items()}
+        with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+            archive.writestr(bundle.SPEC, pickle.dumps(spec))
+            archive.writestr(bundle.PROGRAM, self._program)
+            archive.writestr(
+                bundle.SOURCES, pickle.dumps(bundle.SourceCode(self._pickler.source_lines, origins))
+            )
+            for name, file in files.items():
+                _add(archive, name, file)
+
+    def _reduce_side_data(self, obj: Any) -> Any:
+        if id(obj) in self._overridden or not (id(obj) in self._paths or isinstance(obj, Input | BaseResult)):
+            return None
+        self._side_count += 1
+        if isinstance(obj, Path):
+            return bundle.side_path, (self._ship_path(obj, f"{self._side_count}/{obj.name}"),)
+        source = self._sources.find(obj if isinstance(obj, Input) else Input(obj), Lines())
+        shipped = []
+        for position, file in enumerate(source.files):
+            shipped.append(f"{self._side_count}/{position}/{os.path.basename(file.url)}")
+            self._side_files[f"{bundle.SIDE_DATA}/{shipped[-1]}"] = file
+        return bundle.side_input, (shipped, [file.name for file in source.files], source.format, source.name)
+
+    def _ship_path(self, path: Path, relative: str) -> str:
+        for member in _tree(path):
+            self._side_files[str(Path(bundle.SIDE_DATA, relative, member.relative_to(path)))] = member
+        return relative
+
+
+def _tree(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """`path` and all below it, through links too, short of one back to a directory on the way there."""
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in above:
+        yield path
+        for child in path.iterdir():
+            yield from _tree(child, (*above, real))
+
+
+def _overridden_inputs(job: Job) -> set[int]:
+    """The ids of defaults that are pickled with the job's classes, but whose files it does not need."""
+    members = [item for owner in (*reversed(type(job).__mro__), job) for item in vars(owner).items()]
+    inputs = {id(value) for _, value in members if isinstance(value, Input)}
+    return inputs - set(map(id, dict(members).values()))
+
+
+def _paths_in(value: Any) -> Iterator[Path]:
+    items = value if type(value) in (list, tuple) else [value]
+    if all(isinstance(item, Path) for item in items):
+        yield from items
+
+
+def _refuse_oversize(job_name: str, pickled: int, files: dict[str, Path | File]) -> None:
+    size = pickled + sum(
+        file.size if isinstance(file, File) else file.lstat().st_size for file in files.values()
+    )
+    if size > MAX_BUNDLE:
+        raise UsageError(
+            f"{job_name} and its side data are {format_size(size)}; the limit is {MAX_BUNDLE // GiB} GiB.",
+            "Every worker gets a copy of side data. Make large data an input, and join it.",
+        )
+
+
+def _add(archive: zipfile.ZipFile, name: str, file: Path | File) -> None:
+    try:
+        if isinstance(file, Path):
+            archive.write(file, name)
+            return
+        with open_file(file) as source, archive.open(name, "w", force_zip64=True) as member:
+            shutil.copyfileobj(source, member)
+    except OSError as error:
+        raise UsageError(f"Cannot ship {error.filename or name} with the job: {error.strerror}.") from None

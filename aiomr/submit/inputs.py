@@ -1,0 +1,155 @@
+"""From whatever the user gives as a job's inputs to files and their formats."""
+
+import itertools
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from types import CoroutineType
+from typing import Any, NamedTuple
+
+import msgspec
+
+from aiomr.errors import DataError, UsageError
+from aiomr.formats import InputFormat, Lines, Records, with_encoding
+from aiomr.job import Job
+from aiomr.storage import File, expand, is_stream
+from aiomr.submit.result_location import BaseResult, location_of
+from aiomr.submit.temp_dirs import LocalTempDir
+from aiomr.tasks.contract import as_pair
+from aiomr.tasks.inputs import Input
+
+_ONE_INPUT = (str, os.PathLike, Input, BaseResult)
+
+
+class NoInputs(list[str]):
+    """An empty command line, which leaves the choice to the job. Any other empty list is an empty input."""
+
+
+class ResolvedInput(NamedTuple):
+    """One input's files."""
+
+    files: list[File]
+    format: InputFormat
+    name: str | None
+
+
+class InputResolver:
+    """Finds inputs, and copies those that are not files into `directory`."""
+
+    def __init__(self, directory: Path, encoding: str | None = None, errors: str | None = None) -> None:
+        self._directory = directory
+        self._encoding = encoding, errors
+
+    def of_job(self, job: Job, inputs: Any) -> list[ResolvedInput]:
+        base = None
+        if inputs is None or (isinstance(inputs, NoInputs) and not inputs):
+            inputs, base = job.inputs, defining_directory(job, "inputs")
+        if inputs is None:
+            raise UsageError(
+                f"{type(job).__name__} has no input.",
+                "Name a file, a directory or a glob (or - for standard input), or set `inputs` in the job.",
+            )
+        return [self.find(input, job.input_format or Lines(), base) for input in _each_input(inputs)]
+
+    def find(self, input: Input, default: InputFormat, base: Path | None = None) -> ResolvedInput:
+        if isinstance(input.path, BaseResult):
+            where = location_of(input.path)
+            files = where.files()
+            if where.temporary:
+                files = [
+                    msgspec.structs.replace(file, name=f"<result of {where.job_name}>") for file in files
+                ]
+            return ResolvedInput(files, input.format or where.reader(), input.name)
+        if not isinstance(input.path, str | os.PathLike):
+            refuse_unawaited(input.path)
+            return ResolvedInput(self._write_pairs(input.path), Records(), input.name)
+        format = with_encoding(input.format or default, *self._encoding)
+        files = (
+            self._copy_stream(os.fspath(input.path)) if is_stream(input.path) else expand(input.path, base)
+        )
+        return ResolvedInput(files, format, input.name)
+
+    def _write_pairs(self, pairs: Iterable[Any]) -> list[File]:
+        items = pairs.items() if isinstance(pairs, Mapping) else pairs
+        with (path := self._new_path()).open("wb") as file:
+            Records().write(file, map(_given_pair, items))
+        return _named(path, "<pairs>")
+
+    def _copy_stream(self, name: str) -> list[File]:
+        try:
+            if name == "-" or name.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")):
+                found = os.stat(0 if name == "-" else name)
+                path = _kept_copy(name, (found.st_dev, found.st_ino)).path / "copy"
+            else:
+                _copy(name, path := self._new_path())
+        except OSError as error:
+            raise UsageError(
+                f"Cannot copy the input {name} to {self._directory}: {error.strerror}."
+            ) from None
+        return _named(path, name)
+
+    def _new_path(self) -> Path:
+        return self._directory / f"input-{os.urandom(6).hex()}"
+
+
+@cache
+def _kept_copy(name: str, identity: tuple[int, int]) -> LocalTempDir:
+    """A pipe that this process inherited can be read once, but each job of a workflow may name it."""
+    scratch = LocalTempDir()
+    _copy(name, scratch.path / "copy")
+    return scratch
+
+
+def _copy(name: str, path: Path) -> None:
+    with open(os.dup(0) if name == "-" else name, "rb") as stream, path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+
+
+def defining_directory(job: Job, attribute: str) -> Path | None:
+    """The directory of the file whose class sets this attribute; None if the instance does."""
+    if attribute in vars(job):
+        return None
+    owner = next(owner for owner in type(job).__mro__ if attribute in vars(owner))
+    file = getattr(sys.modules.get(owner.__module__), "__file__", None)
+    return Path(file).absolute().parent if file else None
+
+
+def _each_input(inputs: Any) -> Iterator[Input]:
+    if isinstance(inputs, (*_ONE_INPUT, Mapping)):
+        yield inputs if isinstance(inputs, Input) else Input(inputs)
+        return
+    refuse_unawaited(inputs)
+    if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
+        raise UsageError(f"{inputs!r:.80} is not an input.", "Give paths, Results, Inputs, or pairs.")
+    items = iter(inputs)
+    first = list(itertools.islice(items, 1))
+    if first and isinstance(first[0], _ONE_INPUT):
+        yield from (
+            item if isinstance(item, Input) else Input(item) for item in itertools.chain(first, items)
+        )
+    else:
+        yield Input(itertools.chain(first, items))
+
+
+def refuse_unawaited(value: object) -> None:
+    if isinstance(value, CoroutineType):
+        value.close()
+        raise UsageError(f"{value.__qualname__}() was never awaited.", "Write `await client.run(...)`.")
+
+
+def _given_pair(item: Any) -> Any:
+    try:
+        return as_pair(item, "")
+    except DataError:
+        refuse_unawaited(item)
+        raise UsageError(
+            f"The input holds {item!r:.80}, which is not a pair.",
+            "Give (key, value) pairs; enumerate(values) makes them.",
+        ) from None
+
+
+def _named(path: Path, name: str) -> list[File]:
+    return [msgspec.structs.replace(file, name=name) for file in expand(path)]

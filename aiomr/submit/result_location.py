@@ -1,0 +1,54 @@
+"""Where a finished job's output is, which is all that a later job needs in order to read it."""
+
+from msgspec import Struct
+
+from aiomr.errors import UsageError
+from aiomr.formats import CSV, InputFormat, OutputFormat
+from aiomr.storage import File, Output
+from aiomr.submit.temp_dirs import TempDir
+
+
+class ResultLocation(Struct):
+    """Where a result is."""
+
+    job_name: str
+    output: Output
+    parts: list[File]
+    format: OutputFormat
+    job_format: OutputFormat  # the one that the job asks for
+    temporary: TempDir | None  # holds the output, unless the user named one
+    headless: bool = False  # it is CSV with no header
+
+    def files(self) -> list[File]:
+        if self.temporary and not self.temporary.close.alive:
+            raise UsageError(
+                f"The result of {self.job_name} was temporary, and went when its client closed.",
+                "Read it before the client closes, or keep it with output= or client.save().",
+            )
+        return self.parts
+
+    def reader(self) -> InputFormat:
+        if type(self.format) is CSV and not self.headless:
+            return self.format._reading_back()
+        if not isinstance(self.format, InputFormat):
+            raise UsageError(
+                f"The result of {self.job_name} cannot be read back, since {self.format!r} only writes.",
+                "Run the job without output=, and write its result with client.save().",
+            )
+        if self.headless:
+            raise UsageError(
+                f"The result of {self.job_name} cannot be read back, since it is CSV with no header.",
+                "Give its output format columns=[...], or run the job without output= and use client.save().",
+            )
+        return self.format
+
+
+class BaseResult:
+    """The base of `aiomr.Result`, by which a job's inputs and side data recognise one."""
+
+    def __init__(self, location: ResultLocation) -> None:
+        self._location = location
+
+
+def location_of(result: BaseResult) -> ResultLocation:
+    return result._location

@@ -1,0 +1,164 @@
+"""Getting inputs to the workers and outputs back, whether or not they see the client's files."""
+
+import asyncio
+import os
+import shutil
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from aiomr.errors import AiomrError, UsageError
+from aiomr.net.address import Address
+from aiomr.storage import File, Output, cluster, expand, is_local, open_file
+from aiomr.submit.inputs import ResolvedInput
+from aiomr.submit.shared_path_probe import SharedPathProbe
+from aiomr.submit.temp_dirs import LocalTempDir, TempDir
+from aiomr.units import MiB, format_size, plural
+
+PARALLEL_COPIES = 4
+
+Notify = Callable[[str], None]  # shows a line to the user
+
+
+class Stager:
+    """Where tasks see the same files as the client."""
+
+    def select_store(self) -> None:
+        """Make `aiomr://` mean, in this process, what it will mean to the tasks."""
+        cluster.use_cluster()
+
+    async def stage_in(
+        self, sources: list[ResolvedInput], notify: Notify, *, detached: bool
+    ) -> list[ResolvedInput]:
+        """The same inputs, where tasks can read them."""
+        return sources
+
+    async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
+        return True
+
+    async def temporary(self) -> TempDir:
+        """A new place that tasks can write to, and the client read."""
+        return LocalTempDir()
+
+
+class DfsStager(Stager):
+    """Goes through the cluster's store for whatever any worker cannot see."""
+
+    def __init__(self, address: Address, key: Path, probe: SharedPathProbe, client: str) -> None:
+        self._store = str(address), key
+        self._probe = probe
+        self._area = f"aiomr://.tmp/{client}"  # goes with the client's lease
+        self._staged: dict[tuple[str, str], File] = {}  # by the original's URL and version
+        self._staging = asyncio.Lock()
+
+    def select_store(self) -> None:
+        cluster.use_cluster(*self._store)
+
+    async def stage_in(
+        self, sources: list[ResolvedInput], notify: Notify, *, detached: bool
+    ) -> list[ResolvedInput]:
+        local = [file for source in sources for file in source.files if is_local(file.url)]
+        unseen = await self._probe.unseen(local)
+        if unseen and detached:
+            raise cannot_detach(f"the workers cannot see {unseen[0].name}")
+        async with self._staging:
+            fresh = {(file.url, file.version): file for file in unseen}
+            files = [file for identity, file in fresh.items() if identity not in self._staged]
+            if named := [file for file in files if not file.name.startswith("<")]:
+                what = named[0].name if len(named) == 1 else plural(len(named), "input file")
+                size = format_size(sum(file.size for file in named))
+                notify(f"The workers cannot see {what}, so {size} will go through the cluster's store.")
+            await _copy_each(self._stage, files)
+        return [source._replace(files=list(map(self._as_staged, source.files))) for source in sources]
+
+    async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
+        if not is_local(output.url) or await self._probe.shares(Path(output.url).parent):
+            return True
+        if detached:
+            raise cannot_detach(f"the workers cannot see {output.url}")
+        notify(f"The workers cannot see {output.url}, so the output will be brought back from the store.")
+        return False
+
+    async def temporary(self) -> TempDir:
+        scratch = LocalTempDir()
+        return scratch if await self._probe.shares(scratch.path.parent) else _DfsTempDir(self._new_url())
+
+    def _stage(self, file: File, source: BinaryIO) -> None:
+        ending = "".join(filter(str.isascii, Path(file.url).suffix))
+        cluster.put(source, url := self._new_url() + ending)
+        self._staged[file.url, file.version] = expand(url)[0]
+
+    def _as_staged(self, file: File) -> File:
+        staged = self._staged.get((file.url, file.version))
+        return replace(staged, name=file.name) if staged else file
+
+    def _new_url(self) -> str:
+        return f"{self._area}/{os.urandom(6).hex()}"
+
+
+def cannot_detach(reason: str) -> UsageError:
+    return UsageError(
+        f"Cannot --detach: the job needs this process, since {reason}.",
+        "Use nohup or tmux instead. A detached job needs a coordinator, and paths that its workers see.",
+    )
+
+
+async def stage_out(output: Output, wanted: Output) -> None:
+    """Publish a copy of a published output."""
+    parts = await asyncio.to_thread(output.parts)
+    indexes = {part.url: index for index, part in enumerate(parts)}
+    commit_messages = []
+
+    def copy(part: File, source: BinaryIO) -> None:
+        with (writer := wanted.write_part(indexes[part.url], 0)) as target:
+            shutil.copyfileobj(source, target, MiB)
+        commit_messages.append(writer.commit_message)
+
+    try:
+        await _copy_each(copy, parts)
+        await asyncio.to_thread(lambda: wanted.publish(commit_messages, output.manifest()))
+    except OSError as error:
+        raise AiomrError(f"Cannot bring the output back to {wanted.url}: {error}.") from None
+
+
+class _DfsTempDir(TempDir):
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.close = weakref.finalize(self, _remove_soon, url)
+        self.close.atexit = False
+
+
+def _remove_soon(url: str) -> None:
+    """Not at once, since a finalizer may interrupt anything. At worst the end of the lease removes it."""
+
+    def remove() -> None:
+        with suppress(OSError, AiomrError):
+            cluster.remove(url)
+
+    threading.Thread(target=remove, daemon=True).start()
+
+
+async def _copy_each(copy: Callable[[File, BinaryIO], None], files: Iterable[File]) -> None:
+    """In threads, whose reads fail as soon as one copy fails or this is cancelled."""
+    reading: set[BinaryIO] = set()
+
+    def run(file: File) -> None:
+        with open_file(file) as source:
+            reading.add(source)
+            copy(file, source)
+            reading.discard(source)
+
+    threads = ThreadPoolExecutor(PARALLEL_COPIES)
+    try:
+        await asyncio.gather(*(asyncio.wrap_future(threads.submit(run, file)) for file in files))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for source in list(reading):
+            source.close()
+        await asyncio.to_thread(threads.shutdown)

@@ -1,0 +1,181 @@
+"""Refusing, before the start, a job whose settings make no sense."""
+
+import inspect
+from collections.abc import Container, Iterator
+from types import CodeType
+from typing import Any
+
+from aiomr.errors import UsageError
+from aiomr.folds import Fold
+from aiomr.formats import InputFormat, OutputFormat
+from aiomr.job import Job, parameters
+
+_HOOKS = {
+    "map": "key, value",
+    "combine": "key, values",
+    "reduce": "key, values",
+    "partition": "key, reducers",
+    "map_setup": "",
+    "map_cleanup": "",
+    "reduce_setup": "",
+    "reduce_cleanup": "",
+}
+_OPTIONAL_HOOKS = ("combine", "reduce", "partition")
+_SHUFFLE_SETTINGS = (
+    "combine",
+    "partition",
+    "partition_by",
+    "group_by",
+    "sort_values",
+    "total_order",
+    "reducers",
+)
+_CONFLICTS = [
+    ("partition", "partition_by", "Both choose the reducer."),
+    ("partition", "total_order", "Both choose the reducer."),
+    ("sort_values", "combine", "A combiner would merge the values that are to be sorted."),
+]
+
+
+def validate(job: Job) -> None:
+    if isinstance(job, type) and issubclass(job, Job):
+        raise UsageError(f"{job.__name__} is a class.", f"Give an instance: {job.__name__}().")
+    if inspect.iscoroutinefunction(job):
+        raise UsageError(
+            f"{job.__name__} is a workflow, not a job.",
+            f"Inside `async with aiomr.connect() as client:`, write `await {job.__name__}(client, inputs)`.",
+        )
+    if not isinstance(job, Job):
+        raise UsageError(f"{job!r:.80} is not a job.", "Give an instance of a subclass of aiomr.Job.")
+    name = type(job).__name__
+    _check_parameters(job, name)
+    _check_spelling(job, _HOOKS)
+    for hook in _HOOKS:
+        _check_hook(job, name, hook)
+    _check_types(job, name)
+    _check_agreement(job, name)
+
+
+def require_count(value: Any, what: str, least: int = 1) -> None:
+    if type(value) is not int or value < least:
+        raise UsageError(f"{what} cannot be {value!r:.80}.", f"Give a whole number, {least} or more.")
+
+
+def _check_parameters(job: Job, name: str) -> None:
+    for parameter in parameters(type(job)):
+        if parameter == "task":
+            raise UsageError(
+                f"{name} has a parameter called task, which aiomr sets.", "Give it another name."
+            )
+        if not hasattr(job, parameter):
+            raise UsageError(
+                f"{name} needs the parameter {parameter!r}.",
+                f"Set it with -p {parameter}=VALUE, or as {name}({parameter}=...).",
+            )
+
+
+def _check_hook(job: Job, name: str, hook: str) -> None:
+    function, arguments = getattr(job, hook), _HOOKS[hook]
+    if function is None and hook in _OPTIONAL_HOOKS:
+        return
+    if isinstance(function, Fold) and hook in ("combine", "reduce"):
+        return
+    remedy = f"Write it as `def {hook}({', '.join(filter(None, ['self', arguments]))})`."
+    if inspect.isbuiltin(function) or isinstance(function, Fold) or not callable(function):
+        if hook in ("combine", "reduce"):
+            remedy += " Or use aiomr's Sum, Min or Max."
+        raise UsageError(f"{name}.{hook} cannot be {function!r:.80}.", remedy)
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(f"{name}.{hook} is async, but hooks are plain functions.", remedy)
+    try:
+        inspect.signature(function).bind(*arguments.split())
+    except (TypeError, ValueError):
+        raise UsageError(f"{name}.{hook} does not take the right arguments.", remedy) from None
+
+
+def _check_types(job: Job, name: str) -> None:
+    for setting in "partition_by", "group_by", "reducers":
+        if getattr(job, setting) is not None:
+            require_count(getattr(job, setting), f"{name}.{setting}")
+    for setting in "sort_values", "total_order":
+        if not isinstance(getattr(job, setting), bool):
+            raise UsageError(
+                f"{name}.{setting} cannot be {getattr(job, setting)!r:.80}.", "Give True or False."
+            )
+    for setting, kind in ("input_format", InputFormat), ("output_format", OutputFormat):
+        if (format := getattr(job, setting)) is not None and not isinstance(format, kind):
+            raise UsageError(
+                f"{name}.{setting} cannot be {format!r:.80}.",
+                f"Give an instance of an {kind.__name__}, with its brackets, such as JSONLines().",
+            )
+
+
+def _check_agreement(job: Job, name: str) -> None:
+    if job.reduce is None:
+        unused = [setting for setting in _SHUFFLE_SETTINGS if getattr(job, setting)]
+        unused += [hook for hook in ("reduce_setup", "reduce_cleanup") if _is_overridden(job, hook)]
+        if unused:
+            raise UsageError(
+                f"{name} has {unused[0]} but no reduce, so nothing would be shuffled.",
+                f"Define reduce (`reduce = Identity` passes every pair on), or remove {unused[0]}.",
+            )
+    for one, other, reason in _CONFLICTS:
+        if getattr(job, one) and getattr(job, other):
+            raise UsageError(f"{name} has both {one} and {other}. {reason}", "Remove one of them.")
+    if job.group_by and job.partition_by and job.partition_by > job.group_by:
+        raise UsageError(
+            f"{name} has partition_by = {job.partition_by}, which would scatter the groups of group_by.",
+            "Remove partition_by, which group_by implies.",
+        )
+
+
+def _is_overridden(job: Job, hook: str) -> bool:
+    return getattr(getattr(job, hook), "__func__", None) is not getattr(Job, hook)
+
+
+_NAMES = [name for name in vars(Job) if not name.startswith("_")]
+_FOREIGN_HOOK_NAMES = {  # what mrjob and Hadoop call the hooks
+    "mapper": "map",
+    "combiner": "combine",
+    "reducer": "reduce",
+    "partitioner": "partition",
+    "setup": "map_setup",
+    "cleanup": "map_cleanup",
+    "mapper_init": "map_setup",
+    "mapper_final": "map_cleanup",
+    "reducer_init": "reduce_setup",
+    "reducer_final": "reduce_cleanup",
+}
+
+
+def _check_spelling(job: Job, hooks: Container[str]) -> None:
+    """Refuse a name that is close to one that the job leaves unset, unless the job's own code uses it."""
+    owners = [owner for owner in reversed(type(job).__mro__) if owner not in (Job, object)]
+    members = {name: value for owner in owners for name, value in vars(owner).items()} | vars(job)
+    used = {name for owner in owners for value in vars(owner).values() for name in _names_in(value)}
+    for name, value in members.items():
+        if name in used or name in _NAMES or name.startswith("_"):
+            continue
+        meant = _meant(name, callable(value), hooks)
+        if meant and meant not in members:
+            raise UsageError(
+                f"{type(job).__name__} has {name}, which nothing uses. Did you mean {meant}?",
+                f"Rename it. If it is your own, call it _{name}.",
+            )
+
+
+def _meant(name: str, is_hook: bool, hooks: Container[str]) -> str | None:
+    from difflib import get_close_matches
+
+    if is_hook and name in _FOREIGN_HOOK_NAMES:
+        return _FOREIGN_HOOK_NAMES[name]
+    candidates = [known for known in _NAMES if (known in hooks) == is_hook]
+    return next(iter(get_close_matches(name.lower(), candidates, 1, cutoff=0.82)), None)
+
+
+def _names_in(member: Any) -> Iterator[str]:
+    code = getattr(inspect.unwrap(member), "__code__", None) if inspect.isfunction(member) else member
+    if isinstance(code, CodeType):
+        yield from code.co_names
+        for constant in code.co_consts:
+            yield from _names_in(constant)

@@ -1,0 +1,72 @@
+"""`--skip-bad-records`: leave out records on which `map` raises or crashes, and all it made of them."""
+
+import mmap
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from aiomr.errors import DataError
+from aiomr.job import Pair
+from aiomr.runs import ClassTable, decode_value, encode_value
+from aiomr.tasks.assignment import CURSOR_FILE, Assignment
+from aiomr.tasks.contract import as_iterator, as_pair
+from aiomr.tasks.map_task import MapTask
+
+_IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None)))
+
+
+class BadRecordSkipper:
+    """Stands in for `map`."""
+
+    def __init__(
+        self, function: Callable[[Any, Any], Any], stream: MapTask, assignment: Assignment, limit: int
+    ) -> None:
+        self.skipped = 0
+        self._function = function
+        self._stream = stream
+        self._records_to_skip = set(assignment.records_to_skip)
+        self._reached = assignment.reached
+        self._limit = limit
+        self._number = 0
+        self._classes = ClassTable()
+        with (Path(assignment.scratch) / CURSOR_FILE).open("w+b", buffering=0) as file:
+            file.write(bytes(8))
+            self._cursor = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+
+    def __call__(self, key: Any, value: Any) -> list[Pair] | None:
+        self._number += 1
+        if self._number in self._records_to_skip:
+            self._skip("it crashes the task's process", None)
+            return None
+        self._cursor[0] = self._number
+        try:
+            returned = self._function(key, value)
+            items = () if returned is None else as_iterator(returned, "map")
+            return [self._captured(as_pair(item, "map")) for item in items]
+        except DataError:  # the engine's complaint about the job, not the job's about a record
+            raise
+        except Exception as error:
+            self._skip(traceback.format_exception_only(error)[-1].strip(), error)
+            return None
+        finally:
+            self._cursor[0] = 0
+
+    def _captured(self, item: Any) -> Any:
+        """`item` as it is now, since it waits for the end of its record while `map` may change it."""
+        if type(item) is tuple:
+            return tuple(map(self._captured, item))
+        if type(item) in _IMMUTABLE:
+            return item
+        return decode_value(encode_value(item, self._classes), self._classes)
+
+    def _skip(self, reason: str, error: Exception | None) -> None:
+        self.skipped += 1
+        if self.skipped > self._limit:
+            raise DataError(
+                f"There are more bad records than the {self._limit:,} that may be skipped: {reason}.",
+                "Mend the job or its input, or raise --skip-bad-records.",
+            ) from error
+        if self._number >= self._reached:
+            print(f"Skipped {self._stream.record()}: {reason}", file=sys.stderr)

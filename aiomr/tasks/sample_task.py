@@ -1,0 +1,93 @@
+"""`total_order`: sample the map's output, and cut it into ranges of equal weight."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from aiomr.formats import InputFormat, Piece, keys_are_offsets, read_records
+from aiomr.job import Pair
+from aiomr.runs import route
+from aiomr.storage import File
+from aiomr.tasks.map_task import MapTask
+from aiomr.tasks.spec import JobSpec, Program
+
+KEYS_PER_REDUCER = 4000
+MAX_KEYS = 2_000_000
+RECORDS_PER_WINDOW = 25  # few, since neighbours in a sorted input all say the same
+
+_PROBE = 16 * 1024
+
+
+def sample_size(reducers: int) -> int:
+    return min(KEYS_PER_REDUCER * reducers, MAX_KEYS)
+
+
+class SampleTask(MapTask):
+    """Maps small windows spread over the split, or all of a file in which it cannot seek to a record."""
+
+    def __init__(self, spec: JobSpec, program: Program, index: int) -> None:
+        super().__init__(spec, program, index)
+        self._shuffle = spec.shuffle(program.job)
+        total = max(1, sum(file.file.size for file in spec.files))
+        self._records_per_byte = spec.sample_size / total
+        self._capacity = max(100, int(4 * self._records_per_byte * self.size))
+        self._random = random.Random(index)
+        self._scale = 1.0  # how many records the one in hand stands for
+
+    def sample(self, pairs: Iterable[Pair]) -> list[tuple[bytes, float]]:
+        """Routes with their weights. When too many are held, each is kept with a chance of a half."""
+        kept: list[tuple[bytes, float]] = []
+        chance, draw = 1.0, self._random.random
+        for key, _ in pairs:
+            if draw() < chance:
+                kept.append((route(key, self._shuffle), self._scale))
+                if len(kept) > self._capacity:
+                    kept, chance = [entry for entry in kept if draw() < 0.5], chance / 2
+        return [(key, weight / chance) for key, weight in kept]
+
+    def _read(self, format: InputFormat, raw: BinaryIO, file: File, piece: Piece) -> Iterator[Pair]:
+        def read(start: int, end: int) -> Iterator[Pair]:
+            return read_records(format, raw, file.name, file.size, start, end)
+
+        size = piece.end - piece.start
+        wanted = self._records_per_byte * size
+        if not keys_are_offsets(format, file.name) or size <= 4 * _PROBE:
+            self._scale = 1.0
+            yield from read(piece.start, piece.end)
+            return
+        middle = piece.start + size // 2
+        record_size = _PROBE / max(0.01, sum(1 for _ in read(middle, middle + _PROBE)))
+        stride = size // max(1, round(wanted / RECORDS_PER_WINDOW)) + 1
+        width = min(stride, max(1, round(RECORDS_PER_WINDOW * record_size)))
+        self._scale = stride / width
+        for start in range(piece.start, piece.end, stride):
+            start += self._random.randint(0, stride - width)  # out of step with any period in the data
+            if start < piece.end:
+                yield from read(start, min(start + width, piece.end))
+
+
+def choose_cuts(sample: Iterable[tuple[bytes, float]], reducers: int) -> list[bytes]:
+    """The first route of each range after the first. A key too heavy for any range gets one to itself."""
+    weights: dict[bytes, float] = defaultdict(float)
+    for key, weight in sample:
+        weights[key] += weight
+    ordered = sorted(weights.items())
+
+    def cuts_for(capacity: float) -> list[bytes]:
+        cuts, load = [], 0.0
+        for key, weight in ordered:
+            if load and load + weight > capacity:
+                cuts.append(key)
+                load = 0.0
+            load += weight
+        return cuts
+
+    too_small, enough = 0.0, sum(weights.values()) * 1.001
+    while enough - too_small > 0.002 * enough and len(ordered) > reducers:
+        capacity = (too_small + enough) / 2
+        if len(cuts_for(capacity)) < reducers:
+            enough = capacity
+        else:
+            too_small = capacity
+    return cuts_for(enough if len(ordered) > reducers else 0)

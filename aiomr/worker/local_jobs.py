@@ -1,0 +1,92 @@
+"""What a worker keeps of one job: its bundle, its map outputs and its spools."""
+
+import asyncio
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+from aiomr.net.address import Address
+from aiomr.net.connection import Disconnected
+from aiomr.net.file_transfer import receive_file
+from aiomr.protocol.messages import FetchBundle, Payload
+from aiomr.protocol.model import AttemptId
+from aiomr.worker.shuffle_fetcher import PeerConnections, ShuffleFetcher
+from aiomr.worker.work_dir import remove
+
+BUNDLE_TRIES = 3
+
+
+class LocalJob:
+    def __init__(self, job: str, path: Path, bundles: Address | Path, peers: PeerConnections) -> None:
+        """`bundles` is the coordinator, or the directory in which it keeps them."""
+        self.id = job
+        self.path = path
+        self.scratch = path / "scratch"
+        self.shuffle = ShuffleFetcher(job, self.scratch, peers, self.runs_file)
+        self._bundles = bundles
+        self._peers = peers
+        self._fetch: asyncio.Task[None] | None = None
+        self._spares: list[Path] = []
+        remove(self.scratch)  # left by an earlier process
+
+    def runs_file(self, index: int, number: int) -> Path:
+        """Where a map attempt's output is, once it is whole."""
+        return self.path / f"{index}.{number}.runs"
+
+    def keep_spare(self, directory: Path) -> None:
+        """Keep an attempt's scratch directory for the next. Removing one can wait seconds on a busy disk."""
+        with suppress(OSError):
+            self._spares.append(directory.rename(self.scratch / f"spare{len(self._spares)}"))
+
+    def reuse_spare(self, directory: Path) -> None:
+        if self._spares:
+            with suppress(OSError):
+                self._spares.pop().rename(directory)
+
+    def holds(self) -> list[AttemptId]:
+        names = (file.name.split(".") for file in self.path.glob("*.runs"))
+        return [AttemptId(self.id, "map", int(index), int(number)) for index, number, _ in names]
+
+    async def bundle(self) -> Path:
+        """The unpacked bundle, fetched once for all attempts."""
+        # A kept connection may have gone stale, or a fetch be left over from before the coordinator's return.
+        for tries_left in reversed(range(BUNDLE_TRIES)):
+            if self._fetch is None or (self._fetch.done() and self._fetch.exception()):
+                self._fetch = asyncio.create_task(self._fetch_bundle())
+            try:
+                await asyncio.shield(self._fetch)
+                break
+            except Disconnected:
+                if not tries_left:
+                    raise
+        return self.scratch / "bundle"
+
+    async def close(self) -> None:
+        """Stop all transfers, and keep only the map outputs."""
+        await self.shuffle.close()
+        if self._fetch:
+            self._fetch.cancel()
+            await asyncio.gather(self._fetch, return_exceptions=True)
+        await asyncio.to_thread(remove, self.scratch)
+
+    async def _fetch_bundle(self) -> None:
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        archive = self.scratch / "bundle.zip"
+        if isinstance(self._bundles, Path):
+            archive.unlink(missing_ok=True)  # left by a try that failed
+            archive.symlink_to(self._bundles / self.id)
+        else:
+            async with self._peers.pool.borrow(self._bundles) as connection:
+                payload = await connection.ask(FetchBundle(self.id), Payload, self._peers.timeout)
+                await receive_file(connection, archive, payload.size)
+        unpacking = asyncio.create_task(asyncio.to_thread(_unpack, archive, self.scratch / "bundle"))
+        try:
+            await asyncio.shield(unpacking)
+        finally:
+            await unpacking  # a thread cannot be cancelled, and must not write after the sweep
+
+
+def _unpack(archive: Path, directory: Path) -> None:
+    with zipfile.ZipFile(archive) as bundle:
+        bundle.extractall(directory)
+    archive.unlink()

@@ -1,0 +1,397 @@
+"""The real catalog among simulated workers and clients, with every choice drawn from one seed.
+
+Faults destroy a copy only while another good one is safe, so any loss is the catalog's doing.
+"""
+
+import itertools
+import random
+from collections import Counter
+
+import msgspec
+
+from aiomr.dfs import limits
+from aiomr.dfs import protocol as m
+from aiomr.dfs.namespace import backup, events
+from aiomr.dfs.namespace.manager import NamespaceManager
+from aiomr.dfs.namespace.records import EraseRecord, NamespaceRecord, SaveRecord, TombstoneRecord
+from aiomr.dfs.paths import chunk_id, file_of
+from aiomr.units import GiB, MiB
+from tests.dfs import model
+from tests.dfs.world import Session, Worker
+
+CHUNK = 64 * MiB
+TIMEOUT = 3.0
+STEPS = 1500
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.random = draw = random.Random(seed)
+        self.seen = Counter()  # the rare things that really happened
+        self.now = 0.0
+        self.replicas = draw.choice([1, 2, 2, 3, 3])
+        self.hosts = draw.choice([1, 2, 3, 9])
+        self.numbers = itertools.count(1)
+        self.workers, self.sessions, self.clients = {}, [], []
+        self.journal, self.tree, self.sizes = {}, {}, {}
+        self.done = set()  # tokens
+        self.tombstones = set()  # ever, by any journal
+        self.harmed = set()  # chunks of which a fault has destroyed a copy
+        self.orphans = set()  # files of which a restored journal knows nothing
+        self.backup = None
+        self.faulty = True
+        self.start_coordinator()
+        for _ in range(draw.randint(2, 6)):
+            self.add_worker()
+
+    def run(self):
+        actions = {
+            self.tick: 100,
+            self.network: 400,
+            self.client: 200,
+            self.connect: 25,
+            self.add_client: 25,
+            self.rot: 20,
+            self.scrub: 2,
+            self.echo: 10,
+            self.cut: 5,
+            self.crash: 2,
+            self.lose_disk: 2,
+            self.drain: 2,
+            self.add_worker: 1.5,
+            self.start_coordinator: 2,
+            self.take_backup: 1,
+            self.restore: 0.5,
+        }
+        weights = [weight * self.random.choice([0.3, 1, 1, 3]) for weight in actions.values()]
+        for step, action in enumerate(self.random.choices(list(actions), weights, k=STEPS)):
+            action()
+            if step % 10 == 0:
+                self.check_safety()
+        self.heal()
+        self.check_safety()
+        self.check_convergence()
+        return self.seen
+
+    # The coordinator's shell.
+
+    def start_coordinator(self):
+        stored = msgspec.msgpack.encode(list(self.journal.values()))
+        self.catalog = NamespaceManager(
+            msgspec.msgpack.decode(stored, type=list[NamespaceRecord]), self.replicas, CHUNK, TIMEOUT
+        )
+        for session in self.sessions:
+            session.heeded = False
+        self.tell(events.DfsTick())
+        assert model.tree_of(self.catalog) == self.tree, "a restart changed the namespace"
+
+    def tell(self, event):
+        self.carry_out(self.catalog.handle(event, self.now))
+
+    def carry_out(self, commands):
+        for command in commands:
+            match command:
+                case SaveRecord(record):
+                    self.journal.pop(record.id, None)
+                    self.journal[record.id] = record
+                    if isinstance(record, TombstoneRecord):
+                        self.tombstones.add(record.id)
+                case EraseRecord(id):
+                    self.journal.pop(id, None)
+        for command in commands:
+            if isinstance(command, events.Send):
+                [session] = [s for s in self.sessions if s.heeded and s.worker.peer.id == command.worker]
+                session.down.append(command.order)
+                self.seen[type(command.order).__name__] += 1
+                if isinstance(command.order, m.Release):
+                    self.check_release(session.worker, command.order)
+
+    def tick(self):
+        self.now += 0.1 if self.random.random() < 0.9 else 1.0
+        self.tell(events.DfsTick())
+
+    def take_backup(self):
+        lines = backup.encode(self.journal.values()).splitlines()[1:-1]
+        self.backup = [msgspec.json.decode(line, type=NamespaceRecord) for line in lines], self.tree
+
+    def restore(self):
+        if self.backup:
+            records, self.tree = self.backup
+            self.journal = {record.id: record for record in records}
+            self.orphans = set(self.sizes) - set(self.journal)
+            self.clients = []
+            self.start_coordinator()
+            self.seen["restore"] += 1
+
+    # Workers.
+
+    def add_worker(self):
+        number = next(self.numbers)
+        worker = Worker(number, f"h{number % self.hosts}", self.random.choice([200, 200, 400]) * GiB)
+        self.workers[worker.peer.id] = worker
+        self.connect(worker)
+
+    def some_worker(self):
+        return self.random.choice(list(self.workers.values()))
+
+    def connect(self, worker=None):
+        worker = worker or self.some_worker()
+        if worker.session and worker.session.heeded:
+            return worker.report(worker.space)
+        for session in self.sessions:
+            session.heeded &= session.worker is not worker
+        worker.running, worker.session = True, Session(worker)
+        self.sessions.append(worker.session)
+        self.tell(events.ChunkServerJoined(worker.inventory()))
+
+    def network(self):
+        if self.sessions:
+            self.advance(self.random.choice(self.sessions), self.random.randrange(3))
+
+    def advance(self, session, what):
+        worker, attended = session.worker, session.worker.session is session
+        if what == 0 and session.heeded and session.up:
+            self.tell(events.ChunkServerReported(worker.peer.id, session.up.popleft()))
+        elif what == 1 and attended and session.down:
+            self.obey(worker, session.down.popleft())
+        elif what == 2 and attended and session.pending:
+            order = session.pending.pop(self.random.randrange(len(session.pending)))
+            worker.run_errand(order, self.workers, self.faulty and self.random.random() < 0.1)
+        elif not attended and (not session.heeded or not self.faulty or self.random.random() < 0.2):
+            self.sessions.remove(session)
+            if session.heeded:
+                self.tell(events.ChunkServerLost(worker.peer.id))
+
+    def obey(self, worker, order):
+        match order:
+            case m.Copy() | m.Verify():
+                worker.session.pending.append(order)
+            case m.Delete(chunks):
+                for chunk in chunks:
+                    had = worker.has_good(chunk)
+                    worker.drop(chunk)
+                    if had and file_of(chunk) not in self.tombstones:
+                        assert self.good_copies(chunk), f"the last copy of {chunk} was deleted, uncondemned"
+                        self.seen["surplus deleted"] += 1
+                worker.report(m.Dropped(chunks))
+            case m.Release():
+                worker.session, worker.running, worker.leaving = None, False, False
+                self.lose_disk(worker)
+
+    def drain(self):
+        if (worker := self.some_worker()).running and not worker.leaving:
+            worker.leaving = True
+            worker.report(m.Leave())
+
+    def scrub(self):
+        if (worker := self.some_worker()).running:
+            worker.scrub()
+
+    # Faults.
+
+    def cut(self):
+        """One end of a session gives up, and the other does not know yet."""
+        worker = self.some_worker()
+        if worker.session and worker.session.heeded and self.random.random() < 0.5:
+            worker.session.heeded = False
+            self.tell(events.ChunkServerLost(worker.peer.id))
+        else:
+            worker.session = None
+
+    def echo(self):
+        """Reports that nobody waits for, as when a write was sent twice or an errand was given up on."""
+        worker = self.some_worker()
+        for chunk in self.random.sample(list(worker.chunks), min(len(worker.chunks), 5)):
+            worker.report(worker.check(chunk))
+
+    def crash(self):
+        worker = self.some_worker()
+        worker.session, worker.running, worker.leaving = None, False, False
+
+    def rot(self):
+        worker = self.some_worker()
+        if worker.chunks and self.can_spare(worker, chunk := self.random.choice(list(worker.chunks))):
+            worker.rotten.add(chunk)
+            self.harmed.add(chunk)
+            self.seen["rot"] += 1
+
+    def lose_disk(self, worker=None):
+        worker = worker or self.some_worker()
+        if len(self.workers) > 1 and all(self.can_spare(worker, chunk) for chunk in worker.chunks):
+            self.harmed.update(worker.chunks)
+            self.seen["disk lost"] += bool(worker.chunks)
+            worker.session, worker.running = None, False
+            worker.chunks.clear(), worker.rotten.clear(), worker.damaged.clear()
+            if self.random.random() < 0.7:
+                del self.workers[worker.peer.id]
+
+    def can_spare(self, worker, chunk):
+        """Not if word that this copy is good, or an order to delete the other, is on its way."""
+        deleted = set()
+        for session in self.sessions:
+            if session.worker is worker and m.ChunkStored(chunk, worker.chunks[chunk]) in session.up:
+                return False
+            if any(isinstance(order, m.Delete) and chunk in order.chunks for order in session.down):
+                deleted.add(session.worker)
+        return file_of(chunk) in self.tombstones or bool(set(self.good_copies(chunk)) - deleted - {worker})
+
+    # Clients. Each is a generator, which yields wherever others may overtake it.
+
+    def add_client(self):
+        draw, token = self.random, f"k{next(self.numbers)}"
+        path, other = (tuple(draw.choices("abcde", k=draw.choice([1, 2, 2, 3]))) for _ in range(2))
+        if self.tree and draw.random() < 0.7:
+            other = draw.choice(list(self.tree))
+        changes = m.MakeDirectories(token, path), m.Remove(token, other)
+        change = draw.choice([*changes, *[m.Rename(token, other, path, draw.random() < 0.7, True)] * 2])
+        connection = next(self.numbers)
+        work = self.put(path, token, connection) if draw.random() < 0.6 else self.ask(change, connection)
+        self.clients.append((work, connection))
+
+    def client(self):
+        if self.clients:
+            work, connection = entry = self.random.choice(self.clients)
+            if (self.faulty and self.random.random() < 0.01) or next(work, "ended") == "ended":
+                self.clients.remove(entry)
+                self.tell(events.ClientDisconnected(connection))
+
+    def put(self, path, token, connection):
+        draw = self.random
+        names = draw.choice([[()], [()], [("x",), ("y",)]])
+        sizes = [0, 1000, CHUNK, 2 * CHUNK + 1, 4 * CHUNK]
+        items = [m.Item(name, f"f{next(self.numbers):024x}", draw.choice(sizes)) for name in names]
+        self.sizes |= {item.file: item.size for item in items}
+        destination = m.Destination(path, len(items) > 1, True, draw.random() < 0.7)
+        if isinstance(
+            (yield from self.ask(m.Begin([i.file for i in items], destination), connection)), m.Error
+        ):
+            return
+        for item in items:
+            for chunk, size in self.chunks_of(item.file):
+                reply = yield from self.ask(m.Place(chunk, size), connection)
+                stored = False
+                for peer in getattr(reply, "peers", ()):
+                    yield
+                    stored |= peer.id in self.workers and self.workers[peer.id].keep(chunk, size)
+                if not stored:
+                    yield from self.ask(m.Abandon([i.file for i in items]), connection)
+                    return
+        items = [m.Item(())] * destination.is_directory + items
+        yield from self.ask(m.Commit(token, destination, items, CHUNK, 0.0), connection)
+
+    def ask(self, request, connection):
+        for _ in range(50):
+            yield
+            reply, commands = self.catalog.answer(request, connection, self.now)
+            self.carry_out(commands)
+            if isinstance(request, m.Change):
+                self.check_change(request, reply)
+            if self.faulty and self.random.random() < 0.15:
+                self.seen["reply lost"] += 1
+            elif not isinstance(reply, m.RetryLater):
+                return reply
+        return m.Error("ETIMEDOUT", "")
+
+    # What must hold.
+
+    def chunks_of(self, file):
+        offsets = range(0, self.sizes[file], CHUNK)
+        return [(chunk_id(file, n), min(CHUNK, self.sizes[file] - at)) for n, at in enumerate(offsets)]
+
+    def acknowledged(self):
+        """A restore may bring back the names of files that were since deleted, but not their chunks."""
+        files = [file for file in self.tree.values() if file and file not in self.tombstones]
+        return [chunk for file in files for chunk, _ in self.chunks_of(file)]
+
+    def good_copies(self, chunk):
+        return [worker for worker in self.workers.values() if worker.has_good(chunk)]
+
+    def check_change(self, request, reply):
+        if request.token in self.done:
+            assert reply == m.Ok(), "a repeated request got another answer"
+        elif reply == m.Ok():
+            self.tree = model.apply(self.tree, request)
+            self.done.add(request.token)
+            self.seen[type(request).__name__] += 1
+        elif isinstance(reply, m.Error) and reply.code != "ESTALE":
+            assert model.apply(self.tree, request) is None, f"{request} was refused: {reply}"
+        assert model.tree_of(self.catalog) == self.tree, f"the namespace is wrong after {request}"
+
+    def check_release(self, worker, release):
+        if release.stranded:
+            assert all(s.worker.leaving or s is not s.worker.session for s in self.sessions if s.heeded)
+            self.seen["stranded"] += 1
+            return
+        for chunk in set(self.acknowledged()) - self.harmed:
+            known = chunk in self.catalog.state.chunk_map.workers[worker.peer.id].chunks
+            assert not known or self.good_copies(chunk) != [worker], "released with a last copy"
+
+    def check_safety(self):
+        for chunk in self.acknowledged():
+            assert self.good_copies(chunk), f"the acknowledged chunk {chunk} is lost"
+        for session in (session for session in self.sessions if session.heeded):
+            counted = self.catalog.state.chunk_map.workers[session.worker.peer.id].chunks
+            deleted = [c for order in session.down if isinstance(order, m.Delete) for c in order.chunks]
+            assert not counted.keys() & deleted, "a copy that is about to be deleted is counted on"
+        holders, health = self.catalog.state.chunk_map.workers.values(), self.catalog.health()
+        for holder in holders:
+            pending = [
+                e for e in self.catalog.state.replicator.pending.values() if holder in (e.worker, e.source)
+            ]
+            assert sum(task.weight for task in pending) < limits.MAX_LOAD + CHUNK, "not throttled"
+        chunks = [chunk for file in filter(None, self.tree.values()) for chunk, _ in self.chunks_of(file)]
+        counts = [sum(chunk in holder.chunks for holder in holders) for chunk in chunks]
+        short = sum(0 < count < health.wanted for count in counts)
+        assert (health.chunks, health.missing, health.short) == (len(counts), counts.count(0), short)
+
+    def heal(self):
+        """Workers that are down come back, clients finish, and time passes until nothing more happens."""
+        self.faulty, quiet = False, 0
+        for _ in range(2000):
+            orders = self.seen.total()
+            for worker in list(self.workers.values()):
+                self.connect(worker)
+                worker.scrub()
+            for session, what in itertools.product(list(self.sessions), [0, 1, 2] * 6):
+                if session in self.sessions:
+                    self.advance(session, what)
+            for _ in range(20):
+                self.client()
+            self.now += 1
+            self.tell(events.DfsTick())
+            busy = self.clients or self.seen.total() > orders or any(s.up or s.down for s in self.sessions)
+            quiet = 0 if busy else quiet + 1
+            if quiet == 3 * TIMEOUT + 2:
+                self.catalog.state.time += limits.RESTART_UPLOAD_WAIT * bool(
+                    self.catalog.state.upload_tracker.uploads
+                )
+            if quiet > 3 * TIMEOUT + 4:
+                return
+        raise AssertionError("it never comes to rest")
+
+    def check_convergence(self):
+        workers = list(self.workers.values())
+        wanted = min(self.replicas, len(workers))
+        hosts = min(wanted, len({worker.peer.host for worker in workers}))
+        for chunk in self.acknowledged():
+            copies = self.good_copies(chunk)
+            assert len(copies) == wanted, f"{chunk} ends with {len(copies)} copies, not {wanted}"
+            assert len({worker.peer.host for worker in copies}) == hosts, f"{chunk} is on too few hosts"
+        for worker in workers:
+            assert not worker.leaving, "a drain never ended"
+            held = {file_of(chunk) for chunk in [*worker.chunks, *worker.damaged]}
+            assert held <= {*self.tree.values(), *self.orphans}, "garbage is left"
+            assert not worker.damaged & set(self.acknowledged()), "a damaged copy is left"
+            self.seen["unknown kept"] += bool(held & self.orphans)
+        assert not self.catalog.state.replicator.pending
+        assert not any(
+            holder.load or holder.deleting for holder in self.catalog.state.chunk_map.workers.values()
+        )
+
+
+def simulate(seed):
+    try:
+        return Simulation(seed).run()
+    except Exception as error:
+        error.add_note(f"Repeat with: scripts/store-simulate --first {seed} --seeds 1")
+        raise

@@ -1,0 +1,86 @@
+"""The simulator passes the catalog as it is, and fails it once a bug is planted."""
+
+import inspect
+import textwrap
+from collections import Counter
+
+import pytest
+
+from aiomr.dfs.namespace import directory_tree, manager, membership, replication, state
+from tests.dfs.simulation import simulate
+
+
+def test_the_catalog_is_safe_and_converges():
+    seen = sum(map(simulate, range(60)), Counter())
+    rare = "Commit", "Rename", "Copy", "Verify", "Release", "stranded", "surplus deleted", "rot", "disk lost"
+    assert [name for name in (*rare, "restore", "unknown kept", "reply lost") if not seen[name]] == []
+
+
+def test_a_seed_repeats():
+    assert simulate(1) == simulate(1)
+
+
+BUGS = {
+    "a surplus goes unverified": (
+        replication.Replicator._verify,
+        "self._send(keeper, Verify(chunk))",
+        "self.confirmed(keeper, chunk); self._end(chunk); return True",
+        "last copy of",
+    ),
+    "a stale report revives a deleted copy": (
+        membership._take_in,
+        "if chunk in worker.deleting",
+        "if False",
+        "counted on",
+    ),
+    "unknown chunks are deleted": (
+        membership._take_in,
+        "file_of(chunk) in state.ledger.condemned",
+        "not state.is_wanted(chunk)",
+        "last copy of",
+    ),
+    "a returning worker keeps its garbage": (
+        membership._take_in,
+        "file_of(chunk) in state.ledger.condemned",
+        "False",
+        "garbage",
+    ),
+    "a drain does not wait": (membership._consider_release, "_last_copies(state, worker)", "[]", "released"),
+    "a lost worker's chunks are forgotten": (
+        membership.tick,
+        "review_soon(chunks)",
+        "errands",
+        "copies, not",
+    ),
+    "a repeated request is repeated": (
+        manager.NamespaceManager._change,
+        "state.ledger.answer(request.token)",
+        "pass",
+        "repeated|namespace is wrong",
+    ),
+    "names are not journalled": (
+        directory_tree.DirectoryTree._save,
+        "self._write(Save(node))",
+        "pass",
+        "restart",
+    ),
+    "removing a file frees nothing": (
+        state.NamespaceState.tombstone,
+        "self.holdings.chunks_of(file)",
+        "()",
+        "garbage",
+    ),
+    "repair is not throttled": (replication._is_free, "worker.load < limits.MAX_LOAD", "True", "throttled"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    function, right, wrong, complaint = BUGS[bug]
+    source, scope = textwrap.dedent(inspect.getsource(function)), dict(function.__globals__)
+    assert right in source
+    exec(source.replace(right, wrong), scope)
+    monkeypatch.setattr(function, "__code__", scope[function.__name__].__code__)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(300):
+            simulate(seed)

@@ -1,0 +1,75 @@
+"""The simulator's workers: disks that rot, and sessions that either end may leave unnoticed."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from aiomr.dfs import protocol as m
+from aiomr.units import GiB
+
+
+@dataclass(eq=False)
+class Session:
+    worker: "Worker"
+    up: deque = field(default_factory=deque)
+    down: deque = field(default_factory=deque)
+    heeded: bool = True  # by the coordinator
+    pending: list = field(default_factory=list)
+
+
+class Worker:
+    def __init__(self, number, host, capacity):
+        self.peer = m.Peer(f"w{number}", f"w{number}", host, "", "")
+        self.space = m.Space(100 * GiB, capacity)
+        self.chunks = {}  # with their sizes
+        self.rotten = set()  # those of them that would fail a check
+        self.damaged = set()
+        self.session = None
+        self.running = True
+        self.leaving = False
+
+    def has_good(self, chunk):
+        return chunk in self.chunks and chunk not in self.rotten
+
+    def report(self, report):
+        if self.session:
+            self.session.up.append(report)
+
+    def inventory(self):
+        return m.Inventory(self.peer, self.space, dict(self.chunks), sorted(self.damaged), self.leaving)
+
+    def keep(self, chunk, size):
+        if not self.running or self.leaving:
+            return False
+        self.drop(chunk)
+        self.chunks[chunk] = size
+        self.report(m.ChunkStored(chunk, size))
+        return True
+
+    def drop(self, chunk):
+        self.chunks.pop(chunk, None)
+        self.rotten.discard(chunk)
+        self.damaged.discard(chunk)
+
+    def check(self, chunk):
+        if chunk in self.rotten:
+            self.drop(chunk)
+            self.damaged.add(chunk)
+        if chunk in self.chunks:
+            return m.ChunkStored(chunk, self.chunks[chunk])
+        return m.Damaged(chunk) if chunk in self.damaged else m.Dropped([chunk])
+
+    def scrub(self):
+        for chunk in sorted(self.rotten):
+            self.report(self.check(chunk))
+
+    def run_errand(self, order, workers, unlucky):
+        if unlucky:
+            return self.report(m.CopyFailed(order.chunk, "bad luck"))
+        if isinstance(order, m.Verify):
+            return self.report(self.check(order.chunk))
+        for source in (workers[peer.id] for peer in order.sources if peer.id in workers):
+            if source.running and order.chunk in source.rotten:
+                source.report(source.check(order.chunk))
+            if source.running and source.has_good(order.chunk) and self.keep(order.chunk, order.size):
+                return None
+        return self.report(m.CopyFailed(order.chunk, "no source"))

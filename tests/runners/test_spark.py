@@ -1,0 +1,147 @@
+"""Jobs on a real standalone Spark cluster. Its two cores serve one application at a time."""
+
+import asyncio
+import os
+
+import psutil
+import pytest
+
+import aiomr
+from aiomr import Identity, Job, JobFailed, Sum, UsageError
+from aiomr.runners.spark import shuffle_transport
+from aiomr.storage import expand
+from aiomr.submit.inputs import NoInputs, ResolvedInput
+from aiomr.submit.job_file import load
+from tests import cluster
+from tests.cluster import EXAMPLES, manifest, wait_until, write_job
+from tests.examples.table import SOUND
+from tests.test_docs import blocks
+
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(400)]
+
+
+def parts(directory):
+    return {part.name: part.read_bytes() for part in directory.glob("part-*")}
+
+
+def test_the_command(spark_server, shakespeare, tmp_path):
+    arguments = "submit", EXAMPLES / "relfreq.py", shakespeare, "--reducers", 3, "--split-size", "2MB", "-o"
+    done = cluster.aiomr(*arguments, tmp_path / "spark", "--spark", spark_server.master)
+    cluster.aiomr(*arguments, tmp_path / "own", "--local")
+    assert parts(tmp_path / "spark") == parts(tmp_path / "own")
+    assert (done.stdout, f"Running on Spark at {spark_server.master}" in done.stderr) == ("", True)
+
+
+class TestInALiveSession:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def session(spark_server):
+        from pyspark.sql import SparkSession
+
+        session = SparkSession.builder.master(spark_server.master).getOrCreate()
+        session.sparkContext.setLogLevel("OFF")
+        yield session
+        gateway = session.sparkContext._gateway
+        session.stop()
+        gateway.shutdown()
+        gateway.proc.kill()
+
+    @pytest.fixture
+    async def spark(self, session):
+        async with aiomr.connect(spark=session) as client:
+            yield client
+        assert not session.sparkContext._jsc.sc().isStopped()
+
+    @pytest.mark.parametrize("example", SOUND, ids=str)
+    async def test_every_sound_example_gives_the_same_bytes(self, spark, client, example, tmp_path):
+        for name, place in ("spark", spark), ("own", client):
+            work = load(example.path, example.parameters)
+            if isinstance(work, Job):
+                reducers = 2 if work.reduce and not work.reducers else None
+                await place.run(work, output=tmp_path / name, reducers=reducers, split_size=200)
+            else:
+                await place.save(await work(place, NoInputs()), tmp_path / name)
+        assert parts(tmp_path / "spark") == parts(tmp_path / "own")
+        assert any(parts(tmp_path / "own").values())
+        assert manifest(tmp_path / "spark")["counters"] == manifest(tmp_path / "own")["counters"]
+
+    def test_the_manuals_example(self, session):
+        [(_, code)] = blocks(cluster.ROOT / "docs/spark.md", "python")
+        exec(code, {"__name__": "__main__"})  # it holds its own assertion
+
+    async def test_a_mapper_that_fails_once_is_retried_and_counted_once(self, spark, capsys):
+        class Flaky(Job):
+            reduce = Sum
+
+            def map(self, key, value):
+                self.task.count("records")
+                print("attempt", self.task.attempt)
+                yield key, value
+                assert self.task.attempt > 0
+
+        result = await spark.run(Flaky(), [("a", 1)], reducers=3)
+        assert (dict(result), result.counters) == ({"a": 1}, {"records": 1})
+        assert result.stats["failed_attempts"] == 1
+        assert capsys.readouterr().err == "attempt 1\n"
+
+    async def test_runs_of_several_parcels_keep_their_values_in_input_order(self, spark):
+        class Bulky(Job):
+            def map(self, key, value):
+                for n in range(3):
+                    yield None, (key, n, os.urandom(shuffle_transport.SHUFFLE_BLOCK_SIZE))
+
+            def reduce(self, key, values):
+                yield from (value[:2] for value in values)
+
+        result = await spark.run(Bulky(), [aiomr.Input([(name, None)]) for name in "abc"], split_size=100)
+        assert result.stats["map_tasks"] > 1
+        assert list(result) == [(name, n) for name in "abc" for n in range(3)]
+
+    async def test_a_failure_shows_the_users_traceback_once_and_leaves_nothing(self, spark, tmp_path):
+        class Broken(Job):
+            def map(self, key, value):
+                yield key, 1 / value
+
+        with pytest.raises(JobFailed, match=r"(?s)yield key, 1 / value.*ZeroDivisionError") as caught:
+            await spark.run(Broken(), [(1, 0)], output=tmp_path / "out")
+        assert (str(caught.value).count("Traceback"), os.listdir(tmp_path)) == (1, [])
+
+    async def test_each_job_gets_its_own_version_of_a_module(self, spark, tmp_path):
+        job = write_job(tmp_path, "\nclass J(Job):\n def map(self, k, v):\n  import tag\n  yield tag.TAG, v")
+        for version in "first", "second":
+            (tmp_path / "tag.py").write_text(f"TAG = {version!r}")
+            assert list(await spark.run(load(str(job)), [(0, 0)])) == [(version, 0)]
+
+    @pytest.mark.parametrize("reducer", [None, Identity])
+    async def test_an_input_with_no_files(self, spark, tmp_path, reducer):
+        class Nothing(Job):
+            reduce = reducer
+
+        assert list(await spark.run(Nothing(), tmp_path)) == []
+
+    async def test_cancelling_ends_the_task(self, spark, tmp_path):
+        class Forever(Job):
+            def map(self, key, path):
+                with open(f"{path}/{os.getpid()}", "w"):
+                    os.read(os.pipe()[0], 1)
+
+        run = asyncio.create_task(spark.run(Forever(), [(0, str(tmp_path))]))
+        [pid] = await asyncio.to_thread(wait_until, lambda: os.listdir(tmp_path))
+        task_process = psutil.Process(int(pid))
+        run.cancel()
+        await asyncio.wait([run])
+        wait_until(lambda: cluster.is_gone(task_process), "the task process to end")
+
+    async def test_what_cannot_work_is_refused_by_name(self, spark):
+        with pytest.raises(UsageError, match="aiomr:// paths cannot be used on Spark"):
+            await spark.run(Job(), "aiomr://books")
+        with pytest.raises(UsageError, match="Give a master's URL, or a SparkSession"):
+            await aiomr.connect(spark=object())
+
+    async def test_an_input_that_executors_do_not_see_is_refused(self, spark, tmp_path):
+        (tmp_path / "in").write_text("x")
+        [file] = expand(tmp_path / "in")
+        (tmp_path / "in").unlink()
+        source = ResolvedInput([file], aiomr.Lines(), None)
+        with pytest.raises(UsageError, match=r"executors cannot see the input .*/in"):
+            await spark._session.runner.reach.deliver([source], None, detached=False)

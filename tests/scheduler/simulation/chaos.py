@@ -1,0 +1,130 @@
+"""One seed: a small cluster, a few jobs, a spell of faults, and then the demand for the right result."""
+
+from aiomr.protocol.model import JobPlan
+from aiomr.scheduler import events
+from tests.scheduler.simulation import faults
+from tests.scheduler.simulation.audit import BRANCHES
+from tests.scheduler.simulation.coordinator import Coordinator
+from tests.scheduler.simulation.machine import TRACEBACK, Machine
+from tests.scheduler.simulation.world import Program, World
+
+FLAWS = [None] * 14 + ["flaky", "hangs-once", "error", "fatal", "crash", "kills-worker"]
+DOOMED = {"error": TRACEBACK, "fatal": TRACEBACK, "crash": TRACEBACK, "kills-worker": "seems to kill"}
+TIME_LIMIT = 300.0
+
+# A few hundred seeds must reach all of these, or the simulator has gone blind.
+RARE = [
+    *BRANCHES,
+    *(
+        f"{kind} {verdict}"
+        for kind in ("map", "reduce")
+        for verdict in ("outrun", "lost", "killed", "worker")
+    ),
+    "reduce unreachable",
+    "reduce bad-run",
+    "publish lost",
+    "publish is repeated",
+    "discard accepted",
+    "a report is duplicated",
+    "a reducer finds its spool complete",
+    "the epoch voids an accepted reducer",
+    "the coordinator dies before a commit",
+    "the coordinator dies after a commit",
+    *(
+        f"stopped: {why}"
+        for why in (TRACEBACK, "seems to kill", "was cancelled.", "its client has gone", "No space")
+    ),
+]
+
+
+def simulate(seed, trace=None):
+    """Returns how often each branch ran. A violation raises, and names the seed."""
+    world = World(seed, worker_timeout=3.0, heartbeat=0.5, tick=0.25, trace=trace)
+    try:
+        _run(world)
+    except Exception as error:
+        error.add_note(f"Seed {seed}, at {world.now:.3f} s. To watch it: scripts/simulate trace {seed}")
+        raise
+    return world.seen
+
+
+def _run(world):
+    random, coordinator = world.random, Coordinator(world)
+    for number in range(random.randint(1, 5)):
+        machine = Machine(world, f"w{number}", slots=random.randint(1, 3), host=f"h{number // 2}")
+        world.after(random.choice([0, 0, 0, 2]), machine.boot)
+    for number in range(random.choice([1, 1, 2, 3])):
+        program = world.programs[f"j{number}"] = _program(world, f"j{number}")
+        world.after(random.random() * number, coordinator.submit, program.plan)
+        if program.plan.client:
+            coordinator.clients.add(program.plan.client)
+            coordinator.handle(events.ClientJoined(program.plan.client))
+    spell = random.choice([1.5, 3, 6])
+    chosen = random.choices(faults.DEADLY, k=random.randint(0, 4))
+    for fault in chosen + random.choices(faults.OTHERS, k=random.randint(0, 8)):
+        world.after(random.random() * spell, _inject, world, fault)
+
+    assert world.run(lambda: len(coordinator.ended) == len(world.programs), TIME_LIMIT), "a job never ends"
+    for program in world.programs.values():
+        _check_result(world, program, coordinator.ended[program.plan.id][0])
+    machines = world.machines.values()
+    assert world.run(lambda: not any(m.files or m.work for m in machines), world.now + 60), "files are left"
+
+
+def _program(world, id):
+    random = world.random
+    maps, reducers = random.choice([0, 1, 2, 3, 5, 8]), random.choice([0, 1, 2, 3, 5])
+    sizes = random.choices([100, 400, 400, 1200], k=maps) + random.choices([100, 1200, 2000], k=reducers)
+    places = [random.sample(["w0", "w1", "w2", "h1", "elsewhere"], 2) for _ in range(maps)]
+    plan = JobPlan(
+        id,
+        id,
+        sizes[:maps],
+        reducers,
+        f"/out/{id}",
+        client=random.choice([None, f"client-{id}"]),
+        split_places=random.choice([[], [], places]),
+        speculation=random.random() < 0.8,
+        task_timeout=30.0,
+    )
+    tasks = [("map", index) for index in range(maps)] + [("reduce", index) for index in range(reducers)]
+    program = Program(plan, sizes[maps:], deterministic=random.random() < 0.5)
+    if tasks:
+        program.flaw, program.flawed = random.choice(FLAWS), random.choice(tasks)
+    if program.flaw in DOOMED:
+        program.excuses.add(DOOMED[program.flaw])
+    return program
+
+
+def _inject(world, fault):
+    machine = world.random.choice(list(world.machines.values()))
+    if world.trace:
+        world.trace(f"{world.now:8.3f} FAULT {fault.__name__} {machine.name}")
+    world.seen[fault.__name__] += 1
+    fault(world, machine)
+
+
+def _check_result(world, program, status):
+    plan = program.plan
+    if status.state != "succeeded":
+        excuse = next((e for e in sorted(program.excuses) if status.error.count(e) == 1), None)
+        assert excuse, f"{plan.id} {status.state} for no good reason: {status.error}"
+        assert plan.id not in world.published or excuse == "No space", "a stopped job was published"
+        world.seen[f"stopped: {excuse}"] += 1
+        return
+    world.seen["succeeded"] += 1
+    assert program.flaw not in DOOMED, "a job succeeds though one of its tasks cannot"
+    totals, maps = world.published[plan.id], len(plan.split_sizes)
+    parts = [world.parts[receipt] for receipt in totals.receipts]
+    assert [index for index, _ in parts] == list(range(plan.reducers or maps)), "parts are missing"
+    versions = [data for _, data in parts]
+    if plan.reducers:
+        assert len(set(versions)) == 1, f"reducers read different outputs of one map: {versions}"
+        versions = versions[0]
+    tenths = 0
+    for index in range(maps):
+        tenths += index / 10
+    expected = {"maps": maps, "versions": sum(versions), "tenths": tenths} if maps else {}
+    expected |= {"reducers": plan.reducers} if plan.reducers else {}
+    assert totals.counters == status.counters == expected, f"counters {totals.counters} are not {expected}"
+    assert status.stats.get("map_input_records", 0) == sum(plan.split_sizes), "stats are wrong"

@@ -1,0 +1,148 @@
+"""What goes wrong. Each fault arranges its own healing, except those that a job must simply live with."""
+
+from aiomr.protocol import journal_entries
+from aiomr.scheduler import commands, events
+
+
+def crash_worker(world, machine):
+    machine.crash(world.random.choice([0.05, 0.5, 3.0]), lose_disk=world.random.random() < 0.5)
+
+
+def lose_host(world, machine):
+    """As in a power cut, no connection closes."""
+    _for_a_while(world, machine, "mute", True, False)
+    crash_worker(world, machine)
+
+
+def partition(world, machine):
+    for side in world.random.choice([["deaf"], ["mute"], ["deaf", "mute"]]):
+        _for_a_while(world, machine, side, True, False)
+
+
+def drain(world, machine):
+    machine.drain()
+
+
+def cut(world, machine):
+    others = [name for name in world.machines if name != machine.name]
+    peers = world.random.choice([others, others[:1]])
+    inward, outward = {(p, machine.name) for p in peers}, {(machine.name, p) for p in peers}
+    fetch_failures = world.random.choice([inward, outward, inward | outward])
+    world.cuts |= fetch_failures
+    if world.random.random() < 0.5:
+        world.after(world.random.uniform(0.1, 5), world.cuts.difference_update, fetch_failures)
+
+
+def delay(world, machine):
+    _for_a_while(world, machine, "latency", 1.0, 0.002)
+
+
+def duplicate(world, machine):
+    machine.repeats = True
+
+
+def straggle(world, machine):
+    _for_a_while(world, machine, "slowdown", 15.0, 1.0)
+
+
+def sicken(world, machine):
+    _for_a_while(world, machine, "sick", True, False)
+
+
+def fill_disk(world, machine):
+    _for_a_while(world, machine, "disk_full", True, False)
+
+
+def corrupt(world, machine):
+    for files in machine.files.values():
+        if files.outputs:
+            files.outputs[world.random.choice(list(files.outputs))] = None
+
+
+def crash_coordinator(world, _):
+    world.coordinator.crash(world.random.choice([0.05, 1.0]))
+
+
+def crash_coordinator_mid_batch(world, _):
+    moments = [
+        lambda command: True,
+        lambda command: isinstance(command, commands.JobEnded),
+        _starts("publish"),
+        lambda command: isinstance(
+            getattr(command, "entry", None), journal_entries.EpochEntry | journal_entries.StoppedEntry
+        ),
+    ]
+    world.coordinator.crash_on = (world.random.choice(moments), world.random.choice([0.05, 1.0]))
+
+
+def pause_coordinator(world, _):
+    world.coordinator.pause(world.random.choice([0.5, 3 * world.worker_timeout, 20.0]))
+
+
+def cancel(world, _):
+    program = world.random.choice(list(world.programs.values()))
+    program.excuses.add("was cancelled.")
+    world.coordinator.handle(events.JobCancelled(program.plan.id))
+
+
+def lose_client(world, _):
+    coordinator, program = world.coordinator, world.random.choice(list(world.programs.values()))
+    client, fate = program.plan.client, world.random.choice(["returns", "goodbye", "vanishes"])
+    if client not in coordinator.clients:
+        return
+    coordinator.clients.remove(client)
+    coordinator.handle(events.ClientLost(client, goodbye=fate == "goodbye"))
+    if fate == "returns":
+        world.after(world.random.uniform(0, 5), _client_returns, coordinator, client)
+    else:
+        program.excuses.add("its client has gone")
+
+
+def as_reducers_start(world, machine):
+    fault = world.random.choice([crash_worker, crash_worker, corrupt, lose_host])
+    delay = world.random.choice([0, 0.1, 0.6])
+    world.coordinator.triggers.append((_starts("reduce"), lambda: world.after(delay, fault, world, machine)))
+
+
+def lose_holder_too_late(world, _):
+    """The last reducer has just fetched its input, and has not yet said so."""
+
+    def last_reducer(command):
+        return _starts("reduce")(command) and command.attempt.index + 1 == _reducers(world, command)
+
+    def strike():
+        machines = [m for m in world.machines.values() if all(id.kind != "reduce" for id in m.work)]
+        if holders := [m for m in machines if any(files.outputs for files in m.files.values())]:
+            holders[0].crash(0.05, lose_disk=True)
+
+    world.coordinator.triggers.append((last_reducer, lambda: world.after(0.03, strike)))
+
+
+def _reducers(world, start):
+    return world.programs[start.attempt.job].plan.reducers
+
+
+def as_publishing_starts(world, machine):
+    fault = world.random.choice([cancel, cancel, crash_coordinator, crash_worker, fill_disk])
+    world.coordinator.triggers.append((_starts("publish"), lambda: fault(world, machine)))
+
+
+def _starts(kind):
+    return lambda command: isinstance(command, commands.Start) and command.attempt.kind == kind
+
+
+def _client_returns(coordinator, client):
+    coordinator.clients.add(client)
+    coordinator.handle(events.ClientJoined(client))
+
+
+def _for_a_while(world, machine, name, value, normal):
+    setattr(machine, name, value)
+    world.after(world.random.uniform(0.2, 2 * world.worker_timeout), setattr, machine, name, normal)
+
+
+# A task's worker may be lost only so often before the task is blamed, so a run has few of the first kind.
+DEADLY = [crash_worker, crash_worker, lose_host, partition, pause_coordinator]
+DEADLY += [as_reducers_start, lose_holder_too_late, lose_holder_too_late, as_publishing_starts]
+OTHERS = [drain, cut, cut, delay, duplicate, straggle, straggle, sicken, fill_disk, corrupt, corrupt]
+OTHERS += [crash_coordinator, crash_coordinator_mid_batch, crash_coordinator_mid_batch, cancel, lose_client]

@@ -1,0 +1,227 @@
+"""A model worker. It keeps the real one's promises, and checks the scheduler's. Its data are labels."""
+
+from dataclasses import dataclass, field
+
+from aiomr.protocol.model import AttemptId, Failure, Progress, Report, WorkerInfo
+from aiomr.scheduler import commands, events
+from tests.scheduler.simulation.world import Pipe
+
+ACK, CLOSED = "ack", "closed"
+TRACEBACK = "Traceback: the user's own"
+
+
+@dataclass
+class Files:
+    """What a worker has of one job."""
+
+    outputs: dict = field(default_factory=dict)  # by attempt, the version of the data; None if corrupt
+    epoch: int = -1
+    log: dict = field(default_factory=dict)
+    prefetch: list = field(default_factory=list)
+    prefetches: dict = field(default_factory=dict)  # by partition and map, the version
+
+
+@dataclass(eq=False)
+class Work:
+    start: commands.Start
+    began: float = 0.0
+    seconds: float = 0.0
+    size: int = 0  # 0 until it has its input
+    input: tuple = ()
+
+
+class Machine:
+    def __init__(self, world, name, slots, host=None):
+        self.world, self.name, self.slots, self.host = world, name, slots, host or f"host-{name}"
+        self.files = {}
+        self.work = {}
+        self.alive = False
+        self.id = self._outbox = None
+        self.draining = False
+        self.slowdown = 1.0
+        self.shows_progress = True
+        self.start_up = 0.02  # the longest that an attempt takes to begin
+        self.latency = 0.002
+        self.deaf = self.mute = False  # towards the coordinator
+        self.sick = self.disk_full = self.repeats = False
+        self._heard = 0.0
+        world.machines[name] = self
+        world.after(world.random.random() * world.heartbeat, self._beat)
+
+    def boot(self):
+        self.alive = True
+        self._dial()
+
+    def crash(self, downtime, lose_disk=False):
+        if self.alive:
+            self._hang_up()
+            self.alive = self.draining = False
+            if lose_disk:
+                self.files = {}
+            self.world.after(downtime, self.boot)
+
+    def drain(self):
+        if self.id:
+            self.draining = True
+            self._outbox.send(events.WorkerDraining(self.id))
+
+    def _dial(self):
+        world, coordinator = self.world, self.world.coordinator
+        if self.id or not self.alive or self.deaf or self.mute or not coordinator.scheduler:
+            return
+        id = self.id = f"{self.name}#{next(world.serial)}"
+        self._heard = world.now
+        inbox = Pipe(world, lambda m: self.id == id and self._receive(m), lambda: self.deaf, self._delay)
+        self._outbox = Pipe(world, coordinator.accept(id, inbox), lambda: self.mute, self._delay)
+        holds = [attempt for files in self.files.values() for attempt in files.outputs]
+        info = WorkerInfo(id, self.name, self.host, self.name, self.slots, 0)
+        self._outbox.send(events.WorkerJoined(info, holds, list(self.files)))
+
+    def _delay(self):
+        return self.latency * self.world.random.random()
+
+    def _hang_up(self):
+        if self.id:
+            self._outbox.send(events.WorkerLost(self.id))
+        self.id, self.draining = None, False
+        self.work.clear()
+
+    def _beat(self):
+        world = self.world
+        world.after(world.heartbeat, self._beat)
+        if self.id and world.now - self._heard > world.worker_timeout:
+            self._hang_up()
+        if not self.id:
+            self._dial()
+            return
+        self._outbox.send(
+            events.WorkerHeartbeat(self.id, [self._progress(work) for work in self.work.values()])
+        )
+
+    def _progress(self, work):
+        share = (self.world.now - work.began) / work.seconds if work.size and self.shows_progress else 0
+        return Progress(work.start.attempt, int(work.size * min(share, 1)), work.size)
+
+    def _receive(self, message):
+        self._heard = self.world.now
+        if message is ACK:
+            return
+        match message:
+            case commands.Start(attempt=attempt):
+                self.files.setdefault(attempt.job, Files())
+                work = self.work[attempt] = Work(message)
+                assert sum(id.kind in ("map", "reduce") for id in self.work) <= self.slots, "too few slots"
+                self.world.after(self.start_up * self.world.random.random(), self._begin, work)
+            case commands.Kill(attempt=attempt) if attempt in self.work:
+                self._answer(attempt, Failure("killed"))
+            case commands.Announce(job=job):
+                files = self.files.setdefault(job, Files())
+                assert message.epoch >= files.epoch, "the epoch fell"
+                if message.epoch > files.epoch:
+                    files.epoch, files.log, files.prefetches = message.epoch, {}, {}
+                files.log.update((output.index, output) for output in message.outputs)
+                self._prefetch(job)
+            case commands.Prefetch(job=job):
+                assert len(message.partitions) <= self.slots, "more than one spool a slot"
+                self.files.setdefault(job, Files()).prefetch = message.partitions
+                self._prefetch(job)
+            case commands.Forget(job=job):
+                self.files.pop(job, None)
+                for attempt in [attempt for attempt in self.work if attempt.job == job]:
+                    self._answer(attempt, Failure("killed"))
+            case commands.Dismiss(drained=True):
+                self.crash(1.0, lose_disk=True)
+            case commands.Dismiss() | "closed":
+                self._hang_up()
+
+    def _prefetch(self, job):
+        for partition in self.files[job].prefetch:
+            self._fetch(job, partition)
+
+    def _fetch(self, job, partition):
+        """Complete a spool as far as possible, and return the failure if that is not far enough."""
+        files, missed = self.files[job], {"bad-run": [], "unreachable": []}
+        spool = files.prefetches.setdefault(partition, {})
+        for index, output in files.log.items():
+            if index not in spool:
+                holder = self.world.machines[output.address]
+                source = AttemptId(job, "map", index, output.number)
+                if not holder.alive or (self.name, holder.name) in self.world.cuts:
+                    missed["unreachable"].append(source)
+                elif job not in holder.files or holder.files[job].outputs.get(source) is None:
+                    missed["bad-run"].append(source)
+                else:
+                    spool[index] = holder.files[job].outputs[source]
+        return next((Failure(cause, cause, sources) for cause, sources in missed.items() if sources), None)
+
+    def _begin(self, work):
+        world, attempt = self.world, work.start.attempt
+        if self.work.get(attempt) is not work:
+            return
+        program = world.programs[attempt.job]
+        size = 10
+        if attempt.kind == "map":
+            size = program.plan.split_sizes[attempt.index]
+        elif attempt.kind == "reduce":
+            files, maps = self.files[attempt.job], range(len(program.plan.split_sizes))
+            assert len(files.log) == len(maps), f"{attempt} started before every map was announced"
+            if len(files.prefetches.get(attempt.index, ())) == len(maps):
+                world.seen["a reducer finds its spool complete"] += 1
+            if failure := self._fetch(attempt.job, attempt.index):
+                self._answer(attempt, failure)
+                return
+            work.input = tuple(files.prefetches[attempt.index][index] for index in maps)
+            size = program.reduce_sizes[attempt.index]
+        flaw = program.flaw if program.flawed == (attempt.kind, attempt.index) else None
+        if flaw == "hangs-once" and attempt.number == 0:
+            world.after(work.start.timeout, self._end, work, Failure("timeout", "no progress"))
+            return
+        work.began, work.size = world.now, size
+        work.seconds = size / 1000 * self.slowdown * world.random.uniform(0.95, 1.05)
+        if flaw == "kills-worker":
+            world.after(0.05, lambda: self.work.get(attempt) is work and self.crash(0.1))
+        elif failure := self._failure(attempt, flaw):
+            world.after(0.01, self._end, work, failure)
+        else:
+            world.after(work.seconds, self._end, work, None)
+
+    def _failure(self, attempt, flaw):
+        if self.disk_full:
+            return Failure("worker", f"No space left in /scratch on {self.host}")
+        if self.sick and attempt.kind in ("map", "reduce"):
+            return Failure("error", f"ImportError on {self.host}")
+        if flaw in ("error", "fatal", "crash"):
+            return Failure(flaw, TRACEBACK)
+        return Failure("error", "flaky") if flaw == "flaky" and attempt.number == 0 else None
+
+    def _end(self, work, failure):
+        if self.work.get(work.start.attempt) is work:
+            self._answer(work.start.attempt, failure or self._result(work))
+
+    def _result(self, work):
+        world, attempt = self.world, work.start.attempt
+        program, receipt = world.programs[attempt.job], f"{attempt.job}/{attempt}".encode()
+        if attempt.kind == "map":
+            version = 1 if program.deterministic else world.random.randint(1, 3)
+            if program.plan.reducers:
+                self.files[attempt.job].outputs[attempt] = version
+            else:
+                world.parts[receipt] = (attempt.index, version)
+            counters = {"maps": 1, "versions": version, "tenths": attempt.index / 10}
+            return Report(counters, {"map_input_records": work.size}, f"v{version}", receipt)
+        if attempt.kind == "reduce":
+            world.parts[receipt] = (attempt.index, work.input)
+            return Report({"reducers": 1}, {"reduce_input_records": work.size}, receipt=receipt)
+        if attempt.kind == "publish":
+            first = world.published.setdefault(attempt.job, work.start.totals)
+            assert first.receipts == work.start.totals.receipts, "published twice, with different parts"
+            world.seen["publish is repeated"] += first is not work.start.totals
+        return Report()
+
+    def _answer(self, attempt, outcome):
+        del self.work[attempt]
+        message = events.AttemptEnded(self.id, attempt, outcome)
+        self._outbox.send(message)
+        if self.repeats:
+            self.world.seen["a report is duplicated"] += 1
+            self.world.after(self.world.random.random(), self._outbox.send, message)
