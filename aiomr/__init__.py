@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from aiomr.errors import AiomrError, CheckFailed, ClusterError, DataError, JobFailed, UsageError
 from aiomr.folds import Identity, Max, Min, Sum
 from aiomr.job import Desc, Job
+from aiomr.version import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
     from aiomr.checker import check
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     )
     from aiomr.tasks.inputs import Input
 
-__version__ = "0.1.0"
 
 __all__ = [
     "CSV",

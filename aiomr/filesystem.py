@@ -1,4 +1,4 @@
-"""Locks that end with their process, however it ends."""
+"""Two things that the daemons need of a local file system: locks, and durable writes."""
 
 import fcntl
 import os

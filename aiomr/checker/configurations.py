@@ -5,13 +5,12 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import cycle, islice, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from aiomr.job import Job, Pair
 from aiomr.runs.combiner import as_pair, pairs_of
 from aiomr.units import plural
 
-T = TypeVar("T")
 Combiner = Callable[[Any, Iterator[Any]], Any]
 
 _MANY_SPLITS = 16
@@ -39,11 +38,10 @@ class Configuration:
             parts.append(plural(self.reducers, "reducer"))
         return ", ".join(parts)
 
-    def cut(self, records: list[T]) -> list[list[T]]:
-        """Splits of unequal size, since over equal ones a mean of means is right."""
-        spare = len(records) - self.splits
-        edges = [n + spare * n * n // self.splits**2 for n in range(self.splits + 1)]
-        return [records[start:end] for start, end in pairwise(edges)]
+    def split_ranges(self, records: int) -> list[tuple[int, int]]:
+        """The splits are of unequal size, since over equal ones a mean of means would be right."""
+        spare = records - self.splits
+        return list(pairwise(n + spare * n * n // self.splits**2 for n in range(self.splits + 1)))
 
     def combiner(self, combine: Combiner | None) -> Combiner | None:
         """What the engine is to call once for each key. Values always stay in input order."""

@@ -54,7 +54,7 @@ def prepare(job: Job, inputs: Any, sampler: Sampler) -> SampleRunner:
     validate(job)
     ready = self_contained(job)
     with closing(LocalTempDir()) as scratch:
-        BundleWriter(Program(ready, [], Records()), InputResolver(scratch.path))
+        BundleWriter(Program(ready, [], Records()), InputResolver(scratch.path, sampler.storage))
     return SampleRunner(ready, sampler.sample(job, inputs))
 
 

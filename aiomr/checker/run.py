@@ -1,30 +1,38 @@
-"""Running a job on a sample in one way, in this process, through the engine's own shuffle."""
+"""Runs a job on a sample in one configuration, with the engine's own tasks, and records what its hooks do."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import groupby
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from aiomr.checker.configurations import Combiner, Configuration
-from aiomr.checker.sample import Sample, SampleRecord
-from aiomr.errors import DataError
+from aiomr.checker.sample import Sample
 from aiomr.folds import Fold
-from aiomr.job import Job, Pair, Task
-from aiomr.runs import Collector, Groups, Partitioning, decode_value, encode_value, locate, route
+from aiomr.formats import OutputFormat, Piece, Records
+from aiomr.job import Job, Pair
+from aiomr.protocol.model import Report
+from aiomr.runners.pipeline import Pipeline
+from aiomr.runs import Collector, Partitioning, decode_value, encode_value, route
 from aiomr.runs.combiner import pairs_of
+from aiomr.storage import File, Output, StorageContext
+from aiomr.submit.plan import new_job_id
 from aiomr.submit.temp_dirs import LocalTempDir
-from aiomr.tasks.base_task import BaseTask, brief
-from aiomr.tasks.calls import Calls
-from aiomr.tasks.failures import describe
+from aiomr.tasks.base_task import BaseTask
+from aiomr.tasks.context import TaskContext
+from aiomr.tasks.failures import AttemptFailed
+from aiomr.tasks.map_task import MapTask
+from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.sample_task import choose_cuts
+from aiomr.tasks.spec import InputFile, JobSpec, Program
 from aiomr.units import MiB
 
-_BUDGET = 256 * MiB  # enough that no spill runs the combiner more often than a way asks for
+_BUDGET = 256 * MiB  # enough that no spill runs the combiner more often than the configuration says
 
 
 @dataclass
@@ -41,10 +49,6 @@ class RunResult:
     hooks_that_yield: set[str] = field(default_factory=set)
 
 
-class _Failed(Exception):
-    pass
-
-
 @dataclass(frozen=True)
 class SampleRunner:
     job: Job
@@ -52,21 +56,19 @@ class SampleRunner:
     skips_bad_records: bool = False
 
     def run(self, configuration: Configuration) -> RunResult:
-        outcome = RunResult(
-            configuration, stats=Counter(map_tasks=configuration.splits, reduce_tasks=configuration.reducers)
-        )
+        result = RunResult(configuration)
         try:
-            with closing(LocalTempDir()) as scratch:
-                self._run(outcome, str(scratch.path))
-        except _Failed as failed:
-            outcome.failure = str(failed)
-        return outcome
+            cuts = self._cuts(configuration.reducers) if self.job.total_order else None
+            self._run(result, lambda pair: result.pairs.append(encode_value(pair, self.sample.classes)), cuts)
+        except AttemptFailed as failed:
+            result.failure = failed.failure.message
+        return result
 
     def pairs(self, outcome: RunResult) -> Iterator[Pair]:
         return (decode_value(pair, self.sample.classes) for pair in outcome.pairs)
 
     def changing(self, **settings: Any) -> "SampleRunner":
-        """Trials of a job that has these settings in place of its own."""
+        """A runner of a job that has these settings in place of its own."""
         job = deepcopy(self.job)
         vars(job).update(settings)
         return replace(self, job=job)
@@ -83,68 +85,75 @@ class SampleRunner:
         outcome = runner.run(configuration)
         return {} if outcome.failure else dict(runner.pairs(outcome))
 
-    def _run(self, outcome: RunResult, scratch: str) -> None:
-        configuration, job = outcome.configuration, self.job
-        keep = partial(self._keep, outcome.pairs)
-        if not configuration.reducers:
-            for index, split in enumerate(configuration.cut(self.sample.records)):
-                self._map_stream(index, split).run(keep, outcome)
-            return
-        shuffle = Partitioning(configuration.reducers, job.partition_by, job.group_by, job.sort_values)
-        if job.total_order and configuration.reducers > 1:
-            shuffle = replace(shuffle, cuts=self._cuts(shuffle))
-        paths = [os.path.join(scratch, f"runs-{index}") for index in range(configuration.splits)]
-        for index, split in enumerate(configuration.cut(self.sample.records)):
-            self._map_stream(index, split).collect(paths[index], shuffle, scratch, outcome)
-        for index in range(configuration.reducers):
-            runs = [locate(path, index) for path in paths]
-            with closing(Groups(runs, shuffle, _BUDGET, scratch)) as groups:
-                _Reduce(self._copy("reduce", index), groups, outcome.keys).run(keep, outcome)
-
-    def _cuts(self, shuffle: Partitioning) -> list[bytes]:
+    def _cuts(self, reducers: int) -> list[bytes] | None:
+        """The ranges of `total_order`, chosen from every key that `map` yields for the sample."""
+        if reducers < 2:
+            return None
+        partitioning = Partitioning(reducers, self.job.partition_by, self.job.group_by, self.job.sort_values)
         routes: list[tuple[bytes, float]] = []
-        self._map_stream(0, self.sample.records).run(
-            lambda pairs: routes.extend((route(key, shuffle), 1.0) for key, _ in pairs),
-            RunResult(Configuration()),
-        )
-        return choose_cuts(routes, shuffle.reducers)
+        map_only = RunResult(Configuration(reducers=0))
+        self._run(map_only, lambda pair: routes.append((route(pair[0], partitioning), 1.0)), None)
+        return choose_cuts(routes, reducers)
 
-    def _map_stream(self, index: int, split: list[SampleRecord]) -> "_Map":
-        return _Map(self._copy("map", index), self.sample, split, self.skips_bad_records)
+    def _run(self, result: RunResult, take: Callable[[Pair], None], cuts: list[bytes] | None) -> None:
+        """Each split is a range of the sample's records, and each pair of the output goes to `take`."""
+        configuration, count = result.configuration, len(self.sample.records)
+        with closing(LocalTempDir()) as scratch:
+            output = Output(scratch.path / "output", new_job_id())
+            output.prepare()
+            spec = JobSpec(
+                output.job_id,
+                type(self.job).__name__,
+                [InputFile(File("", "the sample", count, ""), 0, None)],
+                [[Piece(0, start, end)] for start, end in configuration.split_ranges(count)],
+                configuration.reducers,
+                _BUDGET,
+                output.url,
+                skip_bad_records=sys.maxsize if self.skips_bad_records else 0,
+                cuts=cuts,
+                loop_fusion=False,
+            )
+            program = Program(self.job, [Records()], _Callback(take))
+            status = _ObservedPipeline(spec, program, scratch.path, self.sample, result).run()
+        result.counters.update(status.counters)
+        result.stats.update(status.stats | {"input_bytes": 0})
 
-    def _copy(self, kind: str, index: int) -> Job:
-        job = deepcopy(self.job)
-        job.task = Task(kind, index, 0, "inline")
-        return job
 
-    def _keep(self, kept: list[bytes], pairs: Iterator[Pair]) -> None:
-        kept.extend(encode_value(pair, self.sample.classes) for pair in pairs)
+class _Callback(OutputFormat):
+    """Hands each pair to a function, which copies of this format share, and writes nothing."""
+
+    def __init__(self, take: Callable[[Pair], None]) -> None:
+        self._take = take
+
+    def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
+        for pair in pairs:
+            self._take(pair)
 
 
-class _Attempt(BaseTask):
-    def __init__(self, job: Job, phase: str) -> None:
-        super().__init__(job, phase)
-        self._hooks_that_yield: set[str] = set()
+class _ObservedPipeline(Pipeline):
+    def __init__(
+        self, spec: JobSpec, program: Program, scratch: Path, sample: Sample, result: RunResult
+    ) -> None:
+        super().__init__(spec, program, scratch, StorageContext())
+        self._sample = sample
+        self._result = result
 
-    def run(self, consume: Callable[[Iterator[Pair]], None], outcome: RunResult) -> None:
-        with self._explained():
-            self.drain(consume)
-        self._report(outcome)
+    def _new_task(self, context: TaskContext, program: Program) -> MapTask | ReduceTask:
+        task = (_ObservedMap if context.kind == "map" else _ObservedReduce)(context, program)
+        task.sample, task.result = self._sample, self._result
+        return task
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            raise _Failed(describe(error, self.where(), self.calls.results).message) from error
 
-    def _report(self, outcome: RunResult) -> None:
+class _Observed(BaseTask):
+    """Notes which hooks yield."""
+
+    sample: Sample
+    result: RunResult
+
+    def run(self) -> Report:
+        report = super().run()
         self._note_hook()
-        outcome.hooks_that_yield |= self._hooks_that_yield
-        outcome.counters.update(self.job.task._counters)
-        phase = self.job.task.kind
-        outcome.stats["map_input_records" if phase == "map" else "reduce_input_groups"] += self.records
-        outcome.stats[f"{phase}_output_records"] += self.pairs
+        return report
 
     def _begin(
         self, hook: str, function: Callable[[Any, Any], Any] | None, records: Iterable[Pair]
@@ -154,51 +163,34 @@ class _Attempt(BaseTask):
 
     def _note_hook(self) -> None:
         if self.calls.pairs:
-            self._hooks_that_yield.add(self.calls.hook)
+            self.result.hooks_that_yield.add(self.calls.hook)
 
 
-class _Map(_Attempt):
-    def __init__(self, job: Job, sample: Sample, split: list[SampleRecord], skips_bad_records: bool) -> None:
-        super().__init__(job, "map")
-        self._sample = sample
-        self._split = split
-        self._function = self._map_or_skip if skips_bad_records else job.map
-        self._collector: Collector | None = None
+class _ObservedMap(_Observed, MapTask):
+    """Reads from the sample, and applies the combiner as the configuration says."""
 
-    def collect(self, path: str, shuffle: Partitioning, scratch: str, outcome: RunResult) -> None:
-        shuffle = replace(shuffle, partition=self.job.partition)
-        combiner = outcome.configuration.combiner(_watched(self.job.combine, outcome.dropped))
-        self._collector = Collector(path, shuffle, combiner, _BUDGET, scratch, always_combine=True)
-        with closing(self._collector) as collector, self._explained():
-            self.drain(collector.extend)
-            made = collector.finish()
-        outcome.stats.update(shuffle_records=made.records_out, shuffle_bytes=made.bytes_out)
-        self._report(outcome)
+    def _new_collector(self, path: str) -> Collector:
+        combiner = self.result.configuration.combiner(_watched(self.job.combine, self.result.dropped))
+        partitioning = self._spec.partitioning(self.job)
+        return Collector(path, partitioning, combiner, _BUDGET, self._context._scratch, always_combine=True)
 
-    def where(self) -> str:
-        calls, collector = self.calls, self._collector
-        if collector and collector.failed and collector.combining is not None:
-            return f"combine failed on the key {brief(collector.combining)}"
-        if not calls.in_record:
-            return "Writing the map's output failed"
-        if calls.hook != "map":
-            return f"{calls.hook} failed"
-        record = f"the key {brief(calls.key)} and the value {brief(calls.value)}"
-        return f"map failed on {self.job.task.input_file}, with {record}"
-
-    def _record_stretches(self) -> Iterator[Iterable[Pair]]:
-        task = self.job.task
-        for origin, records in groupby(self._split, lambda record: (record.input_file, record.input_name)):
+    def _record_segments(self) -> Iterator[Iterable[Pair]]:
+        [piece], task = self._pieces, self.job.task
+        split = self.sample.records[piece.start : piece.end]
+        for origin, records in groupby(split, lambda record: (record.input_file, record.input_name)):
             task.input_file, task.input_name = origin
-            yield self._begin("map", self._function, self._sample.pairs(records))
+            yield self._begin("map", self._function, self.sample.pairs(records))
 
-    def _map_or_skip(self, key: Any, value: Any) -> list[Pair]:
-        try:
-            return [deepcopy(pair) for pair in Calls("map", self.job.map, [(key, value)])]
-        except DataError:
-            raise
-        except Exception:
-            return []
+
+class _ObservedReduce(_Observed, ReduceTask):
+    """Notes each key that `reduce` is called with."""
+
+    def _record_segments(self) -> Iterator[Iterable[Pair]]:
+        yield self._begin("reduce", self._reduce, self.groups)
+
+    def _reduce(self, key: Any, values: Iterator[Any]) -> Any:
+        self.result.keys.append(key)
+        return self.job.reduce(key, values)
 
 
 def _watched(combine: Combiner | None, dropped: list[Any]) -> Combiner | None:
@@ -214,25 +206,6 @@ def _watched(combine: Combiner | None, dropped: list[Any]) -> Combiner | None:
             dropped.append(key)
 
     return watched
-
-
-class _Reduce(_Attempt):
-    def __init__(self, job: Job, groups: Groups, keys: list[Any]) -> None:
-        super().__init__(job, "reduce")
-        self._groups = groups
-        self._keys = keys
-
-    def where(self) -> str:
-        if self.calls.hook == "reduce" and self.calls.in_record:
-            return f"reduce failed on the key {brief(self.calls.key)}"
-        return f"{self.calls.hook} failed"
-
-    def _record_stretches(self) -> Iterator[Iterable[Pair]]:
-        yield self._begin("reduce", self._reduce, self._groups)
-
-    def _reduce(self, key: Any, values: Iterator[Any]) -> Any:
-        self._keys.append(key)
-        return self.job.reduce(key, values)
 
 
 @contextmanager

@@ -21,13 +21,13 @@ from aiomr.formats.record_reader import can_split
 from aiomr.formats.streams import renamed
 from aiomr.job import Job, Pair
 from aiomr.runs import ClassTable, decode_value, encode_value
-from aiomr.storage import File, is_stream, open_file
+from aiomr.storage import File, StorageContext, is_stream, open_file
 from aiomr.submit.inputs import InputResolver, ResolvedInput
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.validate import require_count
 from aiomr.tasks.contract import as_pair
 from aiomr.tasks.failures import describe
-from aiomr.tasks.inputs import Input
+from aiomr.tasks.inputs import Input, latest_storage
 from aiomr.units import KiB, MiB, plural
 
 T = TypeVar("T")
@@ -84,6 +84,7 @@ class Sampler:
     errors: str | None = None
     uncut: set[str] = field(default_factory=set)  # the URLs of files that were made from a sample
     streams: dict[str, bytes] = field(default_factory=dict)  # the start of each, for a workflow's later jobs
+    storage: StorageContext = field(default_factory=latest_storage)
     _classes: ClassTable = field(default_factory=ClassTable)
 
     def __post_init__(self) -> None:
@@ -129,14 +130,14 @@ class Sampler:
 
     def _of_file(self, file: File, format: InputFormat, left: _Allowance, least: int) -> _Taken:
         def take(start: int, end: int, allowance: _Allowance, least: int) -> _Taken:
-            with open_file(file) as raw:
+            with open_file(file, self.storage) as raw:
                 return self._take(
                     read_records(format, raw, file.name, file.size, start, end), allowance, least
                 )
 
         try:
             if _would_be_spooled(format, file):
-                with open_file(file) as raw:
+                with open_file(file, self.storage) as raw:
                     return self._of_compressed(raw, file.name, format, left, least)
             head = take(0, file.size, left, least)
             if head.is_all or not can_split(format, file.name) or len(head.encoded) < 2 * _WINDOWS:
@@ -180,7 +181,7 @@ class _HeadResolver(InputResolver):
     """Copies only the start of a pipe of text, or of pairs in memory. Either may have no end."""
 
     def __init__(self, directory: Path, sampler: Sampler) -> None:
-        super().__init__(directory, sampler.encoding, sampler.errors)
+        super().__init__(directory, sampler.storage, sampler.encoding, sampler.errors)
         self._copies = directory
         self._sampler = sampler
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-import aiomr
 from aiomr.twins import all_compiled
+from aiomr.version import VERSION
 
 # Each command's module, in the order of --help.
 _MODULES = {
@@ -39,7 +39,7 @@ def make_app(wanted: str = "") -> typer.Typer:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"aiomr {aiomr.__version__} ({'compiled' if all_compiled() else 'pure Python'} data path)")
+        print(f"aiomr {VERSION} ({'compiled' if all_compiled() else 'pure Python'} data path)")
         raise typer.Exit
 
 

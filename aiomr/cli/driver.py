@@ -15,11 +15,12 @@ from aiomr.client.result import Result
 from aiomr.client.session import Session
 from aiomr.diagnosis.workflows import Diagnoses
 from aiomr.errors import AiomrError, JobFailed, UsageError
-from aiomr.formats import TSV, FixedRecords, JSONLines, Lines, OutputFormat, Records
+from aiomr.formats import Records
+from aiomr.formats.parts import can_concatenate
 from aiomr.job import Job
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import Runner
-from aiomr.storage import Output, expand, is_stream, open_file
+from aiomr.storage import Output, StorageContext, expand, is_stream, open_file
 from aiomr.submit.inputs import NoInputs, refuse_unawaited
 from aiomr.submit.job_file import Workflow
 from aiomr.submit.plan import RunOptions, new_job_id
@@ -93,9 +94,11 @@ async def _run(
             return
         if isinstance(work, Job):
             result = await session.run(
-                work, inputs, replace(options, typed=not _joins_up(work.output_format))
+                work, inputs, replace(options, typed=not can_concatenate(work.output_format))
             )
-        elif (returned := await _run_workflow(work, client, inputs, options, terminal)) is not None:
+        elif (
+            returned := await _run_workflow(work, client, inputs, options, terminal, session.storage)
+        ) is not None:
             result = returned
         else:
             return
@@ -109,10 +112,15 @@ async def _run(
 
 
 async def _run_workflow(
-    main: Workflow, client: Client, inputs: list[str], options: RunOptions, terminal: Terminal
+    main: Workflow,
+    client: Client,
+    inputs: list[str],
+    options: RunOptions,
+    terminal: Terminal,
+    storage: StorageContext,
 ) -> Result | None:
     if options.output is not None:
-        _refuse_output(options.output, options.overwrite, inputs)
+        _refuse_output(options.output, options.overwrite, inputs, storage)
     terminal.names_each_job = True
     with _as_users_code():
         result = await main(client, inputs)
@@ -128,10 +136,13 @@ async def _run_workflow(
     return result
 
 
-def _refuse_output(path: str, overwrite: bool, inputs: list[str]) -> None:
+def _refuse_output(path: str, overwrite: bool, inputs: list[str], storage: StorageContext) -> None:
     """Find out now, not after the workflow's last job."""
-    output = Output.named(path, new_job_id())
-    output.prepare(overwrite, [file for input in inputs if not is_stream(input) for file in expand(input)])
+    output = Output.named(path, new_job_id(), storage)
+    output.prepare(
+        overwrite,
+        [file for input in inputs if not is_stream(input) for file in expand(input, storage=storage)],
+    )
     output.discard()
 
 
@@ -158,12 +169,6 @@ def _refuse_to_detach(work: Job | Workflow, inputs: list[str], runner: Runner, o
         raise UsageError("Cannot --detach: the result would have nowhere to go.", "Add -o DIR.")
 
 
-def _joins_up(format: OutputFormat | None) -> bool:
-    """Whether parts in this format, end to end, make one valid file. With a header or a BOM they do not."""
-    plain = type(format) in (TSV, Lines, JSONLines, FixedRecords)
-    return format is None or (plain and getattr(format, "encoding", "utf-8") == "utf-8")
-
-
 def _print(result: Result, stdout: BinaryIO) -> None:
     where = location_of(result)
     if type(where.format) is Records:
@@ -171,12 +176,12 @@ def _print(result: Result, stdout: BinaryIO) -> None:
             where.job_format.write(stdout, iter(result))
         return
     parts = [part for part in where.files() if part.size]
-    if len(parts) > 1 and not _joins_up(where.format):
+    if len(parts) > 1 and not can_concatenate(where.format):
         raise UsageError(
             f"The result is in {where.output.url}, but its {len(parts)} parts cannot be printed as one file.",
             "Have main return None, or run its last job without output=.",
         )
     with writing_to(stdout):
         for part in parts:
-            with open_file(part) as file:
+            with open_file(part, where.output.storage) as file:
                 shutil.copyfileobj(file, stdout)

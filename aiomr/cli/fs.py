@@ -39,8 +39,10 @@ def put(
     """
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "put") as client:
-        fs_actions.put(client, paths[:-1] or paths, paths[-1] if paths[1:] else "/", overwrite, quiet)
+    with fs_actions.connected(connect, key, "put") as storage:
+        fs_actions.put(
+            storage.dfs.client, paths[:-1] or paths, paths[-1] if paths[1:] else "/", overwrite, quiet
+        )
 
 
 @app.command()
@@ -55,8 +57,8 @@ def get(
     """Copy a file or a directory out. It appears whole or not at all."""
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "get") as client:
-        fs_actions.get(client, path, local, overwrite, quiet)
+    with fs_actions.connected(connect, key, "get") as storage:
+        fs_actions.get(storage, path, local, overwrite, quiet)
 
 
 @app.command()
@@ -64,8 +66,8 @@ def cat(paths: StorePaths, connect: o.Connect = None, key: o.KeyFile = None) -> 
     """Print files. A directory or a glob stands for the files that a job would read."""
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "read"):
-        fs_actions.cat(paths)
+    with fs_actions.connected(connect, key, "read") as storage:
+        fs_actions.cat(storage, paths)
 
 
 @app.command()
@@ -80,8 +82,10 @@ def ls(
     """List files and directories. A PATH may be a glob."""
     from aiomr.cli import fs_actions, fs_reports
 
-    with fs_actions.connected(connect, key, "list") as client:
-        fs_reports.print_entries(fs_actions.entries(client, paths or ["/"], recursive, everything), json)
+    with fs_actions.connected(connect, key, "list") as storage:
+        fs_reports.print_entries(
+            fs_actions.entries(storage.dfs.client, paths or ["/"], recursive, everything), json
+        )
 
 
 @app.command()
@@ -95,8 +99,8 @@ def rm(
     """Remove files or directories, for good. A PATH may be a glob."""
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "remove") as client:
-        fs_actions.remove(client, paths, recursive, force)
+    with fs_actions.connected(connect, key, "remove") as storage:
+        fs_actions.remove(storage.dfs.client, paths, recursive, force)
 
 
 @app.command()
@@ -110,8 +114,8 @@ def mv(
     """Move or rename a file or a directory, in one step."""
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "move") as client:
-        fs_actions.move(client, path, target, overwrite)
+    with fs_actions.connected(connect, key, "move") as storage:
+        fs_actions.move(storage.dfs.client, path, target, overwrite)
 
 
 @app.command()
@@ -119,8 +123,8 @@ def df(json: o.Json = False, connect: o.Connect = None, key: o.KeyFile = None) -
     """Show what each worker holds, and how much room it has."""
     from aiomr.cli import fs_actions, fs_reports
 
-    with fs_actions.connected(connect, key, "measure") as client:
-        fs_reports.print_use(client.health(), json)
+    with fs_actions.connected(connect, key, "measure") as storage:
+        fs_reports.print_use(storage.dfs.client.health(), json)
 
 
 @app.command()
@@ -136,9 +140,9 @@ def fsck(
     """Check the store. Exits with 1 while any chunk is missing, corrupt or short of replicas."""
     from aiomr.cli import fs_actions, fs_reports
 
-    with fs_actions.connected(connect, key, "check") as client:
-        failed = fs_actions.verify(client) if verify else None
-        findings = client.run_fsck(delete_unknown)
+    with fs_actions.connected(connect, key, "check") as storage:
+        failed = fs_actions.verify(storage.dfs.client) if verify else None
+        findings = storage.dfs.client.run_fsck(delete_unknown)
         fs_reports.print_findings(findings, failed, delete_unknown, json)
     if findings.troubled_files or failed:
         raise typer.Exit(1)
@@ -153,5 +157,5 @@ def backup(
     """Save the store's names, for `aiomr coordinator --restore`. The data stays on the workers."""
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "write") as client:
-        fs_actions.back_up(client, file)
+    with fs_actions.connected(connect, key, "write") as storage:
+        fs_actions.back_up(storage.dfs.client, file)

@@ -19,7 +19,7 @@ from aiomr.dfs.namespace import backup
 from aiomr.dfs.paths import SCHEME, StorePath, in_temporary, parse, require_permanent, url_of
 from aiomr.dfs.protocol import FileStatus, WorkerUse
 from aiomr.errors import AiomrError, UsageError
-from aiomr.storage import cluster, expand, is_local, open_file
+from aiomr.storage import StorageContext, expand, is_local, open_file
 from aiomr.units import MiB, format_size, plural
 
 _FAILURES = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT}  # the rest are refusals
@@ -33,11 +33,11 @@ _HINTS = {
 
 
 @contextmanager
-def connected(address: str | None, key: Path | None, verb: str) -> Iterator[DfsClient]:
+def connected(address: str | None, key: Path | None, verb: str) -> Iterator[StorageContext]:
     """A coordinator that is not there is an error at once; one that goes away later is waited for."""
     on_ending_signals(signal.default_int_handler)
-    cluster.use_cluster(address, key)
-    client = cluster.client()
+    storage = StorageContext(address, key)
+    client = storage.dfs.client
     retry_timeout, client.retry_timeout = client.retry_timeout, 0
     try:
         client.stat(())
@@ -45,7 +45,7 @@ def connected(address: str | None, key: Path | None, verb: str) -> Iterator[DfsC
             retry_timeout,
             lambda reason: say(f"Waiting: {printable(reason)}."),
         )
-        yield client
+        yield storage
         sys.stdout.flush()
     except BrokenPipeError:  # a reader such as `head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -91,12 +91,12 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
         meter.conclude("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
 
 
-def get(client: DfsClient, source: str, local: str, overwrite: bool, quiet: bool) -> None:
+def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet: bool) -> None:
     if local == "-":
-        return cat([source])
+        return cat(storage, [source])
     if not local or not is_local(local):
         raise UsageError(f"{local!r} is not a local path.", "Write: aiomr fs get PATH LOCAL")
-    path, target = _path(source), Path(local)
+    client, path, target = storage.dfs.client, _path(source), Path(local)
     found = transfer.listing(client, path)
     if local.endswith("/") or target.is_dir():
         if not path:
@@ -115,9 +115,9 @@ def get(client: DfsClient, source: str, local: str, overwrite: bool, quiet: bool
     meter.conclude("Copied", sum(not entry.is_directory for entry in found), f"to {target}")
 
 
-def cat(patterns: list[str]) -> None:
-    for file in [file for pattern in patterns for file in expand(url_of(_path(pattern)))]:
-        with open_file(file) as reader:
+def cat(storage: StorageContext, patterns: list[str]) -> None:
+    for file in [file for pattern in patterns for file in expand(url_of(_path(pattern)), storage=storage)]:
+        with open_file(file, storage) as reader:
             while piece := reader.read(MiB):
                 sys.stdout.buffer.write(piece)
 

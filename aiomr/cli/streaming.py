@@ -73,9 +73,10 @@ def streaming(
 
         options = RunOptions(overwrite=overwrite, split_size=split_size, task_timeout=task_timeout)
         verbosity = arguments.has("v", "verbose") - arguments.has("q", "quiet")
-        runner.stager.select_store()  # -files may name paths in it
         with closing(LocalTempDir()) as shipped:
-            hadoop = translate(arguments, shipped.path, task_timeout, DEFAULT_TASK_TIMEOUT)
+            hadoop = translate(
+                arguments, shipped.path, task_timeout, DEFAULT_TASK_TIMEOUT, runner.stager.storage
+            )
             if hadoop.ignored and verbosity >= 0:
                 print(f"Ignored, as they have no effect here: {', '.join(hadoop.ignored)}.", file=sys.stderr)
             options = replace(

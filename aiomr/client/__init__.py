@@ -1,1 +1,1 @@
-"""Submitting jobs and reading their results."""
+"""What a program touches: the client, its session and the results that it returns."""

@@ -25,8 +25,9 @@ class Result(BaseResult):
         super().__init__(stored)
 
     def __iter__(self) -> Iterator[Pair]:
+        location = self._location
         # A generator, so that an iterator keeps its result alive.
-        yield from read_files(self._location.files(), self._location.reader())
+        yield from read_files(location.files(), location.reader(), location.output.storage)
 
     async def __aiter__(self) -> AsyncIterator[Pair]:
         pairs = iter(self)

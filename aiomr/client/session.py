@@ -22,9 +22,9 @@ from aiomr.submit.result_location import ResultLocation, location_of
 from aiomr.submit.staging import stage_out
 from aiomr.submit.temp_dirs import LocalTempDir, TempDir
 from aiomr.submit.validate import validate
-from aiomr.tasks.inputs import Input, read_files
+from aiomr.tasks.inputs import Input, follow_storage, read_files
 from aiomr.tasks.sample_task import choose_cuts, sample_size
-from aiomr.tasks.spec import STATS, Program
+from aiomr.tasks.spec import STATS, Program, SampleStage, SaveStage
 from aiomr.units import MiB
 
 
@@ -38,6 +38,8 @@ class Session:
     def __init__(self, runner: Runner, listener: JobListener) -> None:
         self.runner = runner
         self.listener = listener
+        self.storage = runner.stager.storage
+        follow_storage(self.storage)
         self._temporaries: weakref.WeakSet[TempDir] = weakref.WeakSet()
 
     async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
@@ -63,7 +65,9 @@ class Session:
         copy = Save()
         copy.output_format = where.job_format if where.format is not where.job_format else _Blocks()
         inputs = Input(result, _Blocks() if where.format is where.job_format else None)
-        options = RunOptions(path, overwrite, original=Totals([], dict(result.counters), result.stats))
+        options = RunOptions(
+            path, overwrite, stage=SaveStage(Totals([], dict(result.counters), result.stats))
+        )
         saved = location_of(await self.run(copy, inputs, options))
         saved.job_name, saved.format, saved.job_format = where.job_name, where.job_format, where.job_format
         saved.headless |= where.headless
@@ -89,13 +93,17 @@ class Session:
         """Run a valid job to its end, or only start it if it is to be detached."""
         check_reducers(job, options.reducers)
         stager = self.runner.stager
-        stager.select_store()
+        follow_storage(self.storage)
         with ExitStack() as stack:
             scratch = stack.enter_context(closing(LocalTempDir()))
-            sources = InputResolver(scratch.path, options.encoding, options.errors).of_job(job, inputs)
+            sources = InputResolver(scratch.path, self.storage, options.encoding, options.errors).of_job(
+                job, inputs
+            )
             program = Program(self_contained(job), [source.format for source in sources], format)
-            bundle_writer = BundleWriter(program, InputResolver(scratch.path))
-            wanted = None if options.output is None else Output.named(options.output, new_job_id())
+            bundle_writer = BundleWriter(program, InputResolver(scratch.path, self.storage))
+            wanted = (
+                None if options.output is None else Output.named(options.output, new_job_id(), self.storage)
+            )
             if wanted:
                 files = [file for source in sources for file in source.files]
                 stack.enter_context(_staged(wanted, options.overwrite, files))
@@ -105,7 +113,9 @@ class Session:
                 output, temporary = wanted, None
             else:
                 temporary = await stager.temporary()
-                output = Output(f"{temporary.url}/result", wanted.job_id if wanted else new_job_id())
+                output = Output(
+                    f"{temporary.url}/result", wanted.job_id if wanted else new_job_id(), self.storage
+                )
                 stack.enter_context(_staged(output))
             sources = await stager.stage_in(sources, self.listener.notice, detached=options.detach)
 
@@ -127,18 +137,18 @@ class Session:
         spec = submission.spec
         with (
             closing(await self.runner.stager.temporary()) as temporary,
-            _staged(Output(f"{temporary.url}/sample", new_job_id())) as output,
+            _staged(Output(f"{temporary.url}/sample", new_job_id(), self.storage)) as output,
         ):
             sampling = replace(
                 spec,
                 id=output.job_id,
                 name=f"{spec.name} (sample)",
-                output=output,
+                output_url=output.url,
                 reducers=0,
-                sample_size=sample_size(spec.reducers),
+                stage=SampleStage(sample_size(spec.reducers)),
             )
             await self._run_to_success(replace(submission, spec=sampling, detach=False))
-            cuts = choose_cuts(read_files(output.parts(), Records()), spec.reducers)
+            cuts = choose_cuts(read_files(output.parts(), Records(), self.storage), spec.reducers)
         settings = spec.settings | {"cuts": [cut.hex() for cut in cuts]}
         return replace(submission, spec=replace(spec, cuts=cuts, settings=settings))
 

@@ -12,6 +12,7 @@ from aiomr.coordinator.journal import KEPT_JOBS, LOG_PAGE
 from aiomr.coordinator.worker_sessions import require_same_python
 from aiomr.filesystem import sync_path
 from aiomr.net.connection import Connection, Rejected
+from aiomr.net.disk import off_loop
 from aiomr.net.file_transfer import receive_file, send_range
 from aiomr.protocol.messages import (
     JOB_ID,
@@ -72,7 +73,7 @@ class ClientRequests:
         try:
             await receive_file(connection, upload, submit.bundle_size)
             if self._sync:
-                await asyncio.to_thread(sync_path, upload)
+                await off_loop(sync_path)(upload)
             if not dispatcher.jobs(plan.id):
                 if refusal := dispatcher.scheduler.refusal(plan):
                     raise Rejected(refusal)

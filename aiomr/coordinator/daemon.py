@@ -12,7 +12,7 @@ from aiomr.coordinator.dfs_snapshots import Snapshots
 from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import Journal
 from aiomr.coordinator.worker_sessions import WorkerSessions
-from aiomr.dfs.namespace import events as store_events
+from aiomr.dfs.namespace import events as dfs_events
 from aiomr.dfs.protocol import Health
 from aiomr.errors import ClusterError, UsageError
 from aiomr.filesystem import try_lock
@@ -45,7 +45,7 @@ class Coordinator:
         self._key = key
         self._state_dir = state_dir
         self._worker_timeout = worker_timeout
-        self._store_options = store or DfsOptions()
+        self._dfs_options = store or DfsOptions()
         self._embedded = embedded
 
     async def __aenter__(self) -> Self:
@@ -54,12 +54,11 @@ class Coordinator:
             sync = not self._embedded
             journal = stack.enter_context(closing(Journal(self._state_dir / "journal.db", sync=sync)))
             self.dispatcher = Dispatcher(journal, self._state_dir / "bundles", self._worker_timeout)
-            self._workers = WorkerSessions(
-                self.dispatcher, None if self._embedded else self._key, self._worker_timeout
-            )
             self._requests = ClientRequests(self.dispatcher, sync=sync)
-            self._store = DfsService(self.dispatcher, options := self._store_options, self._worker_timeout)
-            snapshots = Snapshots(self._store, options.snapshot_dir) if options.snapshot_dir else None
+            self._dfs = DfsService(self.dispatcher, options := self._dfs_options, self._worker_timeout)
+            dial_back_key = None if self._embedded else self._key
+            self._workers = WorkerSessions(self.dispatcher, self._dfs, dial_back_key, self._worker_timeout)
+            snapshots = Snapshots(self._dfs, options.snapshot_dir) if options.snapshot_dir else None
             listener = Listener(self.address, self._key, self._serve)
             stack.push_async_callback(listener.close)
             self.address = listener.address
@@ -90,7 +89,7 @@ class Coordinator:
 
     def health(self) -> Health:
         """Of the store."""
-        return self._store.health()
+        return self._dfs.health()
 
     def _claim_state_dir(self, stack: AsyncExitStack) -> None:
         try:
@@ -111,7 +110,7 @@ class Coordinator:
         while True:
             await asyncio.sleep(TICK_INTERVAL)
             self.dispatcher.tell(Tick())
-            self._store.tell(store_events.DfsTick())
+            self._dfs.tell(dfs_events.DfsTick())
             self.dispatcher.flush()  # also commits what tasks have printed
 
     async def _serve(self, connection: Connection) -> None:
@@ -124,6 +123,6 @@ class Coordinator:
                 elif isinstance(message, ClientRequest):
                     await self._requests.answer(connection, message)
                 else:
-                    await self._store.answer(connection, message)
+                    await self._dfs.answer(connection, message)
         finally:
-            self._store.hung_up(connection)
+            self._dfs.disconnected(connection)

@@ -25,7 +25,8 @@ from aiomr.errors import UsageError
 from aiomr.net.connection import DATA_FRAME_SIZE, Connection, Disconnected
 from aiomr.scheduler.events import ClientExpected
 
-DfsRequest = m.NamespaceRequest | m.Backup | m.Attach
+DfsRequest = m.NamespaceRequest | m.Backup
+ChunkServerMessage = m.Inventory | m.ChunkReport
 
 log = logging.getLogger("aiomr.coordinator")
 
@@ -53,8 +54,8 @@ class DfsService:
         self.changes = 0  # to the namespace, since the start
         self._dispatcher = dispatcher
         self._journal = dispatcher.journal
-        self._timeout = worker_timeout
-        self._sessions: dict[str, Connection] = {}
+        self._sessions: dict[str, Connection] = {}  # of the chunk servers, by their ids
+        self._inventories: dict[Connection, m.Inventory] = {}  # the first page of each session's
         self._pending: list[events.DfsCommand] = []
         self._flushed: asyncio.Future[None] | None = None
         records = self._load(options.restore)
@@ -72,17 +73,26 @@ class DfsService:
             except Exception as error:
                 self._dispatcher.halt(error)
 
-    def hung_up(self, connection: Connection) -> None:
+    def disconnected(self, connection: Connection) -> None:
+        if worker := self._chunk_server_at(connection):
+            del self._sessions[worker]
+            self.tell(events.ChunkServerLost(worker))
+        self._inventories.pop(connection, None)
         self.tell(events.ClientDisconnected(id(connection)))
+
+    async def receive(self, connection: Connection, message: ChunkServerMessage) -> None:
+        """Take a message about chunks from a worker's session."""
+        if isinstance(message, m.Inventory):
+            await self._receive_inventory(connection, message)
+        elif worker := self._chunk_server_at(connection):
+            self.tell(events.ChunkServerReported(worker, message))
 
     async def backup(self) -> bytes:
         await self._settled()
         return await asyncio.to_thread(backup.encode, self._journal.store_records())
 
     async def answer(self, connection: Connection, request: DfsRequest) -> None:
-        if isinstance(request, m.Attach):
-            await self._serve_worker(connection)
-        elif isinstance(request, m.Backup):
+        if isinstance(request, m.Backup):
             data = memoryview(await self.backup())
             connection.send(m.Data(len(data)))
             for start in range(0, len(data), DATA_FRAME_SIZE):
@@ -105,33 +115,25 @@ class DfsService:
         if self._dispatcher.halted.done():
             raise Disconnected("The coordinator is stopping.")
 
-    async def _serve_worker(self, connection: Connection) -> None:
-        connection.send(m.Attached(self.cluster, self._timeout))
-        page = inventory = await connection.receive(
-            m.Inventory, max(self._timeout, limits.REPLICATION_TIMEOUT)
-        )
-        while page.more:
-            page = await connection.receive(m.Inventory)
-            inventory.chunks.update(page.chunks)
-        worker = inventory.peer.id
+    async def _receive_inventory(self, connection: Connection, page: m.Inventory) -> None:
+        inventory = self._inventories.setdefault(connection, page)
+        inventory.chunks.update(page.chunks)
+        if page.more:
+            return
         while self._flushed:  # orders that were meant for an earlier session must not reach this one
             await self._settled()
-        if earlier := self._sessions.get(worker):
+        if earlier := self._sessions.get(inventory.peer.id):
             earlier.abort()
-        self._sessions[worker] = connection
-        try:
-            self.tell(events.ChunkServerJoined(inventory))
-            while True:
-                report = await connection.receive(m.ChunkReport, self._timeout)
-                if self._sessions.get(worker) is not connection:
-                    return
-                if isinstance(report, m.Space):
-                    connection.send(m.Ok())
-                self.tell(events.ChunkServerReported(worker, report))
-        finally:
-            if self._sessions.get(worker) is connection:
-                del self._sessions[worker]
-                self.tell(events.ChunkServerLost(worker))
+        self._sessions[inventory.peer.id] = connection
+        self.tell(events.ChunkServerJoined(inventory))
+        self._inventories[connection] = msgspec.structs.replace(inventory, chunks={})
+
+    def _chunk_server_at(self, connection: Connection) -> str | None:
+        """The id of the chunk server whose current session this is."""
+        inventory = self._inventories.get(connection)
+        return (
+            inventory.peer.id if inventory and self._sessions.get(inventory.peer.id) is connection else None
+        )
 
     def _queue(self, commands: list[events.DfsCommand]) -> None:
         """Commands that arise together share one commit."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from aiomr.coordinator.dfs_service import DfsService
 from aiomr.dfs.namespace import backup
 from aiomr.errors import UsageError
+from aiomr.net.disk import off_loop
 
 KEPT = 48
 
@@ -32,7 +33,7 @@ class Snapshots:
         while True:
             if (changes := self._store.changes) != self._saved:
                 try:
-                    await asyncio.to_thread(self._write, await self._store.backup())
+                    await off_loop(self._write)(await self._store.backup())
                     self._saved = changes
                 except OSError as error:
                     log.warning("Cannot write a snapshot to %s: %s.", self._directory, error.strerror)

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from aiomr.coordinator.journal import Journal
+from aiomr.diagnosis.rules import diagnose
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.protocol.messages import JobListing
 from aiomr.protocol.model import JobPlan, JobStatus, PhaseStatus
@@ -99,14 +100,16 @@ class Dispatcher:
                 self.journal.append(job, entry)
             case Note(text, job) if job:
                 self.journal.log(job, "", text + "\n")
-            case JobEnded(status):
-                self.journal.end_job(status)
+            case JobEnded(status, maps, reduces, slots):
+                self.journal.end_job(
+                    msgspec.structs.replace(status, diagnosis=diagnose(maps, reduces, slots))
+                )
 
     def _carry_out(self, command: Command) -> None:
         match command:
             case Order(worker) if connection := self.workers.get(worker):
                 connection.send(command)
-                if isinstance(command, Dismiss):
+                if isinstance(command, Dismiss) and not command.drained:
                     connection.close()
             case LeaseEnded(client):
                 self.on_lease_end(client)

@@ -1,9 +1,10 @@
-"""The coordinator's end of each worker's session."""
+"""The coordinator's end of each worker's session, which carries both its tasks and its part in the store."""
 
 import itertools
 
 import msgspec
 
+from aiomr.coordinator.dfs_service import ChunkServerMessage, DfsService
 from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
@@ -11,7 +12,6 @@ from aiomr.net.connection import Connection, Rejected
 from aiomr.net.endpoints import dial
 from aiomr.net.key import Key
 from aiomr.protocol.messages import (
-    PYTHON,
     AttemptOutcome,
     Done,
     Drain,
@@ -23,8 +23,12 @@ from aiomr.protocol.messages import (
 )
 from aiomr.protocol.model import WorkerInfo
 from aiomr.scheduler.events import AttemptEnded, WorkerDraining, WorkerHeartbeat, WorkerJoined, WorkerLost
+from aiomr.version import PYTHON
 
 DIAL_BACK_TIMEOUT = 5.0
+
+_TaskMessage = Heartbeat | AttemptOutcome | TaskOutput | Drain
+_Incoming = _TaskMessage | ChunkServerMessage
 
 
 def require_same_python(python: str, who: str) -> None:
@@ -37,9 +41,10 @@ def require_same_python(python: str, who: str) -> None:
 
 
 class WorkerSessions:
-    def __init__(self, dispatcher: Dispatcher, key: Key | None, timeout: float) -> None:
+    def __init__(self, dispatcher: Dispatcher, dfs: DfsService, key: Key | None, timeout: float) -> None:
         """With a `key`, it dials each worker back, to test the address that others will be given."""
         self._dispatcher = dispatcher
+        self._dfs = dfs
         self._key = key
         self._timeout = timeout
         self._live: dict[str, Register] = {}  # by the name that each was given
@@ -52,22 +57,25 @@ class WorkerSessions:
         self._live[info.name] = register
         self._dispatcher.workers[info.id] = connection
         try:
-            connection.send(Welcome(info.name, min(1.0, self._timeout / 10), self._timeout))
-            self._dispatcher.tell(WorkerJoined(info, register.holds, register.jobs))
+            connection.send(
+                Welcome(info.name, min(1.0, self._timeout / 10), self._timeout, self._dfs.cluster)
+            )
+            if not register.drained:
+                self._dispatcher.tell(WorkerJoined(info, register.holds, register.jobs))
             while True:
-                # The scheduler bounds this wait: it dismisses a silent worker.
-                self._on_message(
-                    info, await connection.receive(Heartbeat | AttemptOutcome | TaskOutput | Drain, None)
-                )
+                # The scheduler dismisses a silent worker sooner, but it does not watch one that has drained.
+                message = await connection.receive(_Incoming, 2 * self._timeout)
+                if isinstance(message, _TaskMessage):
+                    self._on_message(info, message)
+                else:
+                    await self._dfs.receive(connection, message)
         finally:
             del self._dispatcher.workers[info.id]
             if self._live.get(info.name) is register:
                 del self._live[info.name]
             self._dispatcher.tell(WorkerLost(info.id))
 
-    def _on_message(
-        self, worker: WorkerInfo, message: Heartbeat | AttemptOutcome | TaskOutput | Drain
-    ) -> None:
+    def _on_message(self, worker: WorkerInfo, message: _TaskMessage) -> None:
         match message:
             case Heartbeat(progress):
                 self._dispatcher.workers[worker.id].send(Done())

@@ -8,11 +8,11 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-import aiomr
 from aiomr.coordinator.daemon import Coordinator
 from aiomr.dfs.protocol import Health
 from aiomr.protocol.messages import JobListing
 from aiomr.protocol.model import JobStateName, JobStatus, WorkerStatus
+from aiomr.version import VERSION
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -34,7 +34,7 @@ class _ClusterCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         dispatcher = self._coordinator.dispatcher
         jobs = dispatcher.jobs()
-        yield _gauge("build_info", "The coordinator's version.", ["version"], {(aiomr.__version__,): 1})
+        yield _gauge("build_info", "The coordinator's version.", ["version"], {(VERSION,): 1})
         yield from _workers(dispatcher.scheduler.workers())
         yield from _store(self._coordinator.health())
         yield from _history(jobs)

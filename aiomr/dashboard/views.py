@@ -6,13 +6,13 @@ So no request holds the coordinator's loop for long, and the coordinator keeps n
 import time
 from typing import Any
 
-import aiomr
 from aiomr.coordinator.daemon import Coordinator
 from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import LOG_PAGE, Journal
 from aiomr.protocol.diagnosis import read_evidence
 from aiomr.protocol.journal_entries import EndedEntry, EpochEntry, JournalEntry, StartedEntry, SubmittedEntry
 from aiomr.protocol.messages import JobListing, LogLine
+from aiomr.version import VERSION
 
 View = dict[str, Any]
 
@@ -24,7 +24,7 @@ def cluster(coordinator: Coordinator) -> View:
     dispatcher = coordinator.dispatcher
     return {
         "now": time.time(),
-        "version": aiomr.__version__,
+        "version": VERSION,
         "address": str(coordinator.address),
         "jobs": [_listed(job) for job in reversed(dispatcher.jobs())],
         "workers": sorted(dispatcher.scheduler.workers(), key=lambda worker: worker.info.name),

@@ -15,11 +15,10 @@ from aiomr.errors import UsageError
 SCHEME = "aiomr://"
 TEMPORARY = ".tmp"  # holds a directory for each client, which goes when that client's lease ends
 
-# All three are safe in a file name.
+# Both are safe in a file name.
 CHUNK_PATTERN = r"^[ft][0-9a-f]{24}-(0|[1-9][0-9]{0,6})\Z"
 ChunkId = Annotated[str, Meta(pattern=CHUNK_PATTERN)]
 FileId = Annotated[str, Meta(pattern=r"^[ft][0-9a-f]{24}\Z")]
-ClusterId = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]
 
 StorePath = tuple[str, ...]
 

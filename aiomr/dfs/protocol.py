@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from aiomr.dfs.limits import MAX_CHUNK_SIZE
-from aiomr.dfs.paths import ChunkId, ClusterId, FileId, StorePath
+from aiomr.dfs.paths import ChunkId, FileId, StorePath
 
 Count = Annotated[int, Meta(ge=0)]
 ChunkSize = Annotated[int, Meta(gt=0, le=MAX_CHUNK_SIZE)]
@@ -183,7 +183,7 @@ class WorkerUse(Struct, frozen=True):
     leaving: bool
 
 
-class Health(DfsMessage, frozen=True):
+class Health(DfsMessage, frozen=True, tag="store.Health"):  # the dashboard's JSON shows its tag and fields
     files: int
     chunks: int
     bytes: int  # counting each file once
@@ -282,20 +282,11 @@ class Scrubbed(DfsMessage, frozen=True):
 ChunkRequest = WriteChunk | ReadChunk | ReportBadChunk | Scrub
 
 
-# A worker's session with the coordinator: Attach, Attached, Inventory, then reports and orders.
-
-
-class Attach(DfsMessage, frozen=True):
-    pass
-
-
-class Attached(DfsMessage, frozen=True):
-    cluster: ClusterId
-    timeout: float
+# In a worker's session with the coordinator: its Inventory, and then reports from it and orders to it.
 
 
 class Space(DfsMessage, frozen=True):
-    """The heartbeat. Answered with Ok."""
+    """Sent once in each heartbeat interval."""
 
     free: int
     capacity: int

@@ -5,10 +5,11 @@ is worth the reader's attention. docs/monitoring.md lists the thresholds.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from aiomr.diagnosis.profiles import merge
 from aiomr.protocol.diagnosis import Diagnosis, Evidence, Finding, Routing, read_evidence
+from aiomr.protocol.model import Report
 from aiomr.units import format_size, plural
 
 MANY_PAIRS = 100_000
@@ -29,13 +30,6 @@ _SPREADING: dict[Routing, str] = {
 }
 
 
-class Reported(Protocol):
-    @property
-    def stats(self) -> Mapping[str, int]: ...
-    @property
-    def details(self) -> bytes: ...
-
-
 class _Task(NamedTuple):
     number: int
     stats: Mapping[str, int]
@@ -45,7 +39,7 @@ class _Task(NamedTuple):
         return self.stats.get(name, 0)
 
 
-def diagnose(maps: Sequence[Reported], reduces: Sequence[Reported], slots: int) -> Diagnosis:
+def diagnose(maps: Sequence[Report], reduces: Sequence[Report], slots: int) -> Diagnosis:
     """From the accepted report of every task of a job that succeeded, in task order."""
     mappers, reducers = _tasks(maps), _tasks(reduces)
     if not mappers or len(mappers) < len(maps) or len(reducers) < len(reduces):
@@ -60,7 +54,7 @@ def diagnose(maps: Sequence[Reported], reduces: Sequence[Reported], slots: int) 
     return Diagnosis([found for found in findings if found], profile, seconds)
 
 
-def _tasks(reports: Sequence[Reported]) -> list[_Task]:
+def _tasks(reports: Sequence[Report]) -> list[_Task]:
     return [
         _Task(number, report.stats, evidence)
         for number, report in enumerate(reports)

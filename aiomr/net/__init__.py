@@ -1,1 +1,1 @@
-"""Typed messages, framing and TLS."""
+"""Connections: addresses, TLS, framing, pooling and the transfer of files."""

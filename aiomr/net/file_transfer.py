@@ -1,21 +1,30 @@
 """Moving byte ranges between local files and a connection."""
 
 import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from typing import Any
+
+import aiofiles
 
 from aiomr.net.connection import DATA_FRAME_SIZE, SILENCE_TIMEOUT, Connection, Rejected
-from aiomr.net.disk import Disk
 
-_disk = Disk()
+Opener = Callable[[Any, Any], AbstractAsyncContextManager[Any]]  # `aiofiles.open`, or `RunIO.open`
 
 
-async def send_range(connection: Connection, path: str | os.PathLike[str], offset: int, size: int) -> None:
+async def send_range(
+    connection: Connection,
+    path: str | os.PathLike[str],
+    offset: int,
+    size: int,
+    opener: Opener = aiofiles.open,
+) -> None:
     """Send exactly `size` bytes, or raise."""
-    with open(path, "rb", buffering=0) as file:
-        file.seek(offset)
+    async with opener(path, "rb") as file:
+        await file.seek(offset)
         while size:
-            wanted = min(size, DATA_FRAME_SIZE)
-            piece = await _disk.move(wanted, file.read, wanted)
+            piece = await file.read(min(size, DATA_FRAME_SIZE))
             if not piece:
                 raise Rejected(f"{path} is cut short.")
             size -= len(piece)
@@ -23,13 +32,18 @@ async def send_range(connection: Connection, path: str | os.PathLike[str], offse
 
 
 async def receive_range(
-    connection: Connection, path: Path, offset: int, size: int, timeout: float = SILENCE_TIMEOUT
+    connection: Connection,
+    path: Path,
+    offset: int,
+    size: int,
+    timeout: float = SILENCE_TIMEOUT,
+    opener: Opener = aiofiles.open,
 ) -> None:
     """Write the next `size` bytes into an existing file, from `offset` on."""
-    with open(path, "r+b") as file:
-        file.seek(offset)
+    async with opener(path, "r+b") as file:
+        await file.seek(offset)
         async for piece in connection.receive_data(size, timeout):
-            await _disk.move(len(piece), file.write, piece)
+            await file.write(piece)
 
 
 async def receive_file(connection: Connection, path: Path, size: int) -> None:

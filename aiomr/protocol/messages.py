@@ -1,12 +1,12 @@
 """What the coordinator, workers and clients say to each other about jobs. See docs/architecture.md."""
 
-import sys
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from aiomr.protocol.model import (
     AttemptId,
+    ClusterId,
     Failure,
     JobPlan,
     JobStatus,
@@ -15,8 +15,6 @@ from aiomr.protocol.model import (
     WorkerInfo,
     WorkerStatus,
 )
-
-PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 
 JOB_ID = r"^[0-9a-f]{12}\Z"  # safe in a file name
 JobId = Annotated[str, Meta(pattern=JOB_ID)]
@@ -52,12 +50,14 @@ class Register(Message, frozen=True):
     home: str  # identifies its work directory, and so tells a restarted worker from a namesake
     holds: list[AttemptId]
     jobs: list[str]
+    drained: bool = False  # it takes no tasks, and is back only to hand over its chunks
 
 
 class Welcome(Message, frozen=True):
     name: str
     heartbeat_interval: float
     timeout: float
+    cluster: ClusterId  # under which the worker keeps this store's chunks
 
 
 class Heartbeat(Message, frozen=True):

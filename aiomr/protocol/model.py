@@ -1,8 +1,8 @@
 """The values that the scheduler's events and commands carry. They also travel on the wire."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from aiomr.protocol.diagnosis import Diagnosis
 
@@ -11,6 +11,9 @@ TaskKind = Literal["map", "reduce", "publish", "discard"]
 JobStateName = Literal["running", "succeeded", "failed", "cancelled"]
 Counters = dict[str, int | float]
 Stats = dict[str, int]
+ClusterId = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]  # names a store, and is safe in a file name
+
+MAX_COUNT = 2**63 - 1  # the largest whole counter that a message can carry
 
 
 class AttemptId(Struct, frozen=True, array_like=True, order=True):

@@ -1,3 +1,5 @@
+"""The scheduler's orders, which the coordinator sends to workers as they are."""
+
 from msgspec import Struct
 
 from aiomr.protocol.model import AttemptId, MapOutput, Totals
@@ -15,6 +17,7 @@ class Start(Order, frozen=True):
     attempt: AttemptId
     timeout: float
     totals: Totals | None = None  # for publish
+    output: str = ""  # for discard, which must work even if the bundle cannot be read
 
 
 class Kill(Order, frozen=True):
@@ -43,7 +46,7 @@ class Forget(Order, frozen=True):
 
 
 class Dismiss(Order, frozen=True):
-    """The scheduler has dropped this worker; close its connection. A drained one exits, others redial."""
+    """The scheduler has dropped this worker. A drained one hands over its chunks and exits; others redial."""
 
     reason: str
     drained: bool = False

@@ -1,4 +1,4 @@
-"""Whoever is told how jobs are going."""
+"""The contract of a runner, which is one way of running jobs, and of the listener that it reports to."""
 
 import sys
 from pathlib import Path
@@ -60,7 +60,7 @@ class Submission(Struct, frozen=True):
 class Runner(Protocol):
     description: str  # completes "Running ..."
     outlives_client: bool = False  # so that a job can be detached
-    stager: Stager = Stager()
+    stager: Stager
     blocks: bool = False  # the event loop, while a job runs
 
     async def open(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Running jobs on a coordinator, through connections that may break and a coordinator that may restart."""
+"""Runs jobs on a cluster's coordinator, under a lease that ends them if the client goes away."""
 
 import asyncio
 import os
@@ -28,6 +28,7 @@ from aiomr.runners.coordinator_client import (
     RECONNECT_DELAY,
     CoordinatorClient,
 )
+from aiomr.storage import StorageContext
 from aiomr.submit.plan import Capacity
 from aiomr.submit.shared_path_probe import SharedPathProbe
 from aiomr.submit.staging import DfsStager
@@ -51,7 +52,7 @@ class ClusterRunner(Runner):
         self._workers: list[WorkerInfo] = []
         self._probe = SharedPathProbe()
         self._probe_connections = ConnectionPool(key)
-        self.stager = DfsStager(address, key.path, self._probe, self._client)
+        self.stager = DfsStager(StorageContext(str(address), key.path), self._probe, self._client)
         self._background = BackgroundTasks()
 
     async def open(self) -> None:
@@ -62,7 +63,6 @@ class ClusterRunner(Runner):
                 error.message, "Start `aiomr coordinator` there, check the address, or run with --local."
             ) from None
         self._background.start(self._keep_lease())
-        self.stager.select_store()
 
     async def close(self) -> None:
         await self._background.stop()
@@ -116,7 +116,7 @@ class ClusterRunner(Runner):
             spec.name,
             [spec.split_size(index) for index in range(len(spec.splits))],
             spec.reducers,
-            spec.output.url.encode(errors="backslashreplace").decode(),
+            spec.output_url.encode(errors="backslashreplace").decode(),
             client=self._client if self._lease and not submission.detach else None,
             split_places=_split_places(spec, self._workers),
             speculation=submission.speculation,

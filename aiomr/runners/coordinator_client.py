@@ -1,3 +1,5 @@
+"""Requests to a coordinator, through connections that may break and restarts of the coordinator."""
+
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
@@ -11,7 +13,6 @@ from aiomr.net.file_transfer import send_range
 from aiomr.net.key import Key
 from aiomr.net.pool import ConnectionPool
 from aiomr.protocol.messages import (
-    PYTHON,
     Done,
     Message,
     Submit,
@@ -20,6 +21,7 @@ from aiomr.protocol.messages import (
 )
 from aiomr.protocol.model import JobPlan, JobStatus
 from aiomr.runners.base import JobListener
+from aiomr.version import PYTHON
 
 RECONNECT_TIMEOUT = 600.0
 

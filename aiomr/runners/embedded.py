@@ -12,7 +12,9 @@ from aiomr.net.key import Key
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission
 from aiomr.runners.cluster import ClusterRunner
+from aiomr.storage import StorageContext
 from aiomr.submit.plan import Capacity
+from aiomr.submit.staging import Stager
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.units import plural
 from aiomr.worker.daemon import Worker, WorkerOptions
@@ -32,6 +34,7 @@ class EmbeddedRunner(Runner):
             f"on an embedded cluster of {plural(workers, 'worker')} with {plural(slots, 'slot')}"
         )
         self.description += " each" if workers > 1 else ""
+        self.stager = Stager(StorageContext())
         self._forks = forks
         self._key = key
         self._workers = workers

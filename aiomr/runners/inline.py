@@ -2,9 +2,10 @@
 
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission
-from aiomr.runners.pipeline import add_up, attempt_here, finished
+from aiomr.runners.pipeline import Pipeline, failing_job
+from aiomr.storage import StorageContext
 from aiomr.submit.plan import Capacity
-from aiomr.tasks.assignment import RunLocation
+from aiomr.submit.staging import Stager
 
 
 class InlineRunner(Runner):
@@ -12,6 +13,7 @@ class InlineRunner(Runner):
     blocks = True
 
     def __init__(self, memory: int) -> None:
+        self.stager = Stager(StorageContext())
         self._memory = memory
 
     async def open(self) -> None:
@@ -24,15 +26,9 @@ class InlineRunner(Runner):
         return Capacity(1, self._memory)
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
-        spec = submission.spec
-        runs = submission.scratch / f"runs-{spec.id}"
-        runs.mkdir()
-        sources = [RunLocation(index, 0, str(runs / str(index))) for index in range(len(spec.splits))]
-        maps = [attempt_here(submission, "map", source.index, runs_file=source.path) for source in sources]
-        reduces = [
-            attempt_here(submission, "reduce", index, sources=sources) for index in range(spec.reducers)
-        ]
-        totals = add_up(spec, maps, reduces)
-        attempt_here(submission, "publish", 0, totals=totals)
-        listener.progress(status := finished(spec, totals, maps, reduces))
+        with failing_job(submission.spec.name):
+            status = Pipeline(
+                submission.spec, submission.program, submission.scratch, self.stager.storage
+            ).run()
+        listener.progress(status)
         return status

@@ -1,66 +1,102 @@
-"""What the inline and Spark runners share, as they run attempts with no scheduler."""
+"""Map, reduce, publish: the sequence of a job that has no scheduler, as inline, on Spark and in `check`."""
 
 import bdb
 import copy
 import shutil
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from aiomr.diagnosis.rules import diagnose
 from aiomr.errors import JobFailed
 from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus, Report, TaskKind, Totals
-from aiomr.runners.base import Submission
-from aiomr.tasks.assignment import Assignment
-from aiomr.tasks.attempt import TaskAttempt
+from aiomr.storage import StorageContext
+from aiomr.tasks.assignment import Assignment, RunLocation
+from aiomr.tasks.attempt import TaskAttempt, new_task
+from aiomr.tasks.context import TaskContext
 from aiomr.tasks.failures import AttemptFailed
+from aiomr.tasks.map_task import MapTask
+from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.spec import JobSpec, Program
 
 
-@dataclass
-class _Copies:
-    spec: JobSpec
-    program: Program
+class Pipeline:
+    """Runs each task once, in this process, on a copy of the program. A failure raises AttemptFailed."""
+
+    def __init__(self, spec: JobSpec, program: Program, scratch: Path, storage: StorageContext) -> None:
+        self.spec = spec
+        self._program = program
+        self._scratch = scratch
+        self._storage = storage
+
+    def run(self) -> JobStatus:
+        runs = self._scratch / f"runs-{self.spec.id}"
+        runs.mkdir()
+        sources = [RunLocation(index, 0, str(runs / str(index))) for index in range(len(self.spec.splits))]
+        maps = [self._attempt("map", source.index, runs_file=source.path) for source in sources]
+        reduces = [self._attempt("reduce", index, sources=sources) for index in range(self.spec.reducers)]
+        return self.publish(maps, reduces)
+
+    def publish(self, maps: list[Report], reduces: list[Report], **other_stats: int) -> JobStatus:
+        """End a job whose tasks have all succeeded, here or elsewhere."""
+        spec = self.spec
+        counters: Counter[str] = Counter()
+        stats = Counter(map_tasks=len(maps), reduce_tasks=len(reduces), **other_stats)
+        for report in maps + reduces:
+            counters.update(report.counters)
+            stats.update(report.stats)
+        if stats["skipped_records"] > spec.skip_bad_records:
+            raise JobFailed(
+                f"{spec.name} failed. It has more bad records than the "
+                f"{spec.skip_bad_records:,} it may skip.",
+                "Mend the job or its input, or raise --skip-bad-records.",
+            )
+        totals = Totals([report.commit_message for report in reduces or maps], dict(counters), dict(stats))
+        self._attempt("publish", 0, totals=totals)
+        mapped, reduced = (PhaseStatus(len(reports), len(reports), 0, 1.0) for reports in (maps, reduces))
+        diagnosis = diagnose(maps, reduces, spec.slots)
+        return JobStatus(
+            spec.id,
+            spec.name,
+            "succeeded",
+            mapped,
+            reduced,
+            totals.counters,
+            totals.stats,
+            diagnosis=diagnosis,
+        )
+
+    # These two, with `spec`, make the pipeline its attempts' Loader.
 
     def load(self) -> Program:
-        return copy.deepcopy(self.program)
+        return copy.deepcopy(self._program)
 
     def as_submitted(self, text: str) -> str:
         return text
 
+    def _new_task(self, context: TaskContext, program: Program) -> MapTask | ReduceTask:
+        return new_task(context, program)
 
-def add_up(spec: JobSpec, maps: list[Report], reduces: list[Report]) -> Totals:
-    """The totals of a job that ran without a scheduler. Raises JobFailed if it skipped too many records."""
-    counters: Counter[str] = Counter()
-    stats = Counter(map_tasks=len(maps), reduce_tasks=len(reduces))
-    for report in maps + reduces:
-        counters.update(report.counters)
-        stats.update(report.stats)
-    if stats["skipped_records"] > spec.skip_bad_records:
-        raise JobFailed(
-            f"{spec.name} failed. It has more bad records than the {spec.skip_bad_records:,} it may skip.",
-            "Mend the job or its input, or raise --skip-bad-records.",
-        )
-    return Totals([report.commit_message for report in reduces or maps], dict(counters), dict(stats))
-
-
-def finished(spec: JobSpec, totals: Totals, maps: list[Report], reduces: list[Report]) -> JobStatus:
-    mapped, reduced = (PhaseStatus(tasks, tasks, 0, 1.0) for tasks in (len(spec.splits), spec.reducers))
-    diagnosis = diagnose(maps, reduces, spec.slots)
-    return JobStatus(
-        spec.id, spec.name, "succeeded", mapped, reduced, totals.counters, totals.stats, diagnosis=diagnosis
-    )
+    def _attempt(self, kind: TaskKind, index: int, **details: Any) -> Report:
+        scratch = self._scratch / "attempt"
+        scratch.mkdir()
+        assignment = Assignment(AttemptId(self.spec.id, kind, index, 0), "inline", str(scratch), **details)
+        try:
+            return TaskAttempt(assignment, self, self._storage, self._new_task).run()
+        except AttemptFailed as failed:
+            if isinstance(failed.__cause__, KeyboardInterrupt | bdb.BdbQuit):
+                raise KeyboardInterrupt from None
+            raise
+        finally:
+            shutil.rmtree(scratch)
 
 
-def attempt_here(submission: Submission, kind: TaskKind, index: int, **details: Any) -> Report:
-    spec, scratch = submission.spec, submission.scratch / "attempt"
-    scratch.mkdir()
-    assignment = Assignment(AttemptId(spec.id, kind, index, 0), "inline", str(scratch), **details)
+@contextmanager
+def failing_job(name: str) -> Iterator[None]:
+    """With no scheduler to try again, an attempt's failure is its job's."""
     try:
-        return TaskAttempt(assignment, _Copies(spec, submission.program)).run()
+        yield
     except AttemptFailed as failed:
-        if isinstance(cause := failed.__cause__, KeyboardInterrupt | bdb.BdbQuit):
-            raise KeyboardInterrupt from None
-        raise JobFailed(f"{spec.name} failed. {failed.failure.message}") from cause
-    finally:
-        shutil.rmtree(scratch)
+        raise JobFailed(f"{name} failed. {failed.failure.message}") from failed.__cause__

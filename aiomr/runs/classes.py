@@ -35,7 +35,7 @@ class ClassTable:
         self._named: dict[type, tuple[bytes, Definition]] = {}
         self._resolved: dict[bytes, type] = {}
         self._ids: set[bytes] = set()
-        self._dump: Callable[[Any, ClassTable], bytes] | None = None
+        self._dump: Callable[[Any, Callable[[type], bytes]], bytes] | None = None
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -81,7 +81,7 @@ class ClassTable:
             from aiomr.runs.value_pickler import Dumper
 
             self._dump = Dumper(class_by_id)
-        return self._dump(value, self)
+        return self._dump(value, self.name)
 
 
 def _define(cls: type) -> tuple[bytes, Definition]:

@@ -2,15 +2,12 @@
 
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 
 # cloudpickle gives a class that it ships by value one id in every process, but has no public way to ask.
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS, _DYNAMIC_CLASS_TRACKER_BY_ID
-
-if TYPE_CHECKING:
-    from aiomr.runs.classes import ClassTable
 
 
 def define(cls: type) -> tuple[str, bytes]:
@@ -26,11 +23,11 @@ def held_class(tracking_id: str) -> type | None:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    classes: "ClassTable"
+    id_of: Callable[[type], bytes]
     class_by_id: Callable[[bytes], type]
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and (id := self.classes.name(obj)):
+        if isinstance(obj, type) and (id := self.id_of(obj)):
             return self.class_by_id, (id,)
         return super().reducer_override(obj)
 
@@ -42,8 +39,8 @@ class Dumper:
         self._class_by_id = class_by_id
         self._idle: tuple[_Pickler, io.BytesIO] | None = None
 
-    def __call__(self, value: Any, classes: "ClassTable") -> bytes:
-        (pickler, file), self._idle = self._idle or self._new(classes), None
+    def __call__(self, value: Any, id_of: Callable[[type], bytes]) -> bytes:
+        (pickler, file), self._idle = self._idle or self._new(id_of), None
         pickler.dump(value)
         pickled = file.getvalue()
         if len(pickled) < 4096:  # A memo that has grown large stays slow to clear.
@@ -54,8 +51,8 @@ class Dumper:
             self._idle = pickler, file
         return pickled
 
-    def _new(self, classes: "ClassTable") -> tuple[_Pickler, io.BytesIO]:
+    def _new(self, id_of: Callable[[type], bytes]) -> tuple[_Pickler, io.BytesIO]:
         file = io.BytesIO()
         pickler = _Pickler(file, 5)
-        pickler.classes, pickler.class_by_id = classes, self._class_by_id
+        pickler.id_of, pickler.class_by_id = id_of, self._class_by_id
         return pickler, file

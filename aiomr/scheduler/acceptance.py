@@ -12,7 +12,7 @@ NOTHING = Report()
 
 
 def succeeded(cluster: ClusterState, attempt: AttemptState, report: Report) -> None:
-    job, task = attempt.job, attempt.task
+    job, task = cluster.job_of(attempt), attempt.task
     earlier = task.accepted.report if task.accepted else None
     differs = earlier is not None and earlier.digest != report.digest
     if differs and not job.awaiting_input:

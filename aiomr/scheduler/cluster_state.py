@@ -24,6 +24,10 @@ class ClusterState:
         self.excused_until = 0.0  # workers that go before then may have hung up on a paused coordinator
         self.offer_all = False  # there is new work, which any idle worker might take
 
+    def job_of(self, attempt: AttemptState) -> JobState:
+        """Only for a live attempt: a killed one may still hold its slot after its job has ended."""
+        return self.jobs[attempt.id.job]
+
     def record(self, job: JobState, entry: JournalEntry) -> None:
         job.apply(entry)
         self.commands.append(AppendEntry(job.id, entry))
@@ -42,7 +46,7 @@ class ClusterState:
         self.record(
             job, StartedEntry(id, worker.name, backup, worker.name in places or worker.info.host in places)
         )
-        attempt = AttemptState(id, job, task, worker, backup, self.time, self.time)
+        attempt = AttemptState(id, task, worker, backup, self.time, self.time)
         phase.dequeue(task)
         phase.running[id] = worker.attempts[id] = attempt
         task.attempts += (attempt,)
@@ -56,11 +60,12 @@ class ClusterState:
             self.commands.extend(job.outputs.announce([worker]))
         elif task.kind == "publish":
             totals = job.totals()
-        self.commands.append(Start(worker.info.id, id, job.plan.task_timeout, totals))
+        output = job.plan.output if task.kind == "discard" else ""
+        self.commands.append(Start(worker.info.id, id, job.plan.task_timeout, totals, output))
 
     def end(self, attempt: AttemptState, entry: EndedEntry) -> None:
         """Give a live attempt its verdict."""
-        job, task = attempt.job, attempt.task
+        job, task = self.job_of(attempt), attempt.task
         self.record(job, entry)
         attempt.live = False
         phase = job.phases[task.kind]
@@ -82,7 +87,8 @@ class ClusterState:
 
     def _occupy(self, attempt: AttemptState, slots: int) -> None:
         if attempt.id.kind in SLOT_KINDS:
-            attempt.job.slots += slots
+            if job := self.jobs.get(attempt.id.job):
+                job.slots += slots
             attempt.worker.free -= slots
             self.pool.reindex(attempt.worker)
 

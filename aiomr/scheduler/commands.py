@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from aiomr.protocol.model import JobStatus
+from aiomr.protocol.model import JobStatus, Report
 from aiomr.protocol.orders import Announce, Dismiss, Forget, Kill, Prefetch, Start
 
 
@@ -17,6 +17,9 @@ class JobEnded(Struct, frozen=True):
     """The scheduler has forgotten the job. Durable with the batch's Records."""
 
     status: JobStatus
+    maps: list[Report] = []  # the accepted report of each task, if the job has succeeded
+    reduces: list[Report] = []
+    slots: int = 0  # that the cluster had for it
 
 
 class LeaseEnded(Struct, frozen=True):

@@ -1,8 +1,8 @@
 """Sums of counters and stats over the accepted attempts."""
 
 from aiomr.job import MAX_COUNTERS
-from aiomr.protocol.model import Counters, Report, Stats
-from aiomr.scheduler.limits import MAX_COMMIT_BYTES, MAX_COUNT
+from aiomr.protocol.model import MAX_COUNT, Counters, Report, Stats
+from aiomr.scheduler.limits import MAX_COMMIT_BYTES
 from aiomr.scheduler.task_state import AcceptedAttempt
 
 SKIPPED = "skipped_records"
@@ -44,7 +44,8 @@ class JobCounters:
                 )
         if self._commit_bytes + len(report.commit_message) - len(replaced.commit_message) > MAX_COMMIT_BYTES:
             return (
-                f"The output has too many parts to publish: their receipts pass {MAX_COMMIT_BYTES >> 20} MiB.\n"
+                "The output has too many parts to publish: their commit messages pass "
+                f"{MAX_COMMIT_BYTES >> 20} MiB.\n"
                 "Raise --split-size, or lower --reducers."
             )
         skipped = self.stats.get(SKIPPED, 0) + report.stats.get(SKIPPED, 0) - replaced.stats.get(SKIPPED, 0)

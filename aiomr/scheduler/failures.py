@@ -13,7 +13,7 @@ HISTORY_LENGTH = 8
 
 
 def failed(cluster: ClusterState, attempt: AttemptState, failure: Failure) -> None:
-    job, task, worker, cause = attempt.job, attempt.task, attempt.worker, failure.cause
+    job, task, worker, cause = cluster.job_of(attempt), attempt.task, attempt.worker, failure.cause
     sources = [t for id in failure.sources if (t := job.accepted_task(id)) and t in job.outputs.holder]
     charge: Charge | None = "attempt" if cause in ("error", "fatal", "crash", "timeout") else "retry"
     if failure.sources and not sources and job.last_loss >= attempt.started:
@@ -40,7 +40,7 @@ def lost(cluster: ClusterState, attempt: AttemptState, reason: str, charge: Char
         f"{attempt.task} seems to kill the workers that run it.\n"
         "Look in their logs and the system's. It may be using up their memory."
     )
-    _retry(cluster, attempt.job, attempt.task, message)
+    _retry(cluster, cluster.job_of(attempt), attempt.task, message)
 
 
 def _retry(cluster: ClusterState, job: JobState, task: TaskState, message: str) -> None:
@@ -65,7 +65,7 @@ def record_success(cluster: ClusterState, attempt: AttemptState) -> None:
     Unless the job has failed on this worker too: then its code is the likelier cause.
     """
     attempt.worker.failure_streak = 0
-    if not attempt.task.failed_attempts or attempt.worker.name in attempt.job.failed_on:
+    if not attempt.task.failed_attempts or attempt.worker.name in cluster.job_of(attempt).failed_on:
         return
     for name in dict.fromkeys(s.worker for s in attempt.task.failed_attempts if s.charge == "attempt"):
         if worker := cluster.pool.by_name.get(name):

@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-from aiomr.diagnosis.rules import diagnose
-from aiomr.protocol.diagnosis import Diagnosis
 from aiomr.protocol.journal_entries import (
     EndedEntry,
     EpochEntry,
@@ -169,12 +167,6 @@ class JobState:
         writers = self.reduces if self.plan.reducers else self.maps
         commit_messages = [task.accepted.report.commit_message for task in writers.tasks if task.accepted]
         return Totals(commit_messages, self.final_counters(), self._stats())
-
-    def diagnosis(self, slots: int) -> Diagnosis:
-        if self.stopped:
-            return Diagnosis()
-        maps = [task.accepted.report for task in self.maps.tasks if task.accepted]
-        return diagnose(maps, [task.accepted.report for task in self.reduces.tasks if task.accepted], slots)
 
     def _stats(self) -> Stats:
         tasks = {"map_tasks": len(self.maps.tasks), "reduce_tasks": len(self.reduces.tasks)}

@@ -134,6 +134,7 @@ def _worker_for_last_task(cluster: ClusterState, job: JobState, task: TaskState)
 def _end(cluster: ClusterState, job: JobState) -> None:
     del cluster.jobs[job.id]
     status = job.status(job.stopped.state if job.stopped else "succeeded")
-    diagnosis = job.diagnosis(sum(worker.info.slots for worker in cluster.pool.usable))
-    cluster.commands.append(JobEnded(replace(status, counters=job.final_counters(), diagnosis=diagnosis)))
+    maps, reduces = ([] if job.stopped else phase.reports() for phase in (job.maps, job.reduces))
+    slots = sum(worker.info.slots for worker in cluster.pool.usable)
+    cluster.commands.append(JobEnded(replace(status, counters=job.final_counters()), maps, reduces, slots))
     cluster.commands.extend(Forget(worker.info.id, job.id) for worker in job.workers)

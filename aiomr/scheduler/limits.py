@@ -3,7 +3,6 @@
 MAX_MAPS = 1_000_000
 MAX_REDUCERS = 100_000
 MAX_COMMIT_BYTES = 56 << 20  # bytes for all of a job's parts, since one message carries them to be published
-MAX_COUNT = 2**63 - 1  # the largest whole counter that a message can carry
 
 # What one task may suffer before its job fails.
 MAX_ATTEMPTS = 4  # errors, crashes and timeouts

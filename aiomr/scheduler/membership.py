@@ -62,7 +62,7 @@ def remove(cluster: ClusterState, worker: WorkerState, reason: str) -> None:
     for attempt in attempts:
         cluster.vacate(attempt)
     for job in cluster.jobs.values():
-        running = sum(attempt.live and attempt.job is job for attempt in attempts)
+        running = sum(attempt.live and attempt.id.job == job.id for attempt in attempts)
         outputs = cluster.lose_outputs(job, worker)
         if running or (outputs and job.needs_maps):
             cluster.note(

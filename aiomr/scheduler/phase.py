@@ -3,7 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Sequence
 
-from aiomr.protocol.model import AttemptId, PhaseStatus, TaskKind
+from aiomr.protocol.model import AttemptId, PhaseStatus, Report, TaskKind
 from aiomr.scheduler.limits import PACE_SAMPLES
 from aiomr.scheduler.task_state import AttemptState, TaskState
 
@@ -59,6 +59,9 @@ class Phase:
             self._furthest[task] = max(task.attempts[0].fraction, task.attempts[-1].fraction)
         else:
             del self._furthest[task]
+
+    def reports(self) -> list[Report]:
+        return [task.accepted.report for task in self.tasks if task.accepted]
 
     def status(self, done: int) -> PhaseStatus:
         furthest = self._furthest

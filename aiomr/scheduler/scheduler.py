@@ -107,9 +107,10 @@ class Scheduler:
                 for progress in event.progress:
                     if (attempt := worker.attempts.get(progress.attempt)) and attempt.live:
                         attempt.observe(progress, cluster.time)
-                        attempt.job.phases[attempt.task.kind].review_progress(attempt.task)
+                        job = cluster.job_of(attempt)
+                        job.phases[attempt.task.kind].review_progress(attempt.task)
                         if attempt.task.kind == "reduce":
-                            attempt.job.review_awaiting_input(attempt.task)
+                            job.review_awaiting_input(attempt.task)
             case events.WorkerDraining():
                 membership.drain(cluster, worker)
                 membership.review(cluster, worker)
@@ -127,8 +128,8 @@ class Scheduler:
             acceptance.succeeded(cluster, attempt, event.outcome)
         elif attempt.live and isinstance(event.outcome, Failure):
             failures.failed(cluster, attempt, event.outcome)
-        if cluster.jobs.get(attempt.job.id) is attempt.job:
-            lifecycle.advance(cluster, attempt.job)
+        if job := cluster.jobs.get(attempt.id.job):
+            lifecycle.advance(cluster, job)
         membership.review(cluster, worker)
         placement.fill(cluster, worker)
 

@@ -33,10 +33,11 @@ def sample(cluster: ClusterState, attempt: AttemptState, report: Report) -> None
     """Learn from an accepted attempt."""
     if attempt.task.kind not in SLOT_KINDS:
         return
-    phase, seconds = attempt.job.phases[attempt.task.kind], cluster.time - attempt.started
-    size = _size(attempt) or report.stats.get("reduce_input_records", 0)
+    job = cluster.job_of(attempt)
+    phase, seconds = job.phases[attempt.task.kind], cluster.time - attempt.started
+    size = _size(job, attempt) or report.stats.get("reduce_input_records", 0)
     worker = attempt.worker
-    if worker.slow_until and (pace := _pace(phase)) and seconds <= SLOW_FACTOR * pace.due(size):
+    if worker.slow_until and (pace := _pace(job, phase)) and seconds <= SLOW_FACTOR * pace.due(size):
         worker.slow_until = 0.0
     phase.pace.append((seconds, size))
 
@@ -48,13 +49,13 @@ def back_up(cluster: ClusterState, job: JobState) -> None:
         return
     if phase is job.maps and not job.needs_maps:
         return
-    if not (pace := _pace(phase)):
+    if not (pace := _pace(job, phase)):
         return
     for attempt in list(phase.running.values()):
         task = attempt.task
         if len(task.attempts) > 1 or task.backups >= MAX_BACKUPS or task.suspect:
             continue
-        if why := _straggling(attempt, pace.due(_size(attempt)), cluster.time):
+        if why := _straggling(attempt, pace.due(_size(job, attempt)), cluster.time):
             workers = [
                 worker
                 for worker in cluster.pool.idle
@@ -71,14 +72,16 @@ def back_up(cluster: ClusterState, job: JobState) -> None:
                 cluster.start(job, task, worker, backup=True)
 
 
-def _size(attempt: AttemptState) -> int:
-    return attempt.job.plan.split_sizes[attempt.task.index] if attempt.task.kind == "map" else attempt.total
+def _size(job: JobState, attempt: AttemptState) -> int:
+    return job.plan.split_sizes[attempt.task.index] if attempt.task.kind == "map" else attempt.total
 
 
-def _pace(phase: Phase) -> Pace | None:
+def _pace(job: JobState, phase: Phase) -> Pace | None:
     """From finished attempts or, while there are none, from the rates of those that run."""
     samples = list(phase.pace) or [
-        (seconds, _size(attempt)) for attempt in phase.running.values() if (seconds := _projected(attempt))
+        (seconds, _size(job, attempt))
+        for attempt in phase.running.values()
+        if (seconds := _projected(attempt))
     ]
     if not samples:
         return None

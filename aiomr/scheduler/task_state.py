@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from aiomr.protocol.journal_entries import Charge
 from aiomr.protocol.model import AttemptId, Progress, Report, TaskKind, WorkerInfo, WorkerStatus
 from aiomr.scheduler.limits import MAX_ATTEMPTS, MAX_DEATHS, MAX_FREE_RETRIES, SUSPECT_DEATHS
-
-if TYPE_CHECKING:
-    from aiomr.scheduler.job_state import JobState
 
 
 class AcceptedAttempt(NamedTuple):
@@ -70,7 +67,6 @@ class AttemptState:
     """Holds its slot until the worker answers, even after it has stopped being `live`."""
 
     id: AttemptId
-    job: JobState = field(repr=False)
     task: TaskState = field(repr=False)
     worker: WorkerState = field(repr=False)
     backup: bool

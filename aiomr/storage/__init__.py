@@ -5,6 +5,7 @@ and an `Output` takes the parts that attempts write and publishes the winners as
 """
 
 from aiomr.storage.backend import Backend, Block, File
+from aiomr.storage.context import StorageContext
 from aiomr.storage.inputs import expand, is_stream, open_file
 from aiomr.storage.output import Output, PartWriter
 from aiomr.storage.schemes import is_local, register
@@ -15,6 +16,7 @@ __all__ = [
     "File",
     "Output",
     "PartWriter",
+    "StorageContext",
     "expand",
     "is_local",
     "is_stream",

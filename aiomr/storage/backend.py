@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 from msgspec import Struct
 
 from aiomr.errors import DataError
-from aiomr.storage.committers.base import OutputCommitter
+from aiomr.storage.committer import OutputCommitter
 
 
 class Block(Struct, frozen=True):

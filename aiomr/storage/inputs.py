@@ -11,7 +11,8 @@ from typing import BinaryIO
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import manifest
 from aiomr.storage.backend import Backend, Entry, File, changed, join, split
-from aiomr.storage.schemes import absolute, backend_for, is_local
+from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
+from aiomr.storage.schemes import absolute, is_local
 
 MAX_ENTRIES = 5_000_000
 MAX_DEPTH = 200
@@ -41,7 +42,7 @@ def is_stream(path: Path) -> bool:
     return not stat.S_ISDIR(mode)
 
 
-def expand(pattern: Path, base: Path | None = None) -> list[File]:
+def expand(pattern: Path, base: Path | None = None, storage: StorageContext = DEFAULT_STORAGE) -> list[File]:
     """The files that a path, a directory or a glob stands for, in order of name.
 
     A relative local pattern starts from `base`, or else from the working directory.
@@ -49,7 +50,7 @@ def expand(pattern: Path, base: Path | None = None) -> list[File]:
     pattern = os.fspath(pattern)
     if not pattern or "\0" in pattern:
         raise UsageError(f"The input {pattern!r} is not a path.", "Name a file, a directory or a glob.")
-    backend = backend_for(pattern)
+    backend = storage.backend_for(pattern)
     try:
         files = _Search(backend).files(pattern, base)
         return backend.locate(sorted(files, key=_place_in_order))
@@ -68,9 +69,9 @@ def _place_in_order(file: File) -> str:
 
 
 @contextmanager
-def open_file(file: File) -> Iterator[BinaryIO]:
+def open_file(file: File, storage: StorageContext = DEFAULT_STORAGE) -> Iterator[BinaryIO]:
     """Read `file`, or raise `DataError` if, before or after, it is not what `expand` saw."""
-    backend = backend_for(file.url)
+    backend = storage.backend_for(file.url)
     _require_unchanged(backend, file)
     try:
         with backend.open(file) as reader:

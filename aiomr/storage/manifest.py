@@ -9,7 +9,7 @@ import msgspec
 
 from aiomr.errors import DataError
 from aiomr.storage.backend import Backend, Entry, join
-from aiomr.storage.committers.base import CommitMessage
+from aiomr.storage.committer import CommitMessage
 
 SUCCESS = "_SUCCESS"
 PUBLISHING = "_PUBLISHING"  # a manifest that stands in an output while its parts arrive one by one

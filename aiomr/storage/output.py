@@ -11,9 +11,10 @@ from aiomr.dfs import paths
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import manifest as manifests
 from aiomr.storage import output_checks
-from aiomr.storage.backend import Entry, File, join
-from aiomr.storage.committers.base import CommitMessage, OutputCommitter
-from aiomr.storage.schemes import absolute, backend_for
+from aiomr.storage.backend import Backend, Entry, File, join
+from aiomr.storage.committer import CommitMessage, OutputCommitter
+from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
+from aiomr.storage.schemes import absolute
 
 
 class PartWriter:
@@ -39,17 +40,20 @@ class PartWriter:
 class Output:
     """One job's output directory. All state is in the storage, so any process can take any step."""
 
-    def __init__(self, url: str | os.PathLike[str], job_id: str) -> None:
+    def __init__(
+        self, url: str | os.PathLike[str], job_id: str, storage: StorageContext = DEFAULT_STORAGE
+    ) -> None:
         url = os.fspath(url)
         if not url or "\0" in url:
             raise UsageError(f"The output {url!r} is not a path.", "Name a directory.")
-        self.url = backend_for(url).canonical(absolute(url))
+        self.storage = storage
+        self.url = storage.backend_for(url).canonical(absolute(url))
         self.job_id = job_id
 
     @classmethod
-    def named(cls, url: str, job_id: str) -> "Output":
+    def named(cls, url: str, job_id: str, storage: StorageContext) -> "Output":
         """One that the user chose, and so expects to last."""
-        output = cls(url, job_id)
+        output = cls(url, job_id, storage)
         if output.url.startswith(paths.SCHEME):
             paths.require_permanent(paths.parse(output.url))
         return output
@@ -62,7 +66,7 @@ class Output:
         try:
             committer = self._committer
             self._refuse_to_replace(inputs)
-            if conflict := output_checks.output_conflict(backend_for(self.url), self.url, overwrite):
+            if conflict := output_checks.output_conflict(self._backend, self.url, overwrite):
                 raise UsageError(*conflict)
             committer.create(overwrite)
         except OSError as error:
@@ -101,14 +105,18 @@ class Output:
     def parts(self) -> list[File]:
         """The parts in order. Raises `DataError` unless this job's whole output is in place."""
         parts = manifests.listed_parts(self.url, *self._published())
-        return backend_for(self.url).locate([part.as_file() for part in parts])
+        return self._backend.locate([part.as_file() for part in parts])
+
+    @property
+    def _backend(self) -> Backend:
+        return self.storage.backend_for(self.url)
 
     @property
     def _committer(self) -> OutputCommitter:
-        return backend_for(self.url).committer(self.url, self.job_id)
+        return self._backend.committer(self.url, self.job_id)
 
     def _published(self) -> tuple[dict[str, Any], list[Entry]]:
-        backend = backend_for(self.url)
+        backend = self._backend
         found, entries = manifests.checked(backend, self.url, backend.children(self.url))
         if found is None or found["job"] != self.job_id:
             raise DataError(
@@ -118,7 +126,7 @@ class Output:
         return found, entries
 
     def _refuse_to_replace(self, inputs: Sequence[File]) -> None:
-        backend = backend_for(self.url)
+        backend = self._backend
         entry = backend.stat(self.url)
         if entry is None:
             return
@@ -126,7 +134,7 @@ class Output:
         held = backend.children(self.url) if entry.kind == "directory" else [entry]
         versions = {entry.version for entry in held}
         for file in inputs:
-            suspect = file.version in versions and backend_for(file.url) is backend
+            suspect = file.version in versions and self.storage.backend_for(file.url) is backend
             url = backend.canonical(file.url) if suspect else file.url
             if url == self.url or url.startswith(join(self.url, "")):
                 raise UsageError(

@@ -1,4 +1,4 @@
-"""Requests to S3, addressed by URL and failing with `OSError`."""
+"""Requests to S3, addressed by URL and failing with `OSError`, and multipart uploads made of them."""
 
 import base64
 import errno

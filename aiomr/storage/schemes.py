@@ -33,15 +33,8 @@ def _webhdfs() -> Backend:
     return WebHDFSBackend()
 
 
-def _store() -> Backend:
-    from aiomr.storage.cluster import connect
-
-    return connect()
-
-
 _factories: dict[str, Callable[[], Backend]] = {
     "file": LocalBackend,
-    "aiomr": _store,
     "s3": _s3,
     "webhdfs": _webhdfs,
 }
@@ -64,11 +57,12 @@ def is_local(url: str | os.PathLike[str]) -> bool:
     return scheme_of(os.fspath(url)) == "file"
 
 
-def backend_for(url: str) -> Backend:
+def shared_backend(url: str) -> Backend:
+    """The backend of a scheme that means the same to every client: all but `aiomr://`."""
     scheme = scheme_of(url)
     if scheme not in _backends:
         if scheme not in _factories:
-            known = ", ".join(f"{name}://" for name in sorted(_factories) if name != "file")
+            known = ", ".join(f"{name}://" for name in sorted([*_factories, "aiomr"]) if name != "file")
             raise UsageError(
                 f"Cannot use {url}: aiomr does not know {scheme}://.",
                 _OTHER_SPELLINGS.get(scheme, f"Use a local path or one of {known}."),

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aiomr.errors import DataError, UsageError
-from aiomr.storage import expand, is_local, open_file
+from aiomr.storage import StorageContext, expand, is_local, open_file
 
 _FILES, _ARCHIVES, _UNPACKED = "files", "archives", "unpacked"
 _ZIPS = ".zip", ".jar"
@@ -22,7 +22,9 @@ def local_path(path: str) -> str:
     return "/" + path.removeprefix("file:").lstrip("/") if path.startswith("file:/") else path
 
 
-def stage(directory: Path, files: Iterable[str], archives: Iterable[str]) -> dict[str, str]:
+def stage(
+    directory: Path, files: Iterable[str], archives: Iterable[str], storage: StorageContext
+) -> dict[str, str]:
     """Copy each PATH or PATH#NAME into `directory`. Gives the path that each name stands for.
 
     The files lie side by side, so that a script finds the modules that came with it.
@@ -31,14 +33,14 @@ def stage(directory: Path, files: Iterable[str], archives: Iterable[str]) -> dic
     for kind, entries in (_FILES, files), (_ARCHIVES, archives):
         (directory / kind).mkdir()
         for entry in entries:
-            for path, name in _named(local_path(entry)):
+            for path, name in _named(local_path(entry), storage):
                 if kind == _ARCHIVES and not path.lower().endswith(_ZIPS + _TARS):
                     endings = ", ".join(_ZIPS + _TARS)
                     raise UsageError(
                         f"{path} is not named as an archive ({endings}).", "Ship it with -files."
                     )
                 if name not in sources:
-                    _copy(path, directory / kind / name)
+                    _copy(path, directory / kind / name, storage)
                 if sources.setdefault(name, path) != path:
                     raise UsageError(
                         f"Both {sources[name]} and {path} would be {name} in the working directory.",
@@ -47,25 +49,25 @@ def stage(directory: Path, files: Iterable[str], archives: Iterable[str]) -> dic
     return sources
 
 
-def _named(entry: str) -> list[tuple[str, str]]:
+def _named(entry: str, storage: StorageContext) -> list[tuple[str, str]]:
     path, _, name = (entry, "", "") if os.path.exists(entry) else entry.partition("#")
     if "/" in name or name in (".", ".."):
         raise UsageError(f"{name!r} cannot be the name of {path}.", "Put a plain file name after the #.")
     if is_local(path) and os.path.exists(path):
         paths = [os.path.abspath(path)]
     else:
-        paths = [file.url for file in expand(path)]
+        paths = [file.url for file in expand(path, storage=storage)]
         if not set("*?[") & set(path) and [os.path.basename(url) for url in paths] != [Path(path).name]:
             raise UsageError(f"Cannot ship the remote directory {path}.", "Name its files, or an archive.")
     return [(path, name or os.path.basename(path)) for path in paths]
 
 
-def _copy(path: str, target: Path) -> None:
+def _copy(path: str, target: Path, storage: StorageContext) -> None:
     try:
         if os.path.isdir(path):
             shutil.copytree(path, target, copy_function=shutil.copyfile)
             return
-        with open_file(expand(path)[0]) as source, target.open("wb") as copy:
+        with open_file(expand(path, storage=storage)[0], storage) as source, target.open("wb") as copy:
             shutil.copyfileobj(source, copy)
     except OSError as error:
         raise UsageError(f"Cannot ship {path} with the job: {error.strerror or error}.") from None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from aiomr.errors import UsageError
 from aiomr.folds import Identity
 from aiomr.job import Job
+from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
 from aiomr.streaming.arguments import Arguments
 from aiomr.streaming.fields import Span
 from aiomr.streaming.files import local_path, stage
@@ -42,7 +43,13 @@ class Translation(NamedTuple):
     ignored: list[str]  # the options and settings that have no effect here
 
 
-def translate(arguments: Arguments, directory: Path, timeout: float | None, default: float) -> Translation:
+def translate(
+    arguments: Arguments,
+    directory: Path,
+    timeout: float | None,
+    default: float,
+    storage: StorageContext = DEFAULT_STORAGE,
+) -> Translation:
     """`directory` takes the files to ship. `timeout`, else Hadoop's setting, else `default`, holds."""
     _refuse_unsupported(arguments)
     settings = Settings(arguments.settings())
@@ -52,7 +59,7 @@ def translate(arguments: Arguments, directory: Path, timeout: float | None, defa
     inputs, output = arguments.inputs(), arguments.one("output")
     name = settings.values["mapreduce.job.name"] = settings.text("mapreduce.job.name", _DEFAULT_NAME)
     files = arguments.all("file") + arguments.listed("files", "cacheFile")
-    shipped = stage(directory, files, arguments.listed("archives", "cacheArchive"))
+    shipped = stage(directory, files, arguments.listed("archives", "cacheArchive"), storage)
     reducers = _reducers(arguments, settings)
     plan = _plan(arguments, settings, shipped, timeout)
     ignored = settings.ignored() + [f"-{option}" for option in _IGNORED_OPTIONS if arguments.has(option)]

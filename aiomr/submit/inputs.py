@@ -15,11 +15,13 @@ import msgspec
 from aiomr.errors import DataError, UsageError
 from aiomr.formats import InputFormat, Lines, Records, with_encoding
 from aiomr.job import Job
-from aiomr.storage import File, expand, is_stream
+from aiomr.storage import File, expand, is_stream, open_file
+from aiomr.storage.context import StorageContext, is_in_store
 from aiomr.submit.result_location import BaseResult, location_of
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.tasks.contract import as_pair
 from aiomr.tasks.inputs import Input
+from aiomr.units import MiB
 
 _ONE_INPUT = (str, os.PathLike, Input, BaseResult)
 
@@ -39,7 +41,10 @@ class ResolvedInput(NamedTuple):
 class InputResolver:
     """Finds inputs, and copies those that are not files into `directory`."""
 
-    def __init__(self, directory: Path, encoding: str | None = None, errors: str | None = None) -> None:
+    def __init__(
+        self, directory: Path, storage: StorageContext, encoding: str | None = None, errors: str | None = None
+    ) -> None:
+        self.storage = storage
         self._directory = directory
         self._encoding = encoding, errors
 
@@ -57,7 +62,7 @@ class InputResolver:
     def find(self, input: Input, default: InputFormat, base: Path | None = None) -> ResolvedInput:
         if isinstance(input.path, BaseResult):
             where = location_of(input.path)
-            files = where.files()
+            files = [self._reachable(file, where.output.storage) for file in where.files()]
             if where.temporary:
                 files = [
                     msgspec.structs.replace(file, name=f"<result of {where.job_name}>") for file in files
@@ -68,9 +73,19 @@ class InputResolver:
             return ResolvedInput(self._write_pairs(input.path), Records(), input.name)
         format = with_encoding(input.format or default, *self._encoding)
         files = (
-            self._copy_stream(os.fspath(input.path)) if is_stream(input.path) else expand(input.path, base)
+            self._copy_stream(os.fspath(input.path))
+            if is_stream(input.path)
+            else expand(input.path, base, self.storage)
         )
         return ResolvedInput(files, format, input.name)
+
+    def _reachable(self, file: File, origin: StorageContext) -> File:
+        """A result's file, or a local copy of it if it lies in another cluster's store."""
+        if not is_in_store(file.url) or origin.same_store(self.storage):
+            return file
+        with open_file(file, origin) as source, (path := self._new_path()).open("wb") as copy:
+            shutil.copyfileobj(source, copy, MiB)
+        return _named(path, file.name)[0]
 
     def _write_pairs(self, pairs: Iterable[Any]) -> list[File]:
         items = pairs.items() if isinstance(pairs, Mapping) else pairs

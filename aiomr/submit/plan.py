@@ -1,20 +1,19 @@
 """Fixing a job's splits, reducers and settings."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import aiomr
 from aiomr.errors import UsageError
 from aiomr.formats import InputFormat, Piece, default_reducers, plan_splits
 from aiomr.job import Job
-from aiomr.protocol.model import Totals
 from aiomr.scheduler.limits import MAX_REDUCERS
 from aiomr.storage import Output
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.validate import require_count
-from aiomr.tasks.spec import InputFile, JobSpec
+from aiomr.tasks.spec import InputFile, JobSpec, MainStage, SaveStage, Stage
 from aiomr.units import parse_size
+from aiomr.version import VERSION
 
 DEFAULT_TASK_TIMEOUT = 600.0
 
@@ -35,7 +34,7 @@ class RunOptions:
     detach: bool = False
     typed: bool = True  # whether a temporary result is Records, or in the job's own format
     profile: bool = False
-    original: Totals | None = None  # makes this a job that writes out a result, part for part
+    stage: Stage = field(default_factory=MainStage)
 
     def __post_init__(self) -> None:
         if self.reducers is not None:
@@ -69,7 +68,7 @@ def plan(
     files = [
         InputFile(file, index, source.name) for index, source in enumerate(sources) for file in source.files
     ]
-    if options.original:
+    if isinstance(options.stage, SaveStage):
         splits = [[Piece(index, 0, input.file.size)] for index, input in enumerate(files)]
     else:
         splittables = [
@@ -84,7 +83,7 @@ def plan(
         reducers = job.reducers or options.reducers or default_reducers(total, capacity.slots)
     settings: dict[str, Any] = {
         "name": type(job).__name__,
-        "aiomr": aiomr.__version__,
+        "aiomr": VERSION,
         "reducers": reducers,
         "budget": capacity.memory,
         "inputs": [input.file.name for input in files],
@@ -98,12 +97,13 @@ def plan(
         splits,
         reducers,
         capacity.memory,
-        output,
+        output.url,
+        options.stage,
         options.skip_bad_records,
-        original=options.original,
         settings=settings,
         slots=capacity.slots,
         profile=options.profile,
+        loop_fusion=not options.profile and os.environ.get("AIOMR_LOOP_FUSION") != "0",
     )
 
 

@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from aiomr.errors import UsageError
-from aiomr.formats import CSV, InputFormat, OutputFormat
+from aiomr.formats import InputFormat, OutputFormat
+from aiomr.formats.parts import reader_for
 from aiomr.storage import File, Output
 from aiomr.submit.temp_dirs import TempDir
 
@@ -28,19 +29,7 @@ class ResultLocation(Struct):
         return self.parts
 
     def reader(self) -> InputFormat:
-        if type(self.format) is CSV and not self.headless:
-            return self.format._reading_back()
-        if not isinstance(self.format, InputFormat):
-            raise UsageError(
-                f"The result of {self.job_name} cannot be read back, since {self.format!r} only writes.",
-                "Run the job without output=, and write its result with client.save().",
-            )
-        if self.headless:
-            raise UsageError(
-                f"The result of {self.job_name} cannot be read back, since it is CSV with no header.",
-                "Give its output format columns=[...], or run the job without output= and use client.save().",
-            )
-        return self.format
+        return reader_for(self.format, self.headless, self.job_name)
 
 
 class BaseResult:

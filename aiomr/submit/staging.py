@@ -14,8 +14,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from aiomr.errors import AiomrError, UsageError
-from aiomr.net.address import Address
-from aiomr.storage import File, Output, cluster, expand, is_local, open_file
+from aiomr.storage import File, Output, StorageContext, expand, is_local, open_file
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.shared_path_probe import SharedPathProbe
 from aiomr.submit.temp_dirs import LocalTempDir, TempDir
@@ -29,9 +28,8 @@ Notify = Callable[[str], None]  # shows a line to the user
 class Stager:
     """Where tasks see the same files as the client."""
 
-    def select_store(self) -> None:
-        """Make `aiomr://` mean, in this process, what it will mean to the tasks."""
-        cluster.use_cluster()
+    def __init__(self, storage: StorageContext) -> None:
+        self.storage = storage  # in which `aiomr://` means what it will mean to the tasks
 
     async def stage_in(
         self, sources: list[ResolvedInput], notify: Notify, *, detached: bool
@@ -50,15 +48,12 @@ class Stager:
 class DfsStager(Stager):
     """Goes through the cluster's store for whatever any worker cannot see."""
 
-    def __init__(self, address: Address, key: Path, probe: SharedPathProbe, client: str) -> None:
-        self._store = str(address), key
+    def __init__(self, storage: StorageContext, probe: SharedPathProbe, client: str) -> None:
+        super().__init__(storage)
         self._probe = probe
         self._area = f"aiomr://.tmp/{client}"  # goes with the client's lease
         self._staged: dict[tuple[str, str], File] = {}  # by the original's URL and version
         self._staging = asyncio.Lock()
-
-    def select_store(self) -> None:
-        cluster.use_cluster(*self._store)
 
     async def stage_in(
         self, sources: list[ResolvedInput], notify: Notify, *, detached: bool
@@ -74,7 +69,7 @@ class DfsStager(Stager):
                 what = named[0].name if len(named) == 1 else plural(len(named), "input file")
                 size = format_size(sum(file.size for file in named))
                 notify(f"The workers cannot see {what}, so {size} will go through the cluster's store.")
-            await _copy_each(self._stage, files)
+            await _copy_each(self._stage, files, self.storage)
         return [source._replace(files=list(map(self._as_staged, source.files))) for source in sources]
 
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
@@ -87,12 +82,16 @@ class DfsStager(Stager):
 
     async def temporary(self) -> TempDir:
         scratch = LocalTempDir()
-        return scratch if await self._probe.shares(scratch.path.parent) else _DfsTempDir(self._new_url())
+        return (
+            scratch
+            if await self._probe.shares(scratch.path.parent)
+            else _DfsTempDir(self._new_url(), self.storage)
+        )
 
     def _stage(self, file: File, source: BinaryIO) -> None:
         ending = "".join(filter(str.isascii, Path(file.url).suffix))
-        cluster.put(source, url := self._new_url() + ending)
-        self._staged[file.url, file.version] = expand(url)[0]
+        self.storage.dfs.put(source, url := self._new_url() + ending)
+        self._staged[file.url, file.version] = expand(url, storage=self.storage)[0]
 
     def _as_staged(self, file: File) -> File:
         staged = self._staged.get((file.url, file.version))
@@ -121,35 +120,37 @@ async def stage_out(output: Output, wanted: Output) -> None:
         commit_messages.append(writer.commit_message)
 
     try:
-        await _copy_each(copy, parts)
+        await _copy_each(copy, parts, output.storage)
         await asyncio.to_thread(lambda: wanted.publish(commit_messages, output.manifest()))
     except OSError as error:
         raise AiomrError(f"Cannot bring the output back to {wanted.url}: {error}.") from None
 
 
 class _DfsTempDir(TempDir):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, storage: StorageContext) -> None:
         self.url = url
-        self.close = weakref.finalize(self, _remove_soon, url)
+        self.close = weakref.finalize(self, _remove_soon, url, storage)
         self.close.atexit = False
 
 
-def _remove_soon(url: str) -> None:
+def _remove_soon(url: str, storage: StorageContext) -> None:
     """Not at once, since a finalizer may interrupt anything. At worst the end of the lease removes it."""
 
     def remove() -> None:
         with suppress(OSError, AiomrError):
-            cluster.remove(url)
+            storage.dfs.remove(url)
 
     threading.Thread(target=remove, daemon=True).start()
 
 
-async def _copy_each(copy: Callable[[File, BinaryIO], None], files: Iterable[File]) -> None:
+async def _copy_each(
+    copy: Callable[[File, BinaryIO], None], files: Iterable[File], storage: StorageContext
+) -> None:
     """In threads, whose reads fail as soon as one copy fails or this is cancelled."""
     reading: set[BinaryIO] = set()
 
     def run(file: File) -> None:
-        with open_file(file) as source:
+        with open_file(file, storage) as source:
             reading.add(source)
             copy(file, source)
             reading.discard(source)

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-import aiomr
 from aiomr.protocol.model import AttemptId, Failure, Totals
 
 # Files in an attempt's scratch directory, which outlive a crash of its process.
 STACK_FILE = "stack"
 CURSOR_FILE = "cursor"  # 8 bytes: the number of the record in `map`, from 1; or 0
 
-ENGINE_DIRECTORY = f"{Path(aiomr.__file__).parent}/"
+ENGINE_DIRECTORY = f"{Path(__file__).parent.parent}/"
 
 _FAULT_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
@@ -35,6 +34,7 @@ class Assignment(Struct, frozen=True, tag=True):
     runs_file: str = ""  # where a map leaves its runs
     sources: list[RunLocation] = []  # a reducer's input, in map order
     totals: Totals | None = None  # what the publish task records
+    output: str = ""  # where the discard task cleans up
     records_to_skip: list[int] = []  # records that crash `map`, by their number
     reached: int = 0  # the record at which this attempt last crashed; it has reported those before
 

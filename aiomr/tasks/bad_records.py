@@ -12,7 +12,6 @@ from aiomr.job import Pair
 from aiomr.runs import ClassTable, decode_value, encode_value
 from aiomr.tasks.assignment import CURSOR_FILE, Assignment
 from aiomr.tasks.contract import as_iterator, as_pair
-from aiomr.tasks.map_task import MapTask
 
 _IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None)))
 
@@ -21,11 +20,15 @@ class BadRecordSkipper:
     """Stands in for `map`."""
 
     def __init__(
-        self, function: Callable[[Any, Any], Any], stream: MapTask, assignment: Assignment, limit: int
+        self,
+        function: Callable[[Any, Any], Any],
+        describe_record: Callable[[], str],
+        assignment: Assignment,
+        limit: int,
     ) -> None:
         self.skipped = 0
         self._function = function
-        self._stream = stream
+        self._describe_record = describe_record
         self._records_to_skip = set(assignment.records_to_skip)
         self._reached = assignment.reached
         self._limit = limit
@@ -69,4 +72,4 @@ class BadRecordSkipper:
                 "Mend the job or its input, or raise --skip-bad-records.",
             ) from error
         if self._number >= self._reached:
-            print(f"Skipped {self._stream.record()}: {reason}", file=sys.stderr)
+            print(f"Skipped {self._describe_record()}: {reason}", file=sys.stderr)

@@ -1,12 +1,20 @@
-"""An attempt's pairs, from its setup hook through its records to its cleanup hook."""
+"""What map and reduce tasks share: one stream of pairs, from the setup hook to the cleanup hook."""
 
 import reprlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from aiomr.job import Job, Pair
+from msgspec.structs import replace
+
+from aiomr.errors import DataError
+from aiomr.formats import OutputFormat
+from aiomr.formats.parts import write_part
+from aiomr.job import Pair
+from aiomr.protocol.model import MAX_COUNT, Report, Stats
+from aiomr.tasks.context import TaskContext
 from aiomr.tasks.loop_fusion import fuse_loop
+from aiomr.tasks.spec import Program
 from aiomr.twins import compiled
 
 if TYPE_CHECKING or not compiled("aiomr.tasks._calls"):
@@ -29,16 +37,33 @@ def brief(value: Any) -> str:
 
 
 class BaseTask:
-    """Knows where it is, for progress and for errors. Other threads may ask."""
+    """One attempt's work. It knows which record it is on, for errors and progress. Any thread may ask."""
 
-    def __init__(self, job: Job, phase: str, may_loop: bool = False) -> None:
-        self.job = job
-        self.calls = Calls(phase, None, ())
-        self._phase = phase
-        self._may_loop = may_loop
+    def __init__(self, context: TaskContext, program: Program) -> None:
+        self.job = program.job
+        self.job.task = self._context = context
+        self._spec = context._spec
+        self._output_format = program.output_format
+        self._phase = context.kind
+        self.calls = Calls(self._phase, None, ())
         self._earlier_records = self._earlier_pairs = 0
         self._finished = False
-        self._stretches = self._all_stretches()
+        self._segments = self._all_segments()
+
+    def run(self) -> Report:
+        report = self._run()
+        counters = self._context._counters
+        for name, count in counters.items():
+            if isinstance(count, int) and abs(count) > MAX_COUNT:
+                raise DataError(f"The counter {name!r} has passed 2**63.", "Count in floats, or use Sum.")
+        return replace(report, counters=counters, stats=report.stats | self._context._stats)
+
+    def progress(self) -> tuple[int, int, int]:
+        """How much is done, of how much, and a number that changes whenever anything moves."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release memory and scratch files, however the task has ended."""
 
     @property
     def records(self) -> int:
@@ -51,7 +76,7 @@ class BaseTask:
     def drain(self, consume: Callable[[Iterator[Pair]], None]) -> None:
         """Give all the pairs to `consume`, which may be the user's own output format."""
         try:
-            consume(chain.from_iterable(self._stretches))
+            consume(chain.from_iterable(self._segments))
             if not self._finished:
                 raise RuntimeError("The output format's write() returned before it had taken every pair.")
         except BaseException as error:
@@ -62,19 +87,30 @@ class BaseTask:
         """What is being worked on, to open an error with."""
         raise NotImplementedError
 
-    def _record_stretches(self) -> Iterator[Iterable[Pair]]:
+    def _run(self) -> Report:
+        raise NotImplementedError
+
+    def _write_output(self, format: OutputFormat) -> Report:
+        """Write this attempt's part of the job's output."""
+        stats: Stats = {}
+        part = self._context._output.write_part(self._context.index, self._context.attempt)
+        with part as file:
+            self.drain(lambda pairs: stats.update(write_part(format, file, pairs)))
+        return Report(stats=stats, commit_message=part.commit_message)
+
+    def _record_segments(self) -> Iterator[Iterable[Pair]]:
         raise NotImplementedError
 
     def _begin(
         self, hook: str, function: Callable[[Any, Any], Any] | None, records: Iterable[Pair]
     ) -> Iterable[Pair]:
-        calls = Calls(hook, function, records, fuse_loop(function) if self._may_loop else None)
+        calls = Calls(hook, function, records, fuse_loop(function) if self._spec.loop_fusion else None)
         self._earlier_records, self._earlier_pairs, self.calls = self.records, self.pairs, calls
         return calls
 
-    def _all_stretches(self) -> Generator[Iterable[Pair], None, None]:
+    def _all_segments(self) -> Generator[Iterable[Pair], None, None]:
         yield self._hook(f"{self._phase}_setup")
-        yield from self._record_stretches()
+        yield from self._record_segments()
         yield self._hook(f"{self._phase}_cleanup")
         self._finished = True
 
@@ -85,7 +121,7 @@ class BaseTask:
     def _abandon(self, error: BaseException) -> None:
         """Let the open input see the error: it may know better, as when its file has changed."""
         try:
-            self._stretches.throw(error)
-        except BaseException as verdict:
-            if verdict is not error and verdict.__cause__ is not error:
+            self._segments.throw(error)
+        except BaseException as raised:
+            if raised is not error and raised.__cause__ is not error:
                 raise

@@ -1,25 +1,45 @@
-"""A job as it reaches a worker: a directory with the spec, the program, local modules and side data."""
+"""A job as it reaches a worker: a header, the spec, the program, local modules and side data.
+
+A bundle waits on the coordinator's disk through restarts and upgrades. Its pickles name the engine's classes
+and hold bytecode, so its header, which is JSON and never changes, is checked before anything is unpickled.
+"""
 
 import linecache
 import pickle
 import sys
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from aiomr.errors import DataError
 from aiomr.formats import InputFormat
 from aiomr.job import Pair
 from aiomr.storage import File, expand
 from aiomr.tasks.inputs import Input, read_files
 from aiomr.tasks.spec import JobSpec, Program
+from aiomr.version import PYTHON, VERSION
 
-SPEC, PROGRAM, SOURCES, MODULES, SIDE_DATA = "spec", "program", "sources", "modules", "side"
+FORMAT = 2  # Raise it with any change to a class or function of the engine that a bundle's pickles name.
+HEADER, SPEC, PROGRAM, SOURCES, MODULES, SIDE_DATA = "header", "spec", "program", "sources", "modules", "side"
 
-_directory = Path()
+
+class BundleHeader(Struct):
+    format: int
+    release: str
+    python: str
+
+
+OUR_HEADER = BundleHeader(FORMAT, VERSION, PYTHON)
+_FORMAT_1 = BundleHeader(1, "0.1.0", "")  # which has no header
+
+
+class IncompatibleBundle(DataError):
+    """The job was submitted by a release, or on a Python, whose bundles this one cannot load."""
 
 
 class SourceCode(NamedTuple):
@@ -27,14 +47,16 @@ class SourceCode(NamedTuple):
     origins: dict[str, str]  # each name under MODULES, and where it was on the client
 
 
-def side_path(relative: str) -> Path:
+def side_path(bundle: Path, relative: str) -> Path:
     """What a shipped path unpickles to."""
-    return _directory / SIDE_DATA / relative
+    return bundle / SIDE_DATA / relative
 
 
-def side_input(relatives: list[str], names: list[str], format: InputFormat, name: str | None) -> Input:
+def side_input(
+    bundle: Path, relatives: list[str], names: list[str], format: InputFormat, name: str | None
+) -> Input:
     """What a shipped Input or Result unpickles to."""
-    found = (expand(side_path(relative))[0] for relative in relatives)
+    found = (expand(side_path(bundle, relative))[0] for relative in relatives)
     files = [replace(file, name=name) for file, name in zip(found, names, strict=True)]
     return Input(_Pairs(files, format), format, name)
 
@@ -47,21 +69,51 @@ class _Pairs(Struct):
         return read_files(self.files, self.format)
 
 
+class _ProgramUnpickler(pickle.Unpickler):
+    """Tells side data where this copy of the bundle lies."""
+
+    def __init__(self, file: BinaryIO, directory: Path) -> None:
+        super().__init__(file)
+        self._directory = directory
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return partial(found, self._directory) if found is side_path or found is side_input else found
+
+
 class Bundle:
     """Loading one changes this process's import path, so a process serves a single job."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self.spec: JobSpec = pickle.loads((directory / SPEC).read_bytes())
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        """Raises IncompatibleBundle."""
+        pickled, path = (self._directory / SPEC).read_bytes(), self._directory / HEADER
+        header = msgspec.json.decode(path.read_bytes(), type=BundleHeader) if path.exists() else _FORMAT_1
+        if header.format != FORMAT:
+            raise IncompatibleBundle(
+                f"It was submitted by aiomr {header.release}, and the cluster has since been upgraded to "
+                f"{VERSION}, which cannot resume it.",
+                "Submit it again.",
+            )
+        if header.python != PYTHON:
+            raise IncompatibleBundle(
+                f"It was submitted on {header.python}, and the cluster now runs {PYTHON}, "
+                "which cannot resume it.",
+                "Submit it again.",
+            )
+        spec: JobSpec = pickle.loads(pickled)
+        return spec
 
     def load(self) -> Program:
-        global _directory
-        _directory = self._directory
         if (modules := str(self._directory / MODULES)) not in sys.path:
             sys.path.insert(0, modules)
             for name, lines in self._sources.lines.items():
                 linecache.cache[name] = (0, None, lines, name)  # with no mtime, it is never checked
-        program: Program = pickle.loads((self._directory / PROGRAM).read_bytes())
+        with (self._directory / PROGRAM).open("rb") as file:
+            program: Program = _ProgramUnpickler(file, self._directory).load()
         return program
 
     def as_submitted(self, text: str) -> str:

@@ -1,21 +1,28 @@
-"""`self.task` as aiomr's own jobs see it."""
+"""`self.task`, with all that the engine's own code needs to know about an attempt."""
 
 from contextlib import ExitStack
 
 from aiomr.job import Task
 from aiomr.protocol.model import Stats
+from aiomr.storage import Output, StorageContext
 from aiomr.tasks.assignment import Assignment
 from aiomr.tasks.spec import JobSpec
 
 
 class TaskContext(Task):
-    """What it adds is kept out of users' sight, since whatever is public stays public."""
+    """Its additions are private, since a name that users can see must be kept in every later release."""
 
-    def __init__(self, assignment: Assignment, spec: JobSpec) -> None:
+    def __init__(self, assignment: Assignment, spec: JobSpec, storage: StorageContext) -> None:
         attempt = assignment.attempt
         super().__init__(attempt.kind, attempt.index, attempt.number, assignment.worker)
+        self._assignment = assignment
         self._spec = spec
+        self._storage = storage
         self._scratch = assignment.scratch
         self._closing = ExitStack()  # closed when the attempt ends, however it ends
         self._stats: Stats = {}  # these replace the engine's, for a job whose records are blocks of them
         self._work = 0  # raise it to show progress that the engine cannot see
+
+    @property
+    def _output(self) -> Output:
+        return Output(self._spec.output_url, self._spec.id, self._storage)

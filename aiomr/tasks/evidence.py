@@ -28,17 +28,17 @@ def of_map(timed: Evidence, spec: JobSpec, program: Program, index: int) -> Evid
     )
 
 
-def of_reduce(timed: Evidence, stream: ReduceTask) -> Evidence:
-    job = stream.job
-    key, values = stream.groups.largest or (None, 0)
+def of_reduce(timed: Evidence, task: ReduceTask) -> Evidence:
+    job = task.job
+    key, values = task.groups.largest or (None, 0)
     return replace(
         timed,
-        size=sum(run.length for run in stream.runs),
+        size=sum(run.length for run in task.runs),
         top_key=_shown(key) if values else "",
         top_values=values,
         routing=_routing(job),
         pinned=job.reducers is not None,
-        totals=stream.makes_numbers and not (job.group_by or job.sort_values or job.reduce is Identity),
+        totals=task.makes_numbers and not (job.group_by or job.sort_values or job.reduce is Identity),
     )
 
 

@@ -8,6 +8,19 @@ from aiomr.errors import UsageError
 from aiomr.formats import InputFormat, Lines, read_records
 from aiomr.job import Pair
 from aiomr.storage import File, expand, open_file
+from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
+
+# An Input that a program iterates or checks by itself belongs to no client, so it follows the latest one.
+_latest_storage = DEFAULT_STORAGE
+
+
+def latest_storage() -> StorageContext:
+    return _latest_storage
+
+
+def follow_storage(storage: StorageContext) -> None:
+    global _latest_storage
+    _latest_storage = storage
 
 
 class Input:
@@ -26,7 +39,8 @@ class Input:
 
     def __iter__(self) -> Iterator[Pair]:
         if isinstance(self.path, str | os.PathLike):
-            return read_files(expand(self.path), self.format or Lines())
+            storage = _latest_storage
+            return read_files(expand(self.path, storage=storage), self.format or Lines(), storage)
         pairs: Iterable[Pair] = self.path.items() if isinstance(self.path, Mapping) else self.path
         return iter(pairs)
 
@@ -34,7 +48,9 @@ class Input:
         return f"Input({self.path!r:.200}, {self.format!r}, name={self.name!r})"
 
 
-def read_files(files: Iterable[File], format: InputFormat) -> Iterator[Pair]:
+def read_files(
+    files: Iterable[File], format: InputFormat, storage: StorageContext = DEFAULT_STORAGE
+) -> Iterator[Pair]:
     for file in files:
-        with open_file(file) as raw:
+        with open_file(file, storage) as raw:
             yield from read_records(format, raw, file.name, file.size, 0, file.size)

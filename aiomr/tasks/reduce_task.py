@@ -1,34 +1,52 @@
-"""A reduce attempt's stream: its merged runs, through the job's `reduce`."""
+"""A reduce task: merges its runs, calls `reduce`, and writes a part file."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from numbers import Number
 
+from msgspec.structs import replace
+
 from aiomr.folds import Fold
-from aiomr.job import Job, Pair
+from aiomr.job import Pair
+from aiomr.protocol.model import Report
 from aiomr.runs import CorruptRun, Groups, Run, locate
-from aiomr.tasks.assignment import Assignment, RunLocation
+from aiomr.tasks.assignment import RunLocation
 from aiomr.tasks.base_task import BaseTask, brief
-from aiomr.tasks.page_cache import read_runs_ahead, release
-from aiomr.tasks.spec import JobSpec
+from aiomr.tasks.context import TaskContext
+from aiomr.tasks.page_cache import is_crowded_by, read_runs_ahead, release
+from aiomr.tasks.spec import Program
 
 _SAMPLED_PAIRS = 100
 _MAX_FIELDS = 8  # more numbers than this make a list, not a total
 
 
 class ReduceTask(BaseTask):
-    def __init__(self, spec: JobSpec, job: Job, assignment: Assignment) -> None:
-        super().__init__(job, "reduce", may_loop=not spec.profile)
-        partition = assignment.attempt.index
-        self.runs = [_find(source, position, partition) for position, source in enumerate(assignment.sources)]
+    def __init__(self, context: TaskContext, program: Program) -> None:
+        super().__init__(context, program)
+        spec, sources = self._spec, context._assignment.sources
+        self.runs = [_find(source, position, context.index) for position, source in enumerate(sources)]
         read_runs_ahead(self.runs)
         self.size = sum(run.records for run in self.runs)
-        self.groups = Groups(self.runs, spec.shuffle(job), spec.budget, assignment.scratch)
+        self.groups = Groups(self.runs, spec.partitioning(self.job), spec.budget, context._scratch)
         self.makes_numbers = True  # going by its first pairs
 
-    def release_input(self) -> None:
-        for run in self.runs:
-            release(run.path, run.offset, run.offset + run.length)
+    def progress(self) -> tuple[int, int, int]:
+        return self.groups.records_read, self.size, self.pairs + self.groups.work
+
+    def close(self) -> None:
+        self.groups.close()
+
+    def _run(self) -> Report:
+        report = self._write_output(self._output_format)
+        if is_crowded_by(sum(run.length for run in self.runs) * self._spec.reducers, self._spec.slots):
+            for run in self.runs:
+                release(run.path, run.offset, run.offset + run.length)
+        stats = {
+            "reduce_input_records": self.size,
+            "reduce_input_groups": self.groups.groups,
+            "reduce_output_records": self.pairs,
+        }
+        return replace(report, stats=report.stats | stats)
 
     def where(self) -> str:
         calls = self.calls
@@ -40,7 +58,7 @@ class ReduceTask(BaseTask):
             else f"{calls.hook} failed"
         )
 
-    def _record_stretches(self) -> Iterator[Iterable[Pair]]:
+    def _record_segments(self) -> Iterator[Iterable[Pair]]:
         if isinstance(self.job.reduce, Fold):
             pairs = iter(self._begin("reduce", None, self.groups.pairs(self.job.reduce)))
         else:

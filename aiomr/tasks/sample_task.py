@@ -2,15 +2,17 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
-from aiomr.formats import InputFormat, Piece, keys_are_offsets, read_records
+from aiomr.formats import InputFormat, OutputFormat, Piece, Records, keys_are_offsets, read_records
 from aiomr.job import Pair
+from aiomr.protocol.model import Report
 from aiomr.runs import route
 from aiomr.storage import File
+from aiomr.tasks.context import TaskContext
 from aiomr.tasks.map_task import MapTask
-from aiomr.tasks.spec import JobSpec, Program
+from aiomr.tasks.spec import Program, SampleStage
 
 KEYS_PER_REDUCER = 4000
 MAX_KEYS = 2_000_000
@@ -26,22 +28,29 @@ def sample_size(reducers: int) -> int:
 class SampleTask(MapTask):
     """Maps small windows spread over the split, or all of a file in which it cannot seek to a record."""
 
-    def __init__(self, spec: JobSpec, program: Program, index: int) -> None:
-        super().__init__(spec, program, index)
-        self._shuffle = spec.shuffle(program.job)
+    def __init__(self, context: TaskContext, program: Program, stage: SampleStage) -> None:
+        super().__init__(context, program)
+        spec = self._spec
+        self._partitioning = spec.partitioning(program.job)
         total = max(1, sum(file.file.size for file in spec.files))
-        self._records_per_byte = spec.sample_size / total
+        self._records_per_byte = stage.keys / total
         self._capacity = max(100, int(4 * self._records_per_byte * self.size))
-        self._random = random.Random(index)
+        self._random = random.Random(context.index)
         self._scale = 1.0  # how many records the one in hand stands for
 
-    def sample(self, pairs: Iterable[Pair]) -> list[tuple[bytes, float]]:
+    def drain(self, consume: Callable[[Iterator[Pair]], None]) -> None:
+        super().drain(lambda pairs: consume(iter(self._sample(pairs))))
+
+    def _write_output(self, format: OutputFormat) -> Report:
+        return super()._write_output(Records())
+
+    def _sample(self, pairs: Iterable[Pair]) -> list[tuple[bytes, float]]:
         """Routes with their weights. When too many are held, each is kept with a chance of a half."""
         kept: list[tuple[bytes, float]] = []
         chance, draw = 1.0, self._random.random
         for key, _ in pairs:
             if draw() < chance:
-                kept.append((route(key, self._shuffle), self._scale))
+                kept.append((route(key, self._partitioning), self._scale))
                 if len(kept) > self._capacity:
                     kept, chance = [entry for entry in kept if draw() < 0.5], chance / 2
         return [(key, weight / chance) for key, weight in kept]

@@ -8,7 +8,7 @@ from aiomr.formats import InputFormat, OutputFormat, Piece
 from aiomr.job import Job
 from aiomr.protocol.model import Totals
 from aiomr.runs import Partitioning
-from aiomr.storage import File, Output
+from aiomr.storage import File
 
 # Every result has these stats, even where no task reported them.
 STATS = (
@@ -39,6 +39,25 @@ class InputFile(NamedTuple):
     input_name: str | None
 
 
+class MainStage(Struct, frozen=True):
+    """The user's job itself."""
+
+
+class SampleStage(Struct, frozen=True):
+    """The map-only pass that samples about `keys` keys, from which `total_order` chooses its ranges."""
+
+    keys: int
+
+
+class SaveStage(Struct, frozen=True):
+    """Writes out an earlier job's result, part for part, under that job's counters and stats."""
+
+    original: Totals
+
+
+Stage = MainStage | SampleStage | SaveStage
+
+
 class JobSpec(Struct, frozen=True):
     """The engine's half of a job: it can be loaded without running any of the user's code."""
 
@@ -48,19 +67,19 @@ class JobSpec(Struct, frozen=True):
     splits: list[list[Piece]]
     reducers: int  # 0 if the maps write the output
     budget: int
-    output: Output
+    output_url: str
+    stage: Stage = MainStage()
     skip_bad_records: int = 0
     cuts: list[bytes] | None = None
-    sample_size: int = 0  # makes this the pass that samples about so many keys for `cuts`
-    original: Totals | None = None  # of the job whose result this one only writes out
     settings: dict[str, Any] = {}  # for the manifest
     slots: int = 1  # that the job was planned for
     profile: bool = False
+    loop_fusion: bool = True
 
     def split_size(self, index: int) -> int:
         return sum(piece.end - piece.start for piece in self.splits[index])
 
-    def shuffle(self, job: Job) -> Partitioning:
+    def partitioning(self, job: Job) -> Partitioning:
         return Partitioning(
             max(self.reducers, 1), job.partition_by, job.group_by, job.sort_values, self.cuts, job.partition
         )

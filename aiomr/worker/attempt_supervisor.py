@@ -1,10 +1,10 @@
 """Sees one attempt through: its bundle, its input, its task process and its clean-up."""
 
-import asyncio
 from collections.abc import Callable
 
 import msgspec
 
+from aiomr.net.disk import off_loop
 from aiomr.protocol.model import Failure, Progress, Report
 from aiomr.protocol.orders import Start
 from aiomr.tasks.assignment import Assignment, worker_fault
@@ -43,7 +43,7 @@ class AttemptSupervisor:
             if isinstance(outcome, Report):
                 self._job.keep_spare(self._scratch)
             else:  # its spills are still there, and deleting gigabytes would hold up the heartbeat
-                await asyncio.to_thread(remove, self._scratch)
+                await off_loop(remove)(self._scratch)
 
     async def _run(self) -> Report | Failure:
         attempt = self._start.attempt
@@ -54,6 +54,7 @@ class AttemptSupervisor:
             scratch=str(self._scratch),
             runs_file=str(self._job.runs_file(attempt.index, attempt.number)),
             totals=self._start.totals,
+            output=self._start.output,
         )
         if attempt.kind == "reduce":
             return await self._run_reduce(assignment)

@@ -4,31 +4,33 @@ import asyncio
 import logging
 import os
 import socket
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
+from typing import NoReturn
 
 from msgspec import Struct
 
 from aiomr.dfs.chunks.service import ChunkService
-from aiomr.dfs.protocol import ChunkRequest
+from aiomr.dfs.protocol import ChunkRequest, Peer
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
-from aiomr.net.background import BackgroundTasks
 from aiomr.net.connection import Connection, Disconnected, Rejected
+from aiomr.net.disk import off_loop
 from aiomr.net.endpoints import Listener, dial
 from aiomr.net.key import Key
 from aiomr.net.pool import ConnectionPool
-from aiomr.protocol.messages import PYTHON, Done, FetchRuns, Identify, Register, StatFiles, Welcome
+from aiomr.protocol.messages import Done, FetchRuns, Identify, Register, StatFiles, Welcome
 from aiomr.protocol.model import WorkerInfo
 from aiomr.units import plural
-from aiomr.worker.local_jobs import LocalJob
+from aiomr.version import PYTHON
+from aiomr.worker.local_jobs import LocalJobs
 from aiomr.worker.process_pool import ProcessPool
 from aiomr.worker.session import CoordinatorSession
 from aiomr.worker.shared_path_probe import stat_files
 from aiomr.worker.shuffle_fetcher import PeerConnections
 from aiomr.worker.shuffle_server import send_runs
 from aiomr.worker.startup import ForkServer
-from aiomr.worker.work_dir import WorkDir, remove
+from aiomr.worker.work_dir import WorkDir
 
 REDIAL_DELAYS = 0.05, 1.0  # the first and the longest
 
@@ -53,34 +55,42 @@ class Worker:
     def __init__(self, options: WorkerOptions, key: Key, forks: ForkServer) -> None:
         self.options = options
         self.registered = asyncio.Event()
-        self.processes = ProcessPool(forks, options.slots)
         self._key = key
+        self._forks = forks
         self._peers = PeerConnections(ConnectionPool(key))
-        self._jobs: dict[str, LocalJob] = {}
-        self._sweeps = BackgroundTasks()
         self._name = options.name or socket.gethostname()
         self._id = ""
         self._listener: Listener | None = None
         self._session: CoordinatorSession | None = None
         self._draining = False
+        self._drained = asyncio.Event()  # it has no more part in jobs
 
     async def run(self) -> None:
         """Work until drained or cancelled. Raises if the coordinator refuses this worker."""
-        with closing(WorkDir.claim(self.options.work_dir)) as self._work_dir:
-            self._store = ChunkService(self.options.coordinator, self._key, self._work_dir.path / "chunks")
+        options = self.options
+        async with AsyncExitStack() as stack:
+            self._work_dir = stack.enter_context(closing(WorkDir.claim(options.work_dir)))
+            self._chunks = ChunkService(self._key, self._work_dir.path / "chunks")
+            stack.callback(self._peers.pool.close)
+            processes = ProcessPool(self._forks, options.slots)
+            self._jobs = LocalJobs(
+                self._work_dir, options.bundles or options.coordinator, self._peers, processes
+            )
+            stack.push_async_callback(self._jobs.close)
+            stack.push_async_callback(self._stop_listening)
+            stack.push_async_callback(self._chunks.close)
+            await processes.fork_ahead()
+            tasks = (
+                asyncio.create_task(self._keep_dialling()),
+                asyncio.create_task(self._leave_once_drained()),
+            )
             try:
-                for job in self._work_dir.jobs():
-                    self.job(job)
-                await self.processes.fork_ahead()
-                await self._keep_dialling()
-                await self._store.leave()  # last, since the drain's own attempts may have stored more
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
             finally:
-                await self._store.close()
-                if self._listener:
-                    await self._listener.close()
-                await self._sweeps.finish()
-                await asyncio.gather(self.processes.close(), *(job.close() for job in self._jobs.values()))
-                self._peers.pool.close()
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
 
     def drain(self) -> None:
         """Take no more attempts, and leave once the cluster no longer needs this worker."""
@@ -89,34 +99,24 @@ class Worker:
         if self._session:
             self._session.drain()
 
-    def job(self, job: str) -> LocalJob:
-        if job not in self._jobs:
-            bundles = self.options.bundles or self.options.coordinator
-            self._jobs[job] = LocalJob(job, self._work_dir.job(job), bundles, self._peers)
-        return self._jobs[job]
+    async def _leave_once_drained(self) -> None:
+        await self._drained.wait()
+        await self._chunks.leave()  # last, since the drain's own attempts may have stored more
 
-    def forget(self, job: str, attempts: list[asyncio.Task[None]]) -> None:
-        """Delete a job's files, once its cancelled attempts have ended."""
-        self._sweeps.start(self._sweep(job, attempts))
+    async def _stop_listening(self) -> None:
+        if self._listener:
+            await self._listener.close()
 
-    async def _sweep(self, job: str, attempts: list[asyncio.Task[None]]) -> None:
-        await asyncio.gather(*attempts, return_exceptions=True)
-        self.processes.forget(job)
-        if local := self._jobs.pop(job, None):
-            await local.close()
-            await asyncio.to_thread(remove, local.path)
-        if not self._jobs and self._session:
-            await self.processes.fork_ahead()
-
-    async def _keep_dialling(self) -> None:
+    async def _keep_dialling(self) -> NoReturn:
         delay, complaint = REDIAL_DELAYS[0], ""
-        while not self._draining:
+        while True:
+            if self._draining:  # its attempts ended with its session
+                self._drained.set()
             try:
                 with closing(await dial(self.options.coordinator, self._key)) as connection:
-                    welcome = await self._register(connection)
+                    info, welcome = await self._register(connection)
                     delay, complaint = REDIAL_DELAYS[0], ""
-                    await self._work(connection, welcome)
-                    return
+                    await self._work(connection, info, welcome)
             except ClusterError as error:
                 # Once it has been accepted, a worker outlasts whatever is wrong with the network.
                 if not isinstance(error, Disconnected) and not self.registered.is_set():
@@ -129,7 +129,7 @@ class Worker:
             await asyncio.sleep(delay)
             delay = min(2 * delay, REDIAL_DELAYS[1])
 
-    async def _register(self, connection: Connection) -> Welcome:
+    async def _register(self, connection: Connection) -> tuple[WorkerInfo, Welcome]:
         options = self.options
         if self._listener is None:
             default = Address(connection.local_host, options.advertise.port if options.advertise else 0)
@@ -142,26 +142,28 @@ class Worker:
         info = WorkerInfo(
             self._id, self._name, socket.gethostname(), str(address), options.slots, options.memory
         )
-        holds = [attempt for job in self._jobs.values() for attempt in job.holds()]
-        register = Register(info, PYTHON, self._work_dir.identity, holds, list(self._jobs))
+        jobs = self._jobs.by_id
+        holds = [attempt for job in jobs.values() for attempt in job.holds()]
+        register = Register(info, PYTHON, self._work_dir.identity, holds, list(jobs), self._drained.is_set())
         welcome: Welcome = await connection.ask(register, Welcome)
         self._name, self._peers.timeout = welcome.name, welcome.timeout
-        if options.keeps_chunks:
-            identity = f"{self._work_dir.identity}@{info.host}"  # hosts may be made from one disk image
-            self._store.join(identity, self._name, info.host, info.address)
         log.info(
             "Joined %s as %s, with %s; listening on %s and working in %s.",
             *(options.coordinator, self._name, plural(options.slots, "slot"), address, self._work_dir.path),
         )
-        return welcome
+        return info, welcome
 
-    async def _work(self, connection: Connection, welcome: Welcome) -> None:
-        self._session = CoordinatorSession(self, connection, welcome)
+    async def _work(self, connection: Connection, info: WorkerInfo, welcome: Welcome) -> NoReturn:
+        identity = f"{self._work_dir.identity}@{info.host}"  # hosts may be made from one disk image
+        peer = (
+            Peer(identity, welcome.name, info.host, info.address, "") if self.options.keeps_chunks else None
+        )
+        self._session = CoordinatorSession(connection, welcome, self._jobs, self._chunks, self._drained.set)
         self.registered.set()
         if self._draining:
             self._session.drain()
         try:
-            await self._session.run()
+            await self._session.run(peer)
         finally:
             self._session = None
 
@@ -169,12 +171,14 @@ class Worker:
         while True:
             match await connection.receive(_PeerRequest, None):
                 case FetchRuns() as request:
-                    await send_runs(connection, request, self._jobs.get(request.job))
+                    await send_runs(
+                        connection, request, self._jobs.by_id.get(request.job), self._peers.run_io
+                    )
                 case Identify(worker) if worker == self._id:
                     connection.send(Done())
                 case Identify():
                     raise Rejected(f"Another worker, {self._name}, answers there.")
                 case StatFiles() as request:
-                    connection.send(await asyncio.to_thread(stat_files, request))
+                    connection.send(await off_loop(stat_files)(request))
                 case request:
-                    await self._store.answer(connection, request)
+                    await self._chunks.answer(connection, request)

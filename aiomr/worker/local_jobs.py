@@ -1,4 +1,4 @@
-"""What a worker keeps of one job: its bundle, its map outputs and its spools."""
+"""What a worker keeps of each job: its bundle, its map outputs, its spools and its task processes."""
 
 import asyncio
 import zipfile
@@ -6,12 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from aiomr.net.address import Address
+from aiomr.net.background import BackgroundTasks
 from aiomr.net.connection import Disconnected
+from aiomr.net.disk import off_loop
 from aiomr.net.file_transfer import receive_file
 from aiomr.protocol.messages import FetchBundle, Payload
 from aiomr.protocol.model import AttemptId
+from aiomr.worker.process_pool import ProcessPool
 from aiomr.worker.shuffle_fetcher import PeerConnections, ShuffleFetcher
-from aiomr.worker.work_dir import remove
+from aiomr.worker.work_dir import WorkDir, remove
 
 BUNDLE_TRIES = 3
 
@@ -67,7 +70,7 @@ class LocalJob:
         if self._fetch:
             self._fetch.cancel()
             await asyncio.gather(self._fetch, return_exceptions=True)
-        await asyncio.to_thread(remove, self.scratch)
+        await off_loop(remove)(self.scratch)
 
     async def _fetch_bundle(self) -> None:
         self.scratch.mkdir(parents=True, exist_ok=True)
@@ -79,11 +82,50 @@ class LocalJob:
             async with self._peers.pool.borrow(self._bundles) as connection:
                 payload = await connection.ask(FetchBundle(self.id), Payload, self._peers.timeout)
                 await receive_file(connection, archive, payload.size)
-        unpacking = asyncio.create_task(asyncio.to_thread(_unpack, archive, self.scratch / "bundle"))
+        unpacking = asyncio.create_task(off_loop(_unpack)(archive, self.scratch / "bundle"))
         try:
             await asyncio.shield(unpacking)
         finally:
             await unpacking  # a thread cannot be cancelled, and must not write after the sweep
+
+
+class LocalJobs:
+    def __init__(
+        self, work_dir: WorkDir, bundles: Address | Path, peers: PeerConnections, processes: ProcessPool
+    ) -> None:
+        self.processes = processes
+        self._work_dir = work_dir
+        self._bundles = bundles
+        self._peers = peers
+        self._cleanups = BackgroundTasks()
+        self._closing = False
+        self.by_id: dict[str, LocalJob] = {}
+        for job in work_dir.jobs():
+            self.get(job)
+
+    def get(self, job: str) -> LocalJob:
+        if job not in self.by_id:
+            self.by_id[job] = LocalJob(job, self._work_dir.job(job), self._bundles, self._peers)
+        return self.by_id[job]
+
+    def forget(self, job: str, attempts: list[asyncio.Task[None]]) -> None:
+        """Delete a job's files, once its cancelled attempts have ended."""
+        self._cleanups.start(self._clean_up(job, attempts))
+
+    async def close(self) -> None:
+        """Stop every task process and transfer. Map outputs stay, for a restart."""
+        self._closing = True
+        await self._cleanups.finish()
+        await asyncio.gather(self.processes.close(), *(job.close() for job in self.by_id.values()))
+
+    async def _clean_up(self, job: str, attempts: list[asyncio.Task[None]]) -> None:
+        await asyncio.gather(*attempts, return_exceptions=True)
+        self.processes.forget(job)
+        if local := self.by_id.pop(job, None):
+            await local.close()
+            await off_loop(remove)(local.path)
+        if not self.by_id and not self._closing:
+            await self.processes.fork_ahead()
 
 
 def _unpack(archive: Path, directory: Path) -> None:

@@ -1,21 +1,24 @@
-"""One connection to the coordinator. Its attempts end with it; the worker's data does not."""
+"""A worker's one connection to the coordinator. Its attempts end with it, but its data does not."""
 
 import asyncio
 import logging
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NoReturn
 
+from aiomr.dfs.chunks.service import ChunkService
+from aiomr.dfs.protocol import ChunkOrder, Peer
 from aiomr.errors import ClusterError
+from aiomr.net.background import BackgroundTasks
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.protocol.messages import AttemptOutcome, Done, Drain, Heartbeat, TaskOutput, Welcome
 from aiomr.protocol.model import AttemptId, Failure, Progress
 from aiomr.protocol.orders import Announce, Dismiss, Forget, Kill, Prefetch, Start
 from aiomr.worker.attempt_supervisor import AttemptSupervisor
+from aiomr.worker.local_jobs import LocalJobs
 
-if TYPE_CHECKING:
-    from aiomr.worker.daemon import Worker
-
-Incoming = Start | Kill | Announce | Prefetch | Forget | Dismiss | Done
+TaskOrder = Start | Kill | Announce | Prefetch | Forget
+_Incoming = TaskOrder | Dismiss | ChunkOrder | Done
 
 CHECKS_PER_HEARTBEAT = 4
 
@@ -23,33 +26,53 @@ log = logging.getLogger("aiomr.worker")
 
 
 class CoordinatorSession:
-    def __init__(self, worker: "Worker", connection: Connection, welcome: Welcome) -> None:
-        self._worker = worker
+    def __init__(
+        self,
+        connection: Connection,
+        welcome: Welcome,
+        jobs: LocalJobs,
+        chunks: ChunkService,
+        on_drained: Callable[[], None],
+    ) -> None:
         self._connection = connection
         self._welcome = welcome
+        self._jobs = jobs
+        self._chunks = chunks
+        self._on_drained = on_drained
         self._running: dict[AttemptId, tuple[AttemptSupervisor, asyncio.Task[None]]] = {}
 
-    async def run(self) -> None:
-        """Returns when the worker is drained, and raises when the session ends in any other way."""
-        heartbeats = asyncio.create_task(self._send_heartbeats())
+    async def run(self, peer: Peer | None) -> NoReturn:
+        """Raises ClusterError when the session ends. With no `peer`, the worker keeps no chunks."""
+        background = BackgroundTasks()
+        background.start(self._send_heartbeats())
+        if peer:
+            background.start(self._chunks.attend(self._connection, peer, self._welcome))
         try:
             while True:
-                order = await self._connection.receive(Incoming, self._welcome.timeout)
-                if not isinstance(order, Dismiss):
+                order = await self._connection.receive(_Incoming, self._welcome.timeout)
+                if isinstance(order, TaskOrder):
                     self._obey(order)
-                elif order.drained:
-                    for job in order.forget:
-                        self._obey(Forget(order.worker, job))
-                    return
-                else:
-                    raise Disconnected(f"It dropped this worker: {order.reason}")
+                elif isinstance(order, ChunkOrder):
+                    await self._chunks.obey(order)
+                elif isinstance(order, Dismiss):
+                    await self._dismissed(order)
         finally:
             self._connection.close()  # first: these attempts are lost, not killed on request
-            heartbeats.cancel()
-            await asyncio.gather(heartbeats, *map(self._kill, list(self._running)), return_exceptions=True)
+            await asyncio.gather(background.stop(), self._kill_all())
 
     def drain(self) -> None:
         self._connection.send(Drain())
+
+    async def _dismissed(self, order: Dismiss) -> None:
+        if not order.drained:
+            raise Disconnected(f"It dropped this worker: {order.reason}")
+        for job in order.forget:
+            self._obey(Forget(order.worker, job))
+        await self._kill_all()
+        self._on_drained()
+
+    async def _kill_all(self) -> None:
+        await asyncio.gather(*map(self._kill, list(self._running)), return_exceptions=True)
 
     async def _send_heartbeats(self) -> None:
         """Sooner than is due if there is progress to tell, so that stragglers show early."""
@@ -62,18 +85,18 @@ class CoordinatorSession:
                     break
             self._connection.send(Heartbeat(told := progress))
 
-    def _obey(self, order: Incoming) -> None:
+    def _obey(self, order: TaskOrder) -> None:
         match order:
             case Start():
                 self._start(order)
             case Kill(attempt=attempt) if attempt in self._running:
                 self._kill(attempt)
             case Announce(job=job, epoch=epoch, outputs=outputs):
-                self._worker.job(job).shuffle.announce(epoch, outputs)
+                self._jobs.get(job).shuffle.announce(epoch, outputs)
             case Prefetch(job=job, partitions=partitions):
-                self._worker.job(job).shuffle.prefetch(partitions)
+                self._jobs.get(job).shuffle.prefetch(partitions)
             case Forget(job=job):
-                self._worker.forget(
+                self._jobs.forget(
                     job, [self._kill(attempt) for attempt in self._running if attempt.job == job]
                 )
 
@@ -81,8 +104,8 @@ class CoordinatorSession:
         attempt = start.attempt
         supervisor = AttemptSupervisor(
             start,
-            self._worker.job(attempt.job),
-            self._worker.processes,
+            self._jobs.get(attempt.job),
+            self._jobs.processes,
             self._welcome.name,
             printed=lambda text: self._connection.send(TaskOutput(attempt, text)),
         )

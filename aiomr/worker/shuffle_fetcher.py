@@ -10,6 +10,7 @@ from pathlib import Path
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.connection import SILENCE_TIMEOUT, Connection
+from aiomr.net.disk import RunIO
 from aiomr.net.file_transfer import receive_range
 from aiomr.net.pool import CONNECTIONS_PER_PEER, ConnectionPool, PeerSemaphores
 from aiomr.protocol.messages import FetchRuns, RunFollows, RunMissing
@@ -25,6 +26,7 @@ class PeerConnections:
 
     def __init__(self, pool: ConnectionPool) -> None:
         self.pool = pool
+        self.run_io = RunIO()
         self.timeout = SILENCE_TIMEOUT
         self._turns = asyncio.Semaphore(PARALLEL_FETCHES)
         self._turns_at = PeerSemaphores(CONNECTIONS_PER_PEER)
@@ -204,7 +206,7 @@ class Spool:
     async def _fetch_batch(
         self, connection: Connection, batch: list[MapOutput], missing: dict[int, MapOutput]
     ) -> Failure | None:
-        timeout = self._shuffle.peers.timeout
+        timeout, run_io = self._shuffle.peers.timeout, self._shuffle.peers.run_io
         connection.send(FetchRuns(self._shuffle.job, self.partition, [(o.index, o.number) for o in batch]))
         lost, reason = [], ""
         for output in batch:
@@ -214,7 +216,7 @@ class Spool:
                 reason = reply.reason
                 continue
             offset, self._size = self._size, self._size + reply.size
-            await receive_range(connection, self._path, offset, reply.size, timeout)
+            await receive_range(connection, self._path, offset, reply.size, timeout, run_io.open)
             if missing.get(output.index) == output:
                 del missing[output.index]
                 extent = offset, reply.size, reply.records

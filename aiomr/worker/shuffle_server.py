@@ -1,23 +1,23 @@
 """The sending side of the shuffle: runs go out as they lie on disk, undecoded."""
 
-import asyncio
 import socket
 
 from aiomr.net.connection import Connection, Rejected
+from aiomr.net.disk import RunIO, off_loop
 from aiomr.net.file_transfer import send_range
 from aiomr.protocol.messages import FetchRuns, RunFollows, RunMissing
 from aiomr.runs import CorruptRun, Run, locate
 from aiomr.worker.local_jobs import LocalJob
 
 
-async def send_runs(connection: Connection, request: FetchRuns, job: LocalJob | None) -> None:
-    for run in await asyncio.to_thread(_find_runs, request, job):
+async def send_runs(connection: Connection, request: FetchRuns, job: LocalJob | None, io: RunIO) -> None:
+    for run in await off_loop(_find_runs)(request, job):
         if isinstance(run, RunMissing):
             connection.send(run)
             continue
         connection.send(RunFollows(run.length, run.records))
         try:
-            await send_range(connection, run.path, run.offset, run.length)
+            await send_range(connection, run.path, run.offset, run.length, io.open)
         except OSError as error:
             raise Rejected(f"Cannot read {run.path} on {socket.gethostname()}: {error.strerror}.") from None
 

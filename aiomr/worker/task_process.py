@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from aiomr.net import frames
 from aiomr.protocol.model import Failure, Report
-from aiomr.storage.cluster import use_cluster
+from aiomr.storage import StorageContext
 from aiomr.tasks.assignment import STACK_FILE, Assignment, TaskProgress
 from aiomr.tasks.attempt import TaskAttempt
 from aiomr.tasks.bundle import Bundle
@@ -30,11 +30,11 @@ def serve(channel: socket.socket) -> None:
     sys.stdout, sys.stderr = _by_lines(1), _by_lines(2)
     gc.set_threshold(50_000, 20, 100)  # records come and go by the million, and are rarely cyclic
     reporter = _Reporter(channel)
-    bundle = None
+    bundle = storage = None
     for assignment in _assignments(channel):
-        use_cluster(worker=assignment.worker)
         bundle = bundle or Bundle(Path(assignment.bundle))
-        reporter.follow(attempt := TaskAttempt(assignment, bundle))
+        storage = storage or StorageContext(worker=assignment.worker)  # the daemon has set AIOMR_CONNECT
+        reporter.follow(attempt := TaskAttempt(assignment, bundle, storage))
         reporter.finish(_run(attempt, Path(assignment.scratch) / STACK_FILE))
 
 

@@ -7,8 +7,9 @@ import pytest
 from aiomr.net.address import Address
 from aiomr.net.connection import Rejected
 from aiomr.net.endpoints import Listener, dial
-from aiomr.protocol.messages import PYTHON, Done, Identify, Register, Submit, Welcome
+from aiomr.protocol.messages import Done, Identify, Register, Submit, Welcome
 from aiomr.protocol.model import JobPlan, WorkerInfo
+from aiomr.version import PYTHON
 
 PLAN = JobPlan("0123456789ab", "Job", [1], 0, "/nowhere")
 

@@ -4,9 +4,12 @@ import itertools
 import os
 import signal
 import sys
+from pathlib import Path
 
+from aiomr.dfs.client import transfer
 from aiomr.dfs.client.connection import BlockingConnection
-from aiomr.storage import cluster
+from aiomr.dfs.paths import parse
+from aiomr.storage import StorageContext
 
 address, source, url, last = sys.argv[1:]
 steps = itertools.count()
@@ -25,5 +28,5 @@ BlockingConnection.send, BlockingConnection.send_data = (
     fatal(BlockingConnection.send),
     fatal(BlockingConnection.send_data),
 )
-cluster.use_cluster(address)
-cluster.put(source, url)
+storage = StorageContext(address)
+transfer.put(storage.dfs.client, transfer.LocalTree.scan(Path(source)), parse(url), replace=True)

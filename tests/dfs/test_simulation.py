@@ -1,4 +1,4 @@
-"""The simulator passes the catalog as it is, and fails it once a bug is planted."""
+"""The simulator passes the namespace manager as it is, and fails it once a bug is planted."""
 
 import inspect
 import textwrap
@@ -10,7 +10,7 @@ from aiomr.dfs.namespace import directory_tree, manager, membership, replication
 from tests.dfs.simulation import simulate
 
 
-def test_the_catalog_is_safe_and_converges():
+def test_the_namespace_manager_is_safe_and_converges():
     seen = sum(map(simulate, range(60)), Counter())
     rare = "Commit", "Rename", "Copy", "Verify", "Release", "stranded", "surplus deleted", "rot", "disk lost"
     assert [name for name in (*rare, "restore", "unknown kept", "reply lost") if not seen[name]] == []
@@ -35,13 +35,13 @@ BUGS = {
     ),
     "unknown chunks are deleted": (
         membership._take_in,
-        "file_of(chunk) in state.ledger.condemned",
+        "file_of(chunk) in state.upload_tracker.tombstones",
         "not state.is_wanted(chunk)",
         "last copy of",
     ),
     "a returning worker keeps its garbage": (
         membership._take_in,
-        "file_of(chunk) in state.ledger.condemned",
+        "file_of(chunk) in state.upload_tracker.tombstones",
         "False",
         "garbage",
     ),
@@ -49,24 +49,24 @@ BUGS = {
     "a lost worker's chunks are forgotten": (
         membership.tick,
         "review_soon(chunks)",
-        "errands",
+        "pending",
         "copies, not",
     ),
     "a repeated request is repeated": (
         manager.NamespaceManager._change,
-        "state.ledger.answer(request.token)",
+        "state.upload_tracker.answer(request.token)",
         "pass",
         "repeated|namespace is wrong",
     ),
     "names are not journalled": (
         directory_tree.DirectoryTree._save,
-        "self._write(Save(node))",
+        "self._write(SaveRecord(node))",
         "pass",
         "restart",
     ),
     "removing a file frees nothing": (
         state.NamespaceState.tombstone,
-        "self.holdings.chunks_of(file)",
+        "self.chunk_map.chunks_of(file)",
         "()",
         "garbage",
     ),

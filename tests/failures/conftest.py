@@ -17,7 +17,7 @@ def start(cluster):
 
 
 @pytest.fixture
-def puppet(cluster, tmp_path):
+def gated_job(cluster, tmp_path):
     numbers = itertools.count()
     return lambda maps, reducers, **options: GatedJob(
         cluster, tmp_path / f"job{next(numbers)}", maps, reducers, **options

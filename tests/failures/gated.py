@@ -1,4 +1,4 @@
-"""Jobs whose attempts do as the files in a directory say. `Puppet`, in puppet.py, writes those files."""
+"""Jobs whose attempts do as the files in a directory say. `GatedJob`, in gated_job.py, writes those files."""
 
 import ctypes
 import itertools

@@ -28,17 +28,17 @@ def test_workers_with_one_name_both_work(cluster, start):
     assert [worker["name"] for worker in cluster.json("workers")] == ["w0", "w0-2"]
 
 
-def test_a_submit_with_no_workers_says_so_and_carries_on(cluster, start, puppet):
+def test_a_submit_with_no_workers_says_so_and_carries_on(cluster, start, gated_job):
     start(0)
-    job = puppet(2, 1)
+    job = gated_job(2, 1)
     job.submit().wait_for("(?i)waiting for a worker")
     cluster.start_worker("w0")
     job.finish()
 
 
-def test_a_job_whose_last_worker_dies_says_so_and_carries_on(cluster, start, puppet):
+def test_a_job_whose_last_worker_dies_says_so_and_carries_on(cluster, start, gated_job):
     start(1)
-    job = puppet(2, 1)
+    job = gated_job(2, 1)
     job.hold("map-0.0@*")
     job.submit()
     job.meet("map-0.0@*")
@@ -48,12 +48,12 @@ def test_a_job_whose_last_worker_dies_says_so_and_carries_on(cluster, start, pup
     job.finish()
 
 
-def test_a_worker_started_before_its_coordinator_says_so_and_carries_on(cluster, start, puppet):
+def test_a_worker_started_before_its_coordinator_says_so_and_carries_on(cluster, start, gated_job):
     start(0)
     cluster.coordinator.kill()
     cluster.start_worker("early", wait=False).wait_for(f"Waiting for the coordinator at {cluster.address}")
     cluster.start_coordinator()
-    job = puppet(2, 1)
+    job = gated_job(2, 1)
     job.submit()
     job.finish()
 
@@ -76,9 +76,9 @@ def show(address, key):
     assert not answer
 
 
-def test_strangers_are_refused_on_every_port_with_one_line_each(cluster, start, puppet, tmp_path):
+def test_strangers_are_refused_on_every_port_with_one_line_each(cluster, start, gated_job, tmp_path):
     start(1)
-    job = puppet(2, 1)
+    job = gated_job(2, 1)
     job.hold("map-1.*")
     job.submit()
     job.meet("map-1.*")

@@ -18,9 +18,9 @@ def restart(cluster):
     cluster.start_coordinator("--worker-timeout", 60)
 
 
-def test_a_coordinator_stopped_for_three_timeouts_evicts_nobody(cluster, start, puppet):
+def test_a_coordinator_stopped_for_three_timeouts_evicts_nobody(cluster, start, gated_job):
     start(2, timeout=2)
-    job = puppet(4, 2)
+    job = gated_job(4, 2)
     job.hold("map-2.*", "map-3.*")
     job.submit()
     job.meet("map-*", 4)
@@ -32,9 +32,9 @@ def test_a_coordinator_stopped_for_three_timeouts_evicts_nobody(cluster, start, 
     assert "was silent" not in cluster.coordinator.log
 
 
-def test_killed_during_every_task_it_keeps_those_that_had_finished(cluster, start, puppet):
+def test_killed_during_every_task_it_keeps_those_that_had_finished(cluster, start, gated_job):
     start(1)
-    job = puppet(3, 3)
+    job = gated_job(3, 3)
     job.hold("*.0@*")
     job.submit()
     for count in range(1, 7):
@@ -48,11 +48,11 @@ def test_killed_during_every_task_it_keeps_those_that_had_finished(cluster, star
     wait_until_swept(cluster)
 
 
-def test_killed_at_every_step_of_publishing_it_publishes_once(cluster, start, puppet):
+def test_killed_at_every_step_of_publishing_it_publishes_once(cluster, start, gated_job):
     start(1)
-    old = puppet(1, 2, lines=5)
+    old = gated_job(1, 2, lines=5)
     for step in itertools.count():
-        job = puppet(1, 2)
+        job = gated_job(1, 2)
         job.output = old.output
         if step == 0:
             old.submit()
@@ -74,9 +74,9 @@ def test_killed_at_every_step_of_publishing_it_publishes_once(cluster, start, pu
     wait_until_swept(cluster)
 
 
-def test_killed_before_it_hears_that_the_output_is_published(cluster, start, puppet):
+def test_killed_before_it_hears_that_the_output_is_published(cluster, start, gated_job):
     start(1)
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.tell("watch", "reduce-*")
     job.hold("publish-0.*")
     job.submit()
@@ -90,9 +90,9 @@ def test_killed_before_it_hears_that_the_output_is_published(cluster, start, pup
     assert (job.output / "_SUCCESS").stat().st_mtime_ns == published.st_mtime_ns
 
 
-def test_a_detached_job_outlasts_every_process(cluster, start, puppet):
+def test_a_detached_job_outlasts_every_process(cluster, start, gated_job):
     start(1)
-    job = puppet(3, 1)
+    job = gated_job(3, 1)
     job.tell("print", "map-0.*")
     job.hold("map-2.0@*")
     id = job.detach()
@@ -106,7 +106,7 @@ def test_a_detached_job_outlasts_every_process(cluster, start, puppet):
     assert cluster.run("logs", id).stdout.count("Hello from map-0.0@w0") == 1
 
 
-def test_a_coordinator_that_cannot_write_its_journal_stops_and_loses_nothing(cluster, start, puppet):
+def test_a_coordinator_that_cannot_write_its_journal_stops_and_loses_nothing(cluster, start, gated_job):
     if not hasattr(resource, "prlimit"):
         pytest.skip("needs prlimit")
     start(1)
@@ -114,7 +114,7 @@ def test_a_coordinator_that_cannot_write_its_journal_stops_and_loses_nothing(clu
     cluster.run("fs", "put", "-", "empty", input="")  # once this is journalled, so is the joining
     size = (cluster.directory / "state/journal.db-wal").stat().st_size
     resource.prlimit(cluster.coordinator.popen.pid, resource.RLIMIT_FSIZE, (size, size))
-    job = puppet(2, 1)
+    job = gated_job(2, 1)
     job.submit()
     assert "Cannot write the journal" in cluster.coordinator.wait(1).log
     assert not job.seen()

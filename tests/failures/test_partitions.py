@@ -18,10 +18,10 @@ def cluster(tmp_path):
 
 
 @pytest.mark.parametrize("one_way", [True, False], ids=["one way", "both ways"])
-def test_a_cut_between_two_workers_costs_neither_its_place(cluster, start, puppet, one_way):
+def test_a_cut_between_two_workers_costs_neither_its_place(cluster, start, gated_job, one_way):
     start(2, timeout=3)
     cluster.network.cut("w0", "w1", one_way=one_way)
-    job = puppet(2, 2)
+    job = gated_job(2, 2)
     job.hold("map-*")
     job.submit()
     job.meet("map-*", 2)
@@ -33,9 +33,9 @@ def test_a_cut_between_two_workers_costs_neither_its_place(cluster, start, puppe
         assert stats["rerun_maps"] == 0
 
 
-def test_a_cut_off_worker_stops_its_attempt_and_brings_its_outputs_back(cluster, start, puppet):
+def test_a_cut_off_worker_stops_its_attempt_and_brings_its_outputs_back(cluster, start, gated_job):
     start(1, timeout=3)
-    job = puppet(3, 1)
+    job = gated_job(3, 1)
     job.hold("map-2.0@*")
     job.submit()
     running = job.meet("map-2.0@*").process
@@ -53,24 +53,24 @@ def test_a_worker_that_cannot_be_dialled_is_refused(cluster, start):
 
 
 @pytest.mark.parametrize("leave", [0, 200_000], ids=["no room for the job", "no room for its runs"])
-def test_a_full_disk_moves_tasks_elsewhere_or_is_named(cluster, start, puppet, leave):
+def test_a_full_disk_moves_tasks_elsewhere_or_is_named(cluster, start, gated_job, leave):
     start(1)
     cluster.fill_disk("w0", leave)
-    error = puppet(2, 1).submit("-p", "ballast=10000").wait(1).log
+    error = gated_job(2, 1).submit("-p", "ballast=10000").wait(1).log
     assert f"cannot use {cluster.work_dir('w0')}" in error and "No space left" in error
     cluster.start_worker("w1")
-    job = puppet(4, 2)
+    job = gated_job(4, 2)
     job.submit("-p", "ballast=10000")
     job.finish()
     wait_until(lambda: not cluster.leftovers(), "the jobs' files to be swept")
 
 
-def test_a_job_too_large_for_the_coordinators_disk_is_refused(cluster, start, puppet, tmp_path):
+def test_a_job_too_large_for_the_coordinators_disk_is_refused(cluster, start, gated_job, tmp_path):
     start(1)
     cluster.fill_disk("head", 1 << 20)
     (side := tmp_path / "side").write_bytes(random.Random(0).randbytes(30 << 20))
     source = write_job(tmp_path, "\nfrom pathlib import Path\nclass Heavy(Job):\n    side: Path\n")
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     error = cluster.submit_in_background(source, job.input, "-p", f"side={side}").wait(2).log
     assert "cannot store the job" in error and "No space left" in error
     job.submit()

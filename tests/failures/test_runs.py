@@ -23,12 +23,12 @@ def cut_at_a_block(path):
 
 
 @pytest.fixture
-def damaged(cluster, start, puppet):
+def damaged(cluster, start, gated_job):
     """Gives a job that is held in its second map on w0, and whose first map's output has been damaged."""
 
     def damaged(damage):
         start(1)
-        job = puppet(2, 2)
+        job = gated_job(2, 2)
         job.hold("map-1.0@*")
         job.submit("-p", "ballast=40000")
         job.meet("map-1.0@w0")
@@ -51,8 +51,8 @@ def test_a_damaged_run_is_caught_in_place_and_its_map_runs_again(damaged, damage
 
 
 @pytest.mark.parametrize("damage", [flip_a_byte, cut_at_a_block])
-def test_a_damaged_run_is_caught_from_afar_and_its_map_runs_again(cluster, puppet, damaged, damage):
-    job, blocker = damaged(damage), puppet(1, 1)
+def test_a_damaged_run_is_caught_from_afar_and_its_map_runs_again(cluster, gated_job, damaged, damage):
+    job, blocker = damaged(damage), gated_job(1, 1)
     blocker.hold("map-*")
     blocker.detach()
     job.release()

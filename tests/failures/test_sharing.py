@@ -16,9 +16,9 @@ from tests.cluster import AIOMR, is_gone, wait_until
 from tests.failures.gated_job import leftovers, wait_until_swept
 
 
-def test_a_small_job_is_not_stuck_behind_a_large_one(start, puppet):
+def test_a_small_job_is_not_stuck_behind_a_large_one(start, gated_job):
     start(1, slots=2)
-    large, small = puppet(30, 2), puppet(2, 1)
+    large, small = gated_job(30, 2), gated_job(2, 1)
     large.hold("map-0.*", "map-[1-9]*")
     large.submit()
     large.meet("map-*", 2)
@@ -30,9 +30,9 @@ def test_a_small_job_is_not_stuck_behind_a_large_one(start, puppet):
     large.finish()
 
 
-def test_a_killed_clients_job_ends_with_its_lease(cluster, start, puppet):
+def test_a_killed_clients_job_ends_with_its_lease(cluster, start, gated_job):
     start(1, slots=2)
-    job, detached = puppet(1, 1), puppet(1, 1)
+    job, detached = gated_job(1, 1), gated_job(1, 1)
     job.hold("reduce-*")
     detached.hold("reduce-*")
     job.submit()
@@ -48,9 +48,9 @@ def test_a_killed_clients_job_ends_with_its_lease(cluster, start, puppet):
     wait_until_swept(cluster)
 
 
-def test_ctrl_c_cancels_the_job(cluster, start, puppet):
+def test_ctrl_c_cancels_the_job(cluster, start, gated_job):
     start(1)
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.hold("reduce-*")
     job.submit()
     running = job.meet("reduce-*").process
@@ -61,9 +61,9 @@ def test_ctrl_c_cancels_the_job(cluster, start, puppet):
     wait_until(lambda: is_gone(running), "the attempt to end")
 
 
-def test_detach_jobs_status_logs_and_wait(cluster, start, puppet):
+def test_detach_jobs_status_logs_and_wait(cluster, start, gated_job):
     start(1)
-    job = puppet(2, 1)
+    job = gated_job(2, 1)
     job.tell("print", "*")
     job.hold("map-1.*")
     id = job.detach()
@@ -88,9 +88,9 @@ def test_detach_jobs_status_logs_and_wait(cluster, start, puppet):
         assert "There is no job 'nope'" in cluster.run(command, "nope", expect=2).stderr
 
 
-def test_cancel_stops_a_job_and_removes_what_it_wrote(cluster, start, puppet):
+def test_cancel_stops_a_job_and_removes_what_it_wrote(cluster, start, gated_job):
     start(1)
-    job = puppet(1, 2)
+    job = gated_job(1, 2)
     job.hold("reduce-*")
     id = job.detach()
     running = job.meet("reduce-*").process
@@ -101,9 +101,9 @@ def test_cancel_stops_a_job_and_removes_what_it_wrote(cluster, start, puppet):
     wait_until_swept(cluster)
 
 
-def test_wait_shows_why_a_job_failed(cluster, start, puppet):
+def test_wait_shows_why_a_job_failed(cluster, start, gated_job):
     start(1)
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.tell("raise", "reduce-*")
     id = job.detach()
     assert "was told to fail" in cluster.run("wait", id, expect=1).stderr
@@ -111,9 +111,9 @@ def test_wait_shows_why_a_job_failed(cluster, start, puppet):
     assert not list(job.output.parent.iterdir())
 
 
-def test_what_crashed_daemons_left_is_swept_when_they_return(cluster, start, puppet):
+def test_what_crashed_daemons_left_is_swept_when_they_return(cluster, start, gated_job):
     start(2)
-    job = puppet(4, 2)
+    job = gated_job(4, 2)
     job.hold("reduce-*@w0", "map-*")
     job.submit()
     job.meet("map-*", 2)
@@ -129,9 +129,9 @@ def test_what_crashed_daemons_left_is_swept_when_they_return(cluster, start, pup
     wait_until_swept(cluster)
 
 
-def test_what_tasks_print_is_capped_for_each_attempt_and_each_job(cluster, start, puppet):
+def test_what_tasks_print_is_capped_for_each_attempt_and_each_job(cluster, start, gated_job):
     start(1, slots=2)
-    job = puppet(LOG_LIMIT // OUTPUT_LIMIT + 5, 1, lines=2)
+    job = gated_job(LOG_LIMIT // OUTPUT_LIMIT + 5, 1, lines=2)
     job.tell("print", "*")
     job.tell("babble", "*")
     cluster.run("wait", id := job.detach(), "--quiet")
@@ -140,7 +140,7 @@ def test_what_tasks_print_is_capped_for_each_attempt_and_each_job(cluster, start
     assert LOG_LIMIT < len(log) < LOG_LIMIT + 2 * OUTPUT_LIMIT
 
 
-def test_only_the_latest_jobs_keep_their_history(cluster, puppet):
+def test_only_the_latest_jobs_keep_their_history(cluster, gated_job):
     (cluster.directory / "state").mkdir()
     path, none = cluster.directory / "state/journal.db", PhaseStatus(0, 0, 0, 1)
     with closing(Journal(path, sync=False)) as journal:
@@ -152,7 +152,7 @@ def test_only_the_latest_jobs_keep_their_history(cluster, puppet):
         journal.commit()
     cluster.start_coordinator()
     cluster.start_worker("w0")
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.submit()
     job.finish()
     kept = [job["id"] for job in cluster.json("jobs")]
@@ -194,9 +194,9 @@ async def test_jobs_leave_no_descriptor_or_process_in_the_daemons(cluster, start
     )
 
 
-def test_listings_end_quietly_when_their_reader_has_gone(cluster, start, puppet):
+def test_listings_end_quietly_when_their_reader_has_gone(cluster, start, gated_job):
     start(1)
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.tell("print", "*")
     cluster.run("wait", id := job.detach())
     reading, writing = os.pipe()

@@ -9,18 +9,18 @@ from tests.cluster import is_gone, manifest, wait_until
 from tests.failures.gated_job import wait_until_swept
 
 
-def test_a_task_that_holds_the_gil_for_three_timeouts_keeps_its_worker(cluster, start, puppet):
+def test_a_task_that_holds_the_gil_for_three_timeouts_keeps_its_worker(cluster, start, gated_job):
     start(1, timeout=2)
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.tell("grab", "map-*")
     job.submit()
     assert job.finish()["lost_attempts"] == 0
     assert "is gone" not in cluster.coordinator.log
 
 
-def test_a_stopped_worker_is_dropped_and_rejoins_when_it_continues(cluster, start, puppet):
+def test_a_stopped_worker_is_dropped_and_rejoins_when_it_continues(cluster, start, gated_job):
     start(2, timeout=2)
-    job = puppet(4, 2)
+    job = gated_job(4, 2)
     job.hold("*@w0", "map-*")
     job.submit()
     stuck = job.meet("map-*@w0").process
@@ -35,9 +35,9 @@ def test_a_stopped_worker_is_dropped_and_rejoins_when_it_continues(cluster, star
     wait_until_swept(cluster)
 
 
-def test_with_one_slot_a_lost_map_output_is_made_again(cluster, start, puppet):
+def test_with_one_slot_a_lost_map_output_is_made_again(cluster, start, gated_job):
     start(1)
-    job = puppet(3, 2)
+    job = gated_job(3, 2)
     job.hold("reduce-*.0@*")
     job.submit()
     first = job.meet("reduce-*")
@@ -47,9 +47,9 @@ def test_with_one_slot_a_lost_map_output_is_made_again(cluster, start, puppet):
     assert job.seen(f"{first.task}.1@*")
 
 
-def test_only_what_a_dead_worker_held_runs_again(cluster, start, puppet):
+def test_only_what_a_dead_worker_held_runs_again(cluster, start, gated_job):
     start(1)
-    job = puppet(5, 2)
+    job = gated_job(5, 2)
     job.hold("map-2.0@*", "map-4.*")
     job.submit()
     job.meet("map-2.0@w0")
@@ -62,9 +62,9 @@ def test_only_what_a_dead_worker_held_runs_again(cluster, start, puppet):
     assert (stats["rerun_maps"], stats["lost_attempts"], stats["failed_attempts"]) == (2, 1, 0)
 
 
-def test_a_restarted_worker_still_has_its_map_outputs(cluster, start, puppet):
+def test_a_restarted_worker_still_has_its_map_outputs(cluster, start, gated_job):
     start(1)
-    job = puppet(4, 2)
+    job = gated_job(4, 2)
     job.hold("map-3.0@*")
     job.submit()
     running = job.meet("map-3.0@*").process
@@ -75,9 +75,11 @@ def test_a_restarted_worker_still_has_its_map_outputs(cluster, start, puppet):
     wait_until_swept(cluster)
 
 
-def test_ids_under_random_keys_come_once_though_a_map_reruns_after_a_reducer_finished(cluster, start, puppet):
+def test_ids_under_random_keys_come_once_though_a_map_reruns_after_a_reducer_finished(
+    cluster, start, gated_job
+):
     start(1)
-    job = puppet(3, 3)
+    job = gated_job(3, 3)
     job.hold("reduce-*")
     job.submit(job="RandomKeys")
     first = job.meet("reduce-*").task
@@ -98,14 +100,14 @@ def small_files_only():
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
 
-def test_tasks_leave_a_worker_that_cannot_write(cluster, start, puppet):
+def test_tasks_leave_a_worker_that_cannot_write(cluster, start, gated_job):
     start(0)
     cluster.start_worker("full", preexec_fn=small_files_only)
-    alone = puppet(2, 1)
+    alone = gated_job(2, 1)
     error = alone.submit("-p", "ballast=10000").wait(1).log
     assert f"on the host {socket.gethostname()}, cannot use {cluster.work_dir('full')}" in error
 
-    job = puppet(4, 1)
+    job = gated_job(4, 1)
     job.hold("map-*")
     job.submit("-p", "ballast=10000")
     job.meet("map-*@full")
@@ -118,9 +120,9 @@ def test_tasks_leave_a_worker_that_cannot_write(cluster, start, puppet):
     wait_until_swept(cluster)
 
 
-def test_a_worker_on_which_every_task_fails_is_set_aside(cluster, start, puppet):
+def test_a_worker_on_which_every_task_fails_is_set_aside(cluster, start, gated_job):
     start(2)
-    job = puppet(12, 2)
+    job = gated_job(12, 2)
     job.tell("raise", "*@w0")
     job.hold("*@w1")
     job.submit()
@@ -129,24 +131,24 @@ def test_a_worker_on_which_every_task_fails_is_set_aside(cluster, start, puppet)
     assert "w0 is set aside" in cluster.coordinator.log
 
 
-def test_a_worker_whose_directory_is_removed_makes_its_maps_again(cluster, start, puppet, tmp_path):
+def test_a_worker_whose_directory_is_removed_makes_its_maps_again(cluster, start, gated_job, tmp_path):
     start(1)
-    job = puppet(3, 1)
+    job = gated_job(3, 1)
     job.hold("map-2.0@*")
     job.submit()
     job.meet("map-2.0@*")
     (cluster.work_dir("w0") / "jobs").rename(tmp_path / "gone")  # in one step, as the worker is writing there
     cluster.start_worker("w1")
     job.finish()
-    later = puppet(2, 1)
+    later = gated_job(2, 1)
     cluster.workers["w1"].kill()
     later.submit()
     later.finish()
 
 
-def test_a_worker_that_joins_in_the_middle_gets_work(cluster, start, puppet):
+def test_a_worker_that_joins_in_the_middle_gets_work(cluster, start, gated_job):
     start(1)
-    job = puppet(4, 2)
+    job = gated_job(4, 2)
     job.hold("map-0.*")
     job.submit()
     job.meet("map-0.*")
@@ -155,9 +157,9 @@ def test_a_worker_that_joins_in_the_middle_gets_work(cluster, start, puppet):
     job.finish()
 
 
-def test_sigterm_lets_a_worker_finish_and_hand_over(cluster, start, puppet):
+def test_sigterm_lets_a_worker_finish_and_hand_over(cluster, start, gated_job):
     start(1)
-    job = puppet(4, 1)
+    job = gated_job(4, 1)
     job.hold("map-1.*")
     job.submit()
     job.meet("map-1.0@w0")
@@ -173,9 +175,9 @@ def test_sigterm_lets_a_worker_finish_and_hand_over(cluster, start, puppet):
     assert [a.task for a in job.seen("*@w0")] == ["map-0", "map-1"]
 
 
-def test_a_second_sigterm_stops_a_worker_at_once(cluster, start, puppet):
+def test_a_second_sigterm_stops_a_worker_at_once(cluster, start, gated_job):
     start(1)
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.hold("map-0.0@*")
     job.submit()
     running = job.meet("map-0.0@*").process
@@ -188,9 +190,9 @@ def test_a_second_sigterm_stops_a_worker_at_once(cluster, start, puppet):
     job.finish()
 
 
-def test_a_worker_outlives_its_fork_server(cluster, start, puppet):
+def test_a_worker_outlives_its_fork_server(cluster, start, gated_job):
     start(1)
-    job = puppet(2, 1)
+    job = gated_job(2, 1)
     job.hold("map-0.0@*")
     job.submit()
     running = job.meet("map-0.0@*").process
@@ -199,9 +201,9 @@ def test_a_worker_outlives_its_fork_server(cluster, start, puppet):
     wait_until(lambda: is_gone(running), "the orphan to end")
 
 
-def test_a_task_that_keeps_killing_its_worker_fails_the_job(cluster, start, puppet):
+def test_a_task_that_keeps_killing_its_worker_fails_the_job(cluster, start, gated_job):
     start(1)
-    job = puppet(1, 1)
+    job = gated_job(1, 1)
     job.hold("map-*")
     job.submit()
     for attempt in range(MAX_DEATHS):

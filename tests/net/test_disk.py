@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aiomr.net.disk import DISTRUST, SMALL, STALL, Disk
+from aiomr.net.disk import BACKOFF, SMALL, STALL, RunIO
 
 LARGE = SMALL + 1
 
@@ -15,7 +15,7 @@ LARGE = SMALL + 1
 class Timed:
     def __init__(self):
         self.now = 0.0
-        self.disk = Disk(lambda: self.now)
+        self.disk = RunIO(lambda: self.now)
 
     def spend(self, seconds):
         self.now += seconds
@@ -29,9 +29,9 @@ async def test_a_stall_keeps_the_disk_off_the_loop_until_it_has_been_quick_for_a
     timed = Timed()
     assert await timed.runs_in_place(STALL / 2)
     assert await timed.runs_in_place(1)
-    for _ in range(2 * DISTRUST):
+    for _ in range(2 * BACKOFF):
         assert not await timed.runs_in_place(1)
-    timed.now += DISTRUST - 1
+    timed.now += BACKOFF - 1
     assert not await timed.runs_in_place(0)
     timed.now += 2
     assert await timed.runs_in_place(0)
@@ -48,7 +48,7 @@ async def test_waiting_for_a_thread_is_not_a_stall():
     await timed.runs_in_place(1)
     loop.set_default_executor(ThreadPoolExecutor(1))
     busy = loop.run_in_executor(None, free.wait)
-    loop.call_soon(timed.spend, DISTRUST + 1)
+    loop.call_soon(timed.spend, BACKOFF + 1)
     loop.call_soon(free.set)
     assert not await timed.runs_in_place(0)
     await busy

@@ -1,6 +1,5 @@
 import aiomr
-from aiomr.storage import cluster as store
-from aiomr.storage import expand
+from aiomr.storage import StorageContext, expand
 
 
 class Where(aiomr.Job):
@@ -16,8 +15,8 @@ async def test_maps_run_where_their_chunks_are(cluster, tmp_path):
     cluster.start_workers(6)
     (tmp_path / "in").write_text(("x" * 63 + "\n") * 2048 * 60)
     async with aiomr.connect(cluster.address) as client:
-        store.put(tmp_path / "in", "aiomr://in")
-        [file] = expand("aiomr://in")
+        cluster.run("fs", "put", tmp_path / "in", "aiomr://in")
+        [file] = expand("aiomr://in", storage=StorageContext(cluster.address))
         result = await client.run(Where(), "aiomr://in")
         local = sum(worker in file.blocks[index].hosts for index, worker in result)
     print(f"{local} of {result.stats['map_tasks']} maps were local")

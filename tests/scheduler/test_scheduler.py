@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from aiomr.job import MAX_COUNTERS
-from aiomr.protocol import journal_entries
+from aiomr.protocol import journal_entries, orders
 from aiomr.protocol.journal_entries import JournalEntry
 from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler import commands, events
@@ -25,7 +25,7 @@ def run(answer, maps, reducers=0, slots=1):
     scheduler, pending = begin(maps, reducers, slots)
     for _ in range(10_000):
         match pending.pop():
-            case commands.Start(attempt=attempt):
+            case orders.Start(attempt=attempt):
                 outcome = answer(attempt) if attempt.kind != "discard" else Report()
                 pending += scheduler.handle(events.AttemptEnded("a1", attempt, outcome), 5.0)
             case commands.JobEnded(status):
@@ -128,6 +128,6 @@ def test_a_stored_journal_still_restores():
 
 
 @pytest.mark.parametrize(("maps", "state"), [(56, "succeeded"), (57, "failed")])
-def test_receipts_too_large_for_a_message_fail_the_job(maps, state):
-    status = run(lambda _: Report(receipt=bytes(1 << 20)), maps)
+def test_commit_messages_too_large_for_a_message_fail_the_job(maps, state):
+    status = run(lambda _: Report(commit_message=bytes(1 << 20)), maps)
     assert (status.state, "too many parts" in status.error) == (state, state == "failed")

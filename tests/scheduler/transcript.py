@@ -3,6 +3,7 @@
 A worker's name stands for its latest connection. An attempt is `map-0.1` of the job `j`, or `k/map-0.1`.
 """
 
+from aiomr.protocol import orders
 from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler import commands, events
 from aiomr.scheduler.scheduler import Scheduler
@@ -35,19 +36,19 @@ def show(attempt):
 def describe(command):
     who = getattr(command, "worker", "").rstrip("'")
     match command:
-        case commands.Start(_, attempt, _, totals):
-            gathered = f" {b' '.join(totals.receipts).decode()} {totals.counters}" if totals else ""
+        case orders.Start(_, attempt, _, totals):
+            gathered = f" {b' '.join(totals.commit_messages).decode()} {totals.counters}" if totals else ""
             return f"{who}: start {show(attempt)}{gathered}"
-        case commands.Kill(_, attempt):
+        case orders.Kill(_, attempt):
             return f"{who}: kill {show(attempt)}"
-        case commands.Announce(_, job, epoch, outputs):
+        case orders.Announce(_, job, epoch, outputs):
             places = " ".join(f"map-{o.index}.{o.number}@{o.address}" for o in outputs)
             return f"{who}: announce {job} epoch {epoch}: {places or 'nothing'}"
-        case commands.Prefetch(_, job, partitions):
+        case orders.Prefetch(_, job, partitions):
             return f"{who}: prefetch {job} {partitions}"
-        case commands.Forget(_, job):
+        case orders.Forget(_, job):
             return f"{who}: forget {job}"
-        case commands.Dismiss(drained=drained):
+        case orders.Dismiss(drained=drained):
             return f"{who}: {'exit' if drained else 'dismiss'}"
         case commands.JobEnded(status):
             stats = " ".join(f"{k}={n}" for k, n in status.stats.items() if n and not k.endswith("_tasks"))
@@ -75,7 +76,7 @@ class Player:
                 self.journal.append(command)
             elif isinstance(command, commands.JobEnded):
                 self.journal = [record for record in self.journal if record.job != command.status.id]
-            elif isinstance(command, commands.Start):
+            elif isinstance(command, orders.Start):
                 self.runs_on[command.attempt] = command.worker
             if text := describe(command):
                 self.replies.append(prefix + text)

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from aiomr.storage.cluster import use_cluster
+from aiomr.storage.context import DEFAULT_STORAGE
 from tests.dfs.harness import Store
 from tests.storage.places import HDFSPlace, LocalPlace, S3Place, StorePlace
 
@@ -24,14 +24,14 @@ def kind(request):
 
 
 @pytest.fixture
-def new_place(kind, request, tmp_path):
+def new_place(kind, request, tmp_path, monkeypatch):
     if kind == "local":
         numbers = itertools.count()
         return lambda: LocalPlace(tmp_path / str(next(numbers)))
     if kind == "store":
         store = request.getfixturevalue("running_store")
-        use_cluster(store.address)
-        request.addfinalizer(use_cluster)
+        monkeypatch.setenv("AIOMR_CONNECT", store.address)
+        monkeypatch.setattr(DEFAULT_STORAGE, "_connected", None)
         return lambda: StorePlace(store)
     server = request.getfixturevalue(f"{kind}_server")
     if kind == "hdfs":

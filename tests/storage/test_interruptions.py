@@ -12,7 +12,7 @@ import pytest
 
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import expand
-from aiomr.storage.schemes import backend_for
+from aiomr.storage.context import DEFAULT_STORAGE
 from tests.storage.places import write
 from tests.storage.test_inputs import read
 
@@ -64,7 +64,7 @@ class Steps:
 
 @pytest.fixture
 def steps(kind, place, monkeypatch):
-    steps, backend = Steps(), backend_for(place.url)
+    steps, backend = Steps(), DEFAULT_STORAGE.backend_for(place.url)
     if kind in ("local", "store"):
         for name in ("stat", "children", "open", "create", "rename", "remove"):
             monkeypatch.setattr(backend, name, steps.wrap(getattr(backend, name)))
@@ -240,7 +240,7 @@ class TestEveryPairOfSteps:
 
     @pytest.mark.parametrize("old", [[], OLD], ids=["first", "overwrite"])
     def test_a_late_attempt_meets_one_that_was_killed(self, new_place, old, monkeypatch):
-        backend = backend_for("/")
+        backend = DEFAULT_STORAGE.backend_for("/")
         first, second = Steps(), Steps()
         monkeypatch.setattr(backend, "rename", first.wrap(second.wrap(backend.rename)))
         monkeypatch.setattr(backend, "children", first.wrap(backend.children))

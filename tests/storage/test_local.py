@@ -186,14 +186,14 @@ except Exception as error:
 def test_a_registered_backend_is_made_once_in_each_process(monkeypatch):
     monkeypatch.setattr(schemes, "_factories", dict(schemes._factories))
     register("test", LocalBackend)
-    backend = schemes.backend_for("test://a")
-    assert schemes.backend_for("TEST://b") is backend
+    backend = schemes.shared_backend("test://a")
+    assert schemes.shared_backend("TEST://b") is backend
     del schemes._backends["test"]
     run("""
 import os
-from aiomr.storage.schemes import backend_for
-parents = backend_for("/")
+from aiomr.storage.schemes import shared_backend
+parents = shared_backend("/")
 if os.fork() == 0:
-    os._exit(backend_for("/") is parents)
+    os._exit(shared_backend("/") is parents)
 assert os.wait()[1] == 0
 """)

@@ -13,8 +13,8 @@ import pytest
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import Block, File, Output, expand
 from aiomr.storage.backends.webhdfs import WebHDFSBackend
+from aiomr.storage.context import DEFAULT_STORAGE
 from aiomr.storage.range_reader import BUFFER, open_ranged
-from aiomr.storage.schemes import backend_for
 from tests.servers.hdfs import BLOCK_SIZE
 from tests.storage.test_inputs import found, read
 
@@ -62,7 +62,7 @@ def test_s3_listings_are_paged(place):
 def test_s3_never_serves_bytes_of_another_version(place):
     place.put("a", DATA)
     [file] = expand(place / "a")
-    with backend_for(file.url).open(file) as reader:
+    with DEFAULT_STORAGE.backend_for(file.url).open(file) as reader:
         assert reader.read(10) == DATA[:10]
         place.put("a", DATA[::-1])
         with pytest.raises(DataError, match="has changed"):

@@ -270,8 +270,13 @@ def test_an_idle_worker_outlives_its_fork_server(cluster, tmp_path):
     assert cluster.run("submit", job, "-", input="x\n").stdout == "0\tx\n"
 
 
-@pytest.mark.parametrize(("flags", "frames"), [([], "2"), (["--profile"], "6")])
-def test_a_short_map_runs_in_one_frame_for_each_file_unless_its_calls_are_counted(submit, flags, frames):
+@pytest.mark.parametrize(
+    ("flags", "switch", "frames"), [([], "1", "2"), (["--profile"], "1", "6"), ([], "0", "6")]
+)
+def test_a_short_map_runs_in_one_frame_for_each_file_unless_profiled_or_switched_off(
+    submit, monkeypatch, flags, switch, frames
+):
+    monkeypatch.setenv("AIOMR_LOOP_FUSION", switch)
     done = submit(
         """
         import sys

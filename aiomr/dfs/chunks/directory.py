@@ -1,14 +1,17 @@
-"""One cluster's chunks in a worker's directory.
+"""One cluster's chunk files in a worker's directory.
 
-`Disk`'s index belongs to one thread, which makes every rename. Functions and `Draft` may run on any.
+A `ChunkDirectory`'s index belongs to the event loop, which makes every rename. Functions may run on a thread.
 """
 
 import errno
 import os
 import re
 import shutil
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import aiofiles
 
 from aiomr.dfs.chunks import format as chunk_format
 from aiomr.dfs.chunks.format import CorruptChunk
@@ -16,6 +19,7 @@ from aiomr.dfs.paths import CHUNK_PATTERN, new_id
 from aiomr.dfs.protocol import Space
 from aiomr.errors import UsageError
 from aiomr.filesystem import sync_file, sync_path
+from aiomr.net.disk import off_loop
 
 DAMAGED = ".damaged"
 TRASH = ".scrap"  # a chunk on its way in or out, which a restart deletes
@@ -30,13 +34,14 @@ def require_known_format(root: Path) -> None:
             str(chunk_format.FORMAT),
         ):
             raise UsageError(
-                f"The chunks in {root} have format {found:.20}; this aiomr reads format {chunk_format.FORMAT}.",
+                f"The chunks in {root} have format {found:.20}; "
+                f"this aiomr reads format {chunk_format.FORMAT}.",
                 "Upgrade aiomr, or choose another --work-dir.",
             )
 
 
-def read_blocks(path: str | Path, first: int, length: int) -> bytes:
-    with open(path, "rb", buffering=0) as file:
+def read_blocks(path: Path, first: int, length: int) -> bytes:
+    with path.open("rb", buffering=0) as file:
         return os.pread(file.fileno(), length, chunk_format.offset_of(first))
 
 
@@ -60,35 +65,19 @@ def verify(path: Path, chunk: str, size: int) -> None:
         raise
 
 
-class IncomingChunk:
-    """A chunk that is arriving."""
-
-    def __init__(self, directory: Path, chunk: str, size: int) -> None:
-        self.chunk, self.size = chunk, size
-        self.path = directory / f"{new_id()}{TRASH}"
-        self._file = self.path.open("xb")
-        self._file.write(chunk_format.HEADER)
-        self._blocks = 0
-
-    def append(self, batch: chunk_format.Buffer) -> None:
-        self._blocks += len(
-            chunk_format.verify_blocks(self.chunk, self.size, self._blocks, chunk_format.BATCH, batch)
-        )
-        self._file.write(batch)
-
-    def finish(self, durable: bool) -> None:
-        if self._blocks != chunk_format.block_count(self.size):
+async def receive(path: Path, chunk: str, size: int, batches: AsyncIterator[bytes], durable: bool) -> None:
+    """Write an arriving chunk into the empty file at `path`, verifying each block. Raises `CorruptChunk`."""
+    blocks = 0
+    async with aiofiles.open(path, "r+b") as file:
+        await file.write(chunk_format.HEADER)
+        async for batch in batches:
+            blocks += len(chunk_format.verify_blocks(chunk, size, blocks, chunk_format.BATCH, batch))
+            await file.write(batch)
+        if blocks != chunk_format.block_count(size):
             raise CorruptChunk("it is cut short")
-        self._file.flush()
         if durable:
-            sync_file(self._file.fileno())
-
-    def close(self) -> None:
-        """Deletes it, unless it has been admitted."""
-        with suppress(OSError):
-            self._file.close()
-        with suppress(OSError):
-            self.path.unlink()
+            await file.flush()
+            await off_loop(sync_file)(file.fileno())
 
 
 class ChunkDirectory:
@@ -126,12 +115,23 @@ class ChunkDirectory:
     def path(self, chunk: str) -> Path:
         return self.directory / chunk
 
-    def admit(self, draft: IncomingChunk) -> None:
-        draft.path.rename(self.path(draft.chunk))
-        self.chunks[draft.chunk] = draft.size
-        if draft.chunk in self.damaged:
-            self.damaged.remove(draft.chunk)
-            self.path(draft.chunk + DAMAGED).unlink(missing_ok=True)
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty file for an arriving chunk, which is deleted unless it has been admitted."""
+        path = self.directory / f"{new_id()}{TRASH}"
+        path.touch(exist_ok=False)
+        try:
+            yield path
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+    def admit(self, draft: Path, chunk: str, size: int) -> None:
+        draft.rename(self.path(chunk))
+        self.chunks[chunk] = size
+        if chunk in self.damaged:
+            self.damaged.remove(chunk)
+            self.path(chunk + DAMAGED).unlink(missing_ok=True)
 
     def set_aside(self, chunk: str) -> None:
         """A damaged copy is no longer served, but stays until the chunk is whole elsewhere."""

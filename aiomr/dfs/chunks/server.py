@@ -1,32 +1,27 @@
 """A worker's chunks: taking them in and passing them on, serving, verifying and deleting them."""
 
-import asyncio
 import errno
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 from aiomr.dfs import protocol as m
 from aiomr.dfs.chunks import directory as chunk_directory
 from aiomr.dfs.chunks import format as chunk_format
-from aiomr.dfs.chunks.directory import ChunkDirectory, IncomingChunk
+from aiomr.dfs.chunks.directory import ChunkDirectory
 from aiomr.dfs.chunks.format import CorruptChunk
 from aiomr.dfs.limits import READ_TIMEOUT, RESERVE, WRITE_TIMEOUT
 from aiomr.dfs.paths import is_temporary
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.connection import Connection
+from aiomr.net.disk import off_loop
 from aiomr.net.pool import ConnectionPool
 
-QUICK = (
-    4 * chunk_format.STRIDE
-)  # handing work to a thread costs more than moving this much through the page cache
 MAX_BLOCKS = 64  # in one read
 
-T = TypeVar("T")
 
 log = logging.getLogger("aiomr.worker")
 
@@ -73,7 +68,7 @@ class ChunkServer:
         if chunk in self.disk.chunks:
             size, before = self.disk.chunks[chunk], _inode(path)
             try:
-                await asyncio.to_thread(chunk_directory.verify, path, chunk, size)
+                await off_loop(chunk_directory.verify)(path, chunk, size)
             except (CorruptChunk, OSError) as error:
                 outcome = error
             if _inode(path) != before:  # it was replaced or deleted meanwhile
@@ -117,7 +112,7 @@ class ChunkServer:
             if chunk not in self.disk.chunks:
                 raise FileNotFoundError(errno.ENOENT, "there is no good copy")
             size = chunk_format.span(self.disk.chunks[chunk], request.first, count)
-            data = await _run(size, chunk_directory.read_blocks, self.disk.path(chunk), request.first, size)
+            data = await off_loop(chunk_directory.read_blocks)(self.disk.path(chunk), request.first, size)
         except OSError as error:
             await self.verify(chunk)
             connection.send(m.Error("EIO", _describe(error)))
@@ -174,18 +169,14 @@ class ChunkServer:
             self.disk.prepare()
         if self.disk.space().free < size + RESERVE:  # the coordinator's figure may be a moment old
             raise _NoRoom(errno.ENOSPC, m.NO_ROOM)
-        draft, durable = IncomingChunk(self.disk.directory, chunk, size), not is_temporary(chunk)
-        try:
-            async for batch in batches:
-                await _run(len(batch), draft.append, batch)
-            await _run(QUICK + 1 if durable else 0, draft.finish, durable)
+        durable = not is_temporary(chunk)
+        with self.disk.draft() as draft:
+            await chunk_directory.receive(draft, chunk, size, batches, durable)
             if self.leaving:
                 raise OSError(errno.ESHUTDOWN, "it is draining")
-            self.disk.admit(draft)
-        finally:
-            draft.close()
+            self.disk.admit(draft, chunk, size)
         if durable:
-            await asyncio.to_thread(self.disk.make_durable)
+            await off_loop(self.disk.make_durable)()
         if chunk in self.disk.chunks:
             self._report(m.ChunkStored(chunk, size))
         if self.leaving:  # it may have been released meanwhile, so this copy must not be counted on
@@ -251,10 +242,6 @@ async def _batches(connection: Connection, size: int, timeout: float) -> AsyncIt
         missing -= len(piece)
     if missing < whole:
         yield b"".join(pieces)
-
-
-async def _run(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    return work(*arguments) if size <= QUICK else await asyncio.to_thread(work, *arguments)
 
 
 def _inode(path: Path) -> int | None:

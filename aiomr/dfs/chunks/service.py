@@ -1,11 +1,11 @@
-"""A worker's part in the store: its own session with the coordinator, which outlasts that for jobs."""
+"""A worker's part in the store: it reports its chunks to the coordinator, obeys orders, and scrubs."""
 
 import asyncio
 import itertools
 import logging
 import random
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -14,16 +14,15 @@ from aiomr.dfs import protocol as m
 from aiomr.dfs.chunks.directory import ChunkDirectory, require_known_format
 from aiomr.dfs.chunks.server import ChunkServer
 from aiomr.dfs.limits import PAGE
-from aiomr.errors import ClusterError
-from aiomr.net.address import Address
 from aiomr.net.background import BackgroundTasks
 from aiomr.net.connection import Connection, Disconnected
-from aiomr.net.endpoints import dial
+from aiomr.net.disk import off_loop
 from aiomr.net.key import Key
 from aiomr.net.pool import ConnectionPool
+from aiomr.protocol.messages import Welcome
 from aiomr.units import MiB, plural
 
-REDIAL_DELAYS = 0.05, 1.0  # the first and the longest
+REOPEN_DELAY = 1.0  # after the chunks' directory has failed
 LEAVE_TIMEOUT = 5.0  # seconds that a draining worker waits for a coordinator that is away
 PIPELINES = 4096  # to one peer. A low bound could deadlock pipelines that cross.
 SCRUB_RATE = 8 * MiB  # a second
@@ -35,28 +34,48 @@ log = logging.getLogger("aiomr.worker")
 
 
 class ChunkService:
-    def __init__(self, coordinator: Address, key: Key, root: Path) -> None:
+    def __init__(self, key: Key, root: Path) -> None:
         require_known_format(root)
-        self._coordinator = coordinator
-        self._key = key
         self._root = root
         self._pool = ConnectionPool(key, PIPELINES)
         self._background = BackgroundTasks()
-        self._peer: m.Peer | None = None
+        self._orders = BackgroundTasks()  # which end with the session that gave them
         self._chunks: ChunkServer | None = None
         self._connection: Connection | None = None
         self._leaving = False
         self._release: m.Release | None = None
         self._changed = asyncio.Event()  # the connection or the release
 
-    def join(self, id: str, name: str, host: str, address: str) -> None:
-        """Call whenever the coordinator has admitted this worker."""
-        before, self._peer = self._peer, m.Peer(id, name, host, address, "")
-        if before is None:
-            self._background.start(self._keep_dialling())
-            self._background.start(self._keep_scrubbing())
-        elif before != self._peer and self._connection:
-            self._connection.close()
+    async def attend(self, connection: Connection, peer: m.Peer, welcome: Welcome) -> None:
+        """Take part in one session until cancelled. If the chunks' directory is lost, end the session."""
+        chunks = await self._join(connection, peer, welcome.cluster)
+        self._connection = connection
+        self._changed.set()
+        try:
+            with suppress(OSError):  # the next session finds out what is left
+                while not _has_vanished(chunks.disk):
+                    await asyncio.sleep(welcome.heartbeat_interval)
+                    connection.send(chunks.disk.space())
+            connection.close()
+        finally:
+            self._connection = None
+            self._changed.set()
+            await self._orders.stop()
+
+    async def obey(self, order: m.ChunkOrder) -> None:
+        chunks = self._chunks
+        assert chunks, "orders come only after an inventory"
+        match order:
+            case m.Copy():
+                self._orders.start(chunks.copy(order))
+            case m.Verify(chunk):
+                self._orders.start(self._verify(chunks, chunk))
+            case m.Delete(deleted):
+                self._background.start(off_loop(_unlink)(chunks.delete(deleted)))
+                await asyncio.sleep(0)
+            case m.Release():
+                self._release = order
+                self._changed.set()
 
     async def answer(self, connection: Connection, request: m.ChunkRequest) -> None:
         if self._chunks is None:
@@ -86,6 +105,7 @@ class ChunkService:
             )
 
     async def close(self) -> None:
+        await self._orders.stop()
         await self._background.stop()
         self._pool.close()
 
@@ -94,34 +114,28 @@ class ChunkService:
         if self._connection:
             self._connection.send(report)
 
-    async def _keep_dialling(self) -> None:
-        delay, complaint = REDIAL_DELAYS[0], ""
+    async def _join(self, connection: Connection, peer: m.Peer, cluster: str) -> ChunkServer:
+        """Send the inventory. While the directory cannot be read, the worker only runs tasks."""
+        complaint = ""
         while True:
             try:
-                with suppress(ClusterError), closing(await dial(self._coordinator, self._key)) as connection:
-                    attached: m.Attached = await connection.ask(m.Attach(), m.Attached)
-                    chunks = await self._open(attached.cluster)
-                    self._send_inventory(connection, chunks)
-                    delay, complaint = REDIAL_DELAYS[0], ""
-                    await self._obey(connection, chunks, attached.timeout)
+                chunks = await self._open(peer, cluster)
+                self._send_inventory(connection, chunks)
+                return chunks
             except OSError as error:
                 if complaint != (complaint := str(error)):
                     log.warning("Cannot keep chunks in %s: %s.", self._root, error.strerror)
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, REDIAL_DELAYS[1])
+            await asyncio.sleep(REOPEN_DELAY)
 
-    async def _open(self, cluster: str) -> ChunkServer:
-        assert self._peer
+    async def _open(self, peer: m.Peer, cluster: str) -> ChunkServer:
         if self._chunks is None or self._chunks.disk.cluster != cluster or _has_vanished(self._chunks.disk):
             if self._chunks:
                 self._chunks.retire()
-            disk = (
-                await asyncio.to_thread(ChunkDirectory, self._root, cluster) if self._root.exists() else None
-            )
-            self._chunks = ChunkServer(
-                disk or ChunkDirectory(self._root, cluster), self._peer, self._pool, self._report
-            )
-        self._chunks.peer = msgspec.structs.replace(self._peer, directory=str(self._chunks.disk.directory))
+            disk = await off_loop(ChunkDirectory)(self._root, cluster)
+            if self._chunks is None:
+                self._background.start(self._keep_scrubbing())
+            self._chunks = ChunkServer(disk, peer, self._pool, self._report)
+        self._chunks.peer = msgspec.structs.replace(peer, directory=str(self._chunks.disk.directory))
         self._chunks.leaving = self._leaving
         return self._chunks
 
@@ -134,37 +148,8 @@ class ChunkService:
                 m.Inventory(chunks.peer, space, page, [] if start else damaged, self._leaving, more)
             )
 
-    async def _obey(self, connection: Connection, chunks: ChunkServer, timeout: float) -> None:
-        self._connection = connection
-        self._changed.set()
-        pending = BackgroundTasks()
-        pending.start(self._send_heartbeats(connection, chunks.disk, min(1.0, timeout / 10)))
-        try:
-            while True:
-                match order := await connection.receive(m.ChunkOrder | m.Ok, timeout):
-                    case m.Copy():
-                        pending.start(chunks.copy(order))
-                    case m.Verify(chunk):
-                        pending.start(self._verify(chunks, chunk))
-                    case m.Delete(deleted):
-                        self._background.start(asyncio.to_thread(_unlink, chunks.delete(deleted)))
-                        await asyncio.sleep(0)
-                    case m.Release():
-                        self._release = order
-                        self._changed.set()
-        finally:
-            self._connection = None
-            self._changed.set()
-            await pending.stop()
-
     async def _verify(self, chunks: ChunkServer, chunk: str) -> None:
         self._report(await chunks.verify(chunk))
-
-    async def _send_heartbeats(self, connection: Connection, disk: ChunkDirectory, interval: float) -> None:
-        with closing(connection), suppress(OSError):  # the next session finds out what is left
-            while not _has_vanished(disk):
-                await asyncio.sleep(interval)
-                connection.send(disk.space())
 
     async def _keep_scrubbing(self) -> None:
         """In random order, so that a worker that is often restarted still gets to every chunk."""

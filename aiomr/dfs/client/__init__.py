@@ -1,0 +1,1 @@
+"""The store's blocking client, which commands and tasks use."""

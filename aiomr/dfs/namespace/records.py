@@ -7,7 +7,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from aiomr.dfs.paths import ClusterId, FileId
+from aiomr.dfs.paths import FileId
+from aiomr.protocol.model import ClusterId
 
 ROOT = ""  # the id of the top directory, which has no record
 

@@ -20,12 +20,12 @@ from typing import Any, NamedTuple
 import msgspec
 import uvloop
 
-import aiomr
 from aiomr.protocol.model import AttemptId, Failure, Report, TaskKind
 from aiomr.runners.spark.shuffle_transport import RunAssembler, ShuffleBlock, shuffle_blocks
 from aiomr.scheduler.limits import MAX_ATTEMPTS
 from aiomr.tasks.assignment import Assignment
 from aiomr.twins import all_compiled
+from aiomr.version import VERSION
 from aiomr.worker.process_pool import ProcessPool
 from aiomr.worker.startup import ForkServer
 from aiomr.worker.task_log import TaskLog
@@ -120,7 +120,7 @@ class SparkTasks:
 def describe_executor(_: object) -> tuple[str, bool]:
     """This executor's aiomr, and whether it is compiled."""
     _fork_server()
-    return aiomr.__version__, all_compiled()
+    return VERSION, all_compiled()
 
 
 async def _run_in_task_process(assignment: Assignment, timeout: float, console: TaskLog) -> Report | Failure:

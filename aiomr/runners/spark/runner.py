@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-import aiomr
 from aiomr.errors import AiomrError, ClusterError, JobFailed, UsageError
 from aiomr.protocol.messages import FilesFound, LogLine, StatFiles
 from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus
 from aiomr.runners.base import JobListener, Runner, Submission
-from aiomr.runners.pipeline import add_up, attempt_here, finished
+from aiomr.runners.pipeline import Pipeline, failing_job
 from aiomr.runners.spark.context import acquire, collect, in_thread, reason, release
 from aiomr.runners.spark.executor import (
     FAILURE_MARK,
@@ -25,6 +24,7 @@ from aiomr.runners.spark.staging import SparkStager
 from aiomr.submit.plan import Capacity
 from aiomr.tasks.spec import JobSpec
 from aiomr.units import GiB, format_size
+from aiomr.version import VERSION
 from aiomr.worker.shared_path_probe import stat_files
 
 MAX_BUNDLE = 1 * GiB  # each Python worker holds it in memory
@@ -42,7 +42,7 @@ class SparkRunner(Runner):
         self._spark = spark
         self._memory = memory
         self._context: Any = None
-        self._introduced = False
+        self._executors_checked = False
         self.stager = self._stager = SparkStager()
 
     async def open(self) -> None:
@@ -57,9 +57,9 @@ class SparkRunner(Runner):
         await in_thread(lambda: release(context, self._spark))
 
     async def capacity(self, listener: JobListener) -> Capacity:
-        if not self._introduced:
-            await self._meet_executors(listener)
-            self._introduced = True
+        if not self._executors_checked:
+            await self._check_executors(listener)
+            self._executors_checked = True
         return Capacity(self._context.defaultParallelism, self._memory)
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
@@ -80,10 +80,11 @@ class SparkRunner(Runner):
         for outcome in outcomes:
             _show(listener, outcome.attempt, outcome.printed)
         maps, reduces = ([o.report for o in outcomes if o.attempt.kind == kind] for kind in ("map", "reduce"))
-        totals = add_up(spec, maps, reduces)
-        totals.stats["failed_attempts"] = sum(outcome.retries for outcome in outcomes)
-        await in_thread(lambda: attempt_here(submission, "publish", 0, totals=totals))
-        listener.progress(status := finished(spec, totals, maps, reduces))
+        pipeline = Pipeline(spec, submission.program, submission.scratch, self.stager.storage)
+        retries = sum(outcome.retries for outcome in outcomes)
+        with failing_job(spec.name):
+            status = await in_thread(lambda: pipeline.publish(maps, reduces, failed_attempts=retries))
+        listener.progress(status)
         return status
 
     def _broadcast(self, submission: Submission) -> Any:
@@ -151,7 +152,7 @@ class SparkRunner(Runner):
             )
         return JobStatus(spec.id, spec.name, "running", phases[0], phases[1], {}, {})
 
-    async def _meet_executors(self, listener: JobListener) -> None:
+    async def _check_executors(self, listener: JobListener) -> None:
         notice_at = time.monotonic() + WAIT_NOTICE
 
         def waiting(_: str) -> None:
@@ -161,10 +162,8 @@ class SparkRunner(Runner):
                 listener.notice("Waiting for Spark to provide an executor.")
 
         found = await self._probe(describe_executor, waiting)
-        if others := {version for version, _ in found} - {aiomr.__version__}:
-            raise ClusterError(
-                f"An executor has aiomr {min(others)}, but this is {aiomr.__version__}.", _SAME_INSTALL
-            )
+        if others := {version for version, _ in found} - {VERSION}:
+            raise ClusterError(f"An executor has aiomr {min(others)}, but this is {VERSION}.", _SAME_INSTALL)
         if not all(compiled for _, compiled in found):
             listener.notice("An executor's data path is pure Python, which is several times slower.")
 

@@ -16,7 +16,7 @@ SHUFFLE_BLOCK_SIZE = 128 * KiB  # PySpark gathers up to 1,000 records before it 
 
 
 class ShuffleBlock(NamedTuple):
-    """Some bytes of one map's run. Even an empty run has a parcel, since its digest matters."""
+    """Some bytes of one map's run. Even an empty run has a block, since its digest matters."""
 
     map: int
     digest: str
@@ -37,7 +37,7 @@ def shuffle_blocks(runs_file: Path, map: int, digest: str) -> Iterator[tuple[int
 
 
 class RunAssembler:
-    """Puts one partition's runs together again in a file, whatever order their parcels come in."""
+    """Puts one partition's runs together again in a file, whatever order their blocks come in."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("wb")

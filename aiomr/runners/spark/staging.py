@@ -1,9 +1,10 @@
 """Executors have no store to go through, so what they cannot see is refused."""
 
 from pathlib import Path
+from typing import NoReturn
 
 from aiomr.errors import UsageError
-from aiomr.storage import Output, cluster, is_local
+from aiomr.storage import Output, StorageContext, is_local
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.shared_path_probe import SharedPathProbe
 from aiomr.submit.staging import Notify, Stager
@@ -13,14 +14,15 @@ _SHARED = "Use a file system that they all mount at the same path, s3:// or webh
 _SHARED_TEMPORARIES = "Set TMPDIR to a directory that this machine and all executors mount at the same path."
 
 
+class _NoStore(StorageContext):
+    def _connect(self) -> NoReturn:
+        raise UsageError("aiomr:// paths cannot be used on Spark: they are on aiomr's own workers.", _SHARED)
+
+
 class SparkStager(Stager):
     def __init__(self) -> None:
+        super().__init__(_NoStore())
         self.probe = SharedPathProbe()
-
-    def select_store(self) -> None:
-        cluster.refuse_store(
-            UsageError("aiomr:// paths cannot be used on Spark: they are on aiomr's own workers.", _SHARED)
-        )
 
     async def stage_in(
         self, sources: list[ResolvedInput], notify: Notify, *, detached: bool

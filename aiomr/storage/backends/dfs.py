@@ -68,6 +68,12 @@ class DfsBackend(RenameBackend):
                 yield file
             writer.commit()
 
+    def put(self, source: BinaryIO, url: str) -> None:
+        """Store the rest of a stream at `url`, whole or not at all, making any missing parents."""
+        from aiomr.dfs.client import transfer
+
+        transfer.put(self.client, source, parse(url), replace=True)
+
     def rename(self, source: str, target: str) -> None:
         self.client.rename(parse(source), parse(target), replace=True)
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from aiomr.errors import UsageError
 from aiomr.storage.backend import Entry, File, join
 from aiomr.storage.buffered_writer import NamedFileIO, closing_writer
-from aiomr.storage.committers.base import OutputCommitter
+from aiomr.storage.committer import OutputCommitter
 from aiomr.storage.committers.rename import RenameBackend, RenameCommitter
 from aiomr.storage.manifest import SUCCESS, Replaced
 

@@ -8,7 +8,7 @@ from urllib3.exceptions import HTTPError
 
 from aiomr.errors import UsageError
 from aiomr.storage.backend import Backend, Entry, File, changed, join
-from aiomr.storage.committers.base import OutputCommitter
+from aiomr.storage.committer import OutputCommitter
 from aiomr.storage.committers.s3 import S3Committer
 from aiomr.storage.range_reader import Body, open_ranged
 from aiomr.storage.s3_client import ConditionFailed, S3Client, parse, quoted

@@ -22,7 +22,7 @@ from aiomr.errors import DataError
 from aiomr.storage import manifest as manifests
 from aiomr.storage import output_checks
 from aiomr.storage.backend import Backend, discarded, join, staging_url
-from aiomr.storage.committers.base import CommitMessage, OutputCommitter
+from aiomr.storage.committer import CommitMessage, OutputCommitter
 from aiomr.storage.manifest import SUCCESS, Manifest, part_name
 
 

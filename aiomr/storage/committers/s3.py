@@ -24,7 +24,7 @@ from aiomr.storage import manifest as manifests
 from aiomr.storage import output_checks
 from aiomr.storage.backend import Backend, Entry, discarded, join, split, staging_url
 from aiomr.storage.buffered_writer import closing_writer
-from aiomr.storage.committers.base import CommitMessage, OutputCommitter
+from aiomr.storage.committer import CommitMessage, OutputCommitter
 from aiomr.storage.manifest import PUBLISHING, SUCCESS, Manifest, part_name
 from aiomr.storage.range_reader import tries
 from aiomr.storage.s3_client import (

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from aiomr.errors import UsageError
 from aiomr.formats import Lines
 from aiomr.job import Job, parameters
-from aiomr.storage import File, is_stream, open_file
+from aiomr.storage import File, StorageContext, is_stream, open_file
 from aiomr.storage.schemes import absolute
 from aiomr.submit.bundle.local_modules import local_files
 from aiomr.submit.bundle.pickler import ProgramPickler
@@ -67,8 +69,8 @@ def _existing(path: Path, parameter: str) -> Path:
 class BundleWriter:
     """Pickles a program at once, so that later changes to the job do not count, and writes it later."""
 
-    def __init__(self, program: Program, sources: InputResolver) -> None:
-        self._sources = sources
+    def __init__(self, program: Program, resolver: InputResolver) -> None:
+        self._resolver = resolver
         self._side_files: dict[str, Path | File] = {}  # by their name in the bundle
         self._side_count = 0
         values = [getattr(program.job, name) for name in parameters(type(program.job))]
@@ -85,13 +87,14 @@ class BundleWriter:
         _refuse_oversize(spec.name, len(self._program), files)
         origins = {name: str(root) for name, (root, _) in modules.items()}
         with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+            archive.writestr(bundle.HEADER, msgspec.json.encode(bundle.OUR_HEADER))
             archive.writestr(bundle.SPEC, pickle.dumps(spec))
             archive.writestr(bundle.PROGRAM, self._program)
             archive.writestr(
                 bundle.SOURCES, pickle.dumps(bundle.SourceCode(self._pickler.source_lines, origins))
             )
             for name, file in files.items():
-                _add(archive, name, file)
+                _add(archive, name, file, self._resolver.storage)
 
     def _reduce_side_data(self, obj: Any) -> Any:
         if id(obj) in self._overridden or not (id(obj) in self._paths or isinstance(obj, Input | BaseResult)):
@@ -99,7 +102,7 @@ class BundleWriter:
         self._side_count += 1
         if isinstance(obj, Path):
             return bundle.side_path, (self._ship_path(obj, f"{self._side_count}/{obj.name}"),)
-        source = self._sources.find(obj if isinstance(obj, Input) else Input(obj), Lines())
+        source = self._resolver.find(obj if isinstance(obj, Input) else Input(obj), Lines())
         shipped = []
         for position, file in enumerate(source.files):
             shipped.append(f"{self._side_count}/{position}/{os.path.basename(file.url)}")
@@ -146,12 +149,12 @@ def _refuse_oversize(job_name: str, pickled: int, files: dict[str, Path | File])
         )
 
 
-def _add(archive: zipfile.ZipFile, name: str, file: Path | File) -> None:
+def _add(archive: zipfile.ZipFile, name: str, file: Path | File, storage: StorageContext) -> None:
     try:
         if isinstance(file, Path):
             archive.write(file, name)
             return
-        with open_file(file) as source, archive.open(name, "w", force_zip64=True) as member:
+        with open_file(file, storage) as source, archive.open(name, "w", force_zip64=True) as member:
             shutil.copyfileobj(source, member)
     except OSError as error:
         raise UsageError(f"Cannot ship {error.filename or name} with the job: {error.strerror}.") from None

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
-from aiomr.protocol import journal_entries
+from aiomr.protocol import journal_entries, orders
 from aiomr.scheduler import commands, events
 from aiomr.scheduler.limits import LEASE, MAX_ATTEMPTS, MAX_STEP
 
@@ -73,20 +73,20 @@ class Audit:
     def batch(self, batch, scheduler):
         now = self.world.now + 1e-6
         for command in batch:
-            assert not isinstance(command, commands.Order) or command.worker in self._heard, "no such worker"
+            assert not isinstance(command, orders.Order) or command.worker in self._heard, "no such worker"
             match command:
                 case commands.AppendEntry(job, entry):
                     assert job not in self.over, "an entry for a job that has ended"
                     self._entry(job, entry, scheduler)
-                case commands.Start(worker, attempt):
+                case orders.Start(worker, attempt):
                     assert attempt in self.started, "an attempt starts that is not in the journal"
                     assert worker not in self._draining, "a draining worker gets an attempt"
-                case commands.Dismiss(worker, reason):
+                case orders.Dismiss(worker, reason):
                     silence = now - self._heard.pop(worker)
                     assert "silent" not in reason or silence >= self.world.worker_timeout, "evicted early"
                 case commands.LeaseEnded(client):
                     assert now - self._away.get(client, now) >= LEASE, "a lease ends early"
-                case commands.Forget(job=job):
+                case orders.Forget(job=job):
                     assert job in self.over, "a live job is forgotten"
                 case commands.JobEnded(status):
                     assert not any(attempt.job == status.id for attempt in self.open), "an attempt has no end"

@@ -115,7 +115,7 @@ def _check_result(world, program, status):
     world.seen["succeeded"] += 1
     assert program.flaw not in DOOMED, "a job succeeds though one of its tasks cannot"
     totals, maps = world.published[plan.id], len(plan.split_sizes)
-    parts = [world.parts[receipt] for receipt in totals.receipts]
+    parts = [world.parts[commit_message] for commit_message in totals.commit_messages]
     assert [index for index, _ in parts] == list(range(plan.reducers or maps)), "parts are missing"
     versions = [data for _, data in parts]
     if plan.reducers:

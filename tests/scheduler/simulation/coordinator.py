@@ -2,6 +2,7 @@
 
 import msgspec
 
+from aiomr.protocol import orders
 from aiomr.protocol.journal_entries import JournalEntry
 from aiomr.scheduler import commands, events
 from aiomr.scheduler.scheduler import Scheduler
@@ -93,8 +94,8 @@ class Coordinator:
     def _carry_out(self, batch):
         world = self.world
         check_state(self.scheduler)
-        orders = [command for command in batch if isinstance(command, commands.Order)]
-        for trigger in [trigger for trigger in self.triggers if any(map(trigger[0], orders))]:
+        unsent = [command for command in batch if isinstance(command, orders.Order)]
+        for trigger in [trigger for trigger in self.triggers if any(map(trigger[0], unsent))]:
             self.triggers.remove(trigger)
             world.after(world.random.random() * 0.02, trigger[1])
         dies = self.crash_on and any(map(self.crash_on[0], batch))
@@ -104,8 +105,8 @@ class Coordinator:
             self._commit(batch)
             if dies:
                 world.seen["the coordinator dies after a commit"] += 1
-                orders = orders[: world.random.randint(0, len(orders))]
-            for order in orders:
+                unsent = unsent[: world.random.randint(0, len(unsent))]
+            for order in unsent:
                 self._connections[order.worker].send(order)
         if dies:
             downtime, self.crash_on = self.crash_on[1], None

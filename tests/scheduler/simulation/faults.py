@@ -1,6 +1,6 @@
 """What goes wrong. Each fault arranges its own healing, except those that a job must simply live with."""
 
-from aiomr.protocol import journal_entries
+from aiomr.protocol import journal_entries, orders
 from aiomr.scheduler import commands, events
 
 
@@ -128,7 +128,7 @@ def as_publishing_starts(world, machine):
 
 
 def _starts(kind):
-    return lambda command: isinstance(command, commands.Start) and command.attempt.kind == kind
+    return lambda command: isinstance(command, orders.Start) and command.attempt.kind == kind
 
 
 def _client_returns(coordinator, client):

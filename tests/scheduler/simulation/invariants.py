@@ -11,9 +11,9 @@ def check_state(scheduler):
         usable = worker.drain_deadline is None and worker.aside_until is None
         assert (worker in pool.usable) == usable and (worker in pool.idle) == (usable and worker.free > 0)
         for attempt in busy:
-            slots[attempt.job] = slots.get(attempt.job, 0) + 1
+            slots[attempt.id.job] = slots.get(attempt.id.job, 0) + 1
     for job in cluster.jobs.values():
-        assert job.slots == slots.get(job, 0), "a job's share is miscounted"
+        assert job.slots == slots.get(job.id, 0), "a job's share is miscounted"
         running = [attempt for phase in job.phases.values() for attempt in phase.running.values()]
         assert len(running) == len(job.open), "the journal and the running attempts differ"
         for attempt in running:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from aiomr.protocol import orders
 from aiomr.protocol.model import AttemptId, Failure, Progress, Report, WorkerInfo
-from aiomr.scheduler import commands, events
+from aiomr.scheduler import events
 from tests.scheduler.simulation.world import Pipe
 
 ACK, CLOSED = "ack", "closed"
@@ -23,7 +24,7 @@ class Files:
 
 @dataclass(eq=False)
 class Work:
-    start: commands.Start
+    start: orders.Start
     began: float = 0.0
     seconds: float = 0.0
     size: int = 0  # 0 until it has its input
@@ -107,31 +108,31 @@ class Machine:
         if message is ACK:
             return
         match message:
-            case commands.Start(attempt=attempt):
+            case orders.Start(attempt=attempt):
                 self.files.setdefault(attempt.job, Files())
                 work = self.work[attempt] = Work(message)
                 assert sum(id.kind in ("map", "reduce") for id in self.work) <= self.slots, "too few slots"
                 self.world.after(self.start_up * self.world.random.random(), self._begin, work)
-            case commands.Kill(attempt=attempt) if attempt in self.work:
+            case orders.Kill(attempt=attempt) if attempt in self.work:
                 self._answer(attempt, Failure("killed"))
-            case commands.Announce(job=job):
+            case orders.Announce(job=job):
                 files = self.files.setdefault(job, Files())
                 assert message.epoch >= files.epoch, "the epoch fell"
                 if message.epoch > files.epoch:
                     files.epoch, files.log, files.prefetches = message.epoch, {}, {}
                 files.log.update((output.index, output) for output in message.outputs)
                 self._prefetch(job)
-            case commands.Prefetch(job=job):
+            case orders.Prefetch(job=job):
                 assert len(message.partitions) <= self.slots, "more than one spool a slot"
                 self.files.setdefault(job, Files()).prefetch = message.partitions
                 self._prefetch(job)
-            case commands.Forget(job=job):
+            case orders.Forget(job=job):
                 self.files.pop(job, None)
                 for attempt in [attempt for attempt in self.work if attempt.job == job]:
                     self._answer(attempt, Failure("killed"))
-            case commands.Dismiss(drained=True):
+            case orders.Dismiss(drained=True):
                 self.crash(1.0, lose_disk=True)
-            case commands.Dismiss() | "closed":
+            case orders.Dismiss() | "closed":
                 self._hang_up()
 
     def _prefetch(self, job):
@@ -200,21 +201,23 @@ class Machine:
 
     def _result(self, work):
         world, attempt = self.world, work.start.attempt
-        program, receipt = world.programs[attempt.job], f"{attempt.job}/{attempt}".encode()
+        program, commit_message = world.programs[attempt.job], f"{attempt.job}/{attempt}".encode()
         if attempt.kind == "map":
             version = 1 if program.deterministic else world.random.randint(1, 3)
             if program.plan.reducers:
                 self.files[attempt.job].outputs[attempt] = version
             else:
-                world.parts[receipt] = (attempt.index, version)
+                world.parts[commit_message] = (attempt.index, version)
             counters = {"maps": 1, "versions": version, "tenths": attempt.index / 10}
-            return Report(counters, {"map_input_records": work.size}, f"v{version}", receipt)
+            return Report(counters, {"map_input_records": work.size}, f"v{version}", commit_message)
         if attempt.kind == "reduce":
-            world.parts[receipt] = (attempt.index, work.input)
-            return Report({"reducers": 1}, {"reduce_input_records": work.size}, receipt=receipt)
+            world.parts[commit_message] = (attempt.index, work.input)
+            return Report({"reducers": 1}, {"reduce_input_records": work.size}, commit_message=commit_message)
         if attempt.kind == "publish":
             first = world.published.setdefault(attempt.job, work.start.totals)
-            assert first.receipts == work.start.totals.receipts, "published twice, with different parts"
+            assert first.commit_messages == work.start.totals.commit_messages, (
+                "published twice, with different parts"
+            )
             world.seen["publish is repeated"] += first is not work.start.totals
         return Report()
 

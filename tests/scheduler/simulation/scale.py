@@ -5,6 +5,7 @@ import random
 import time
 from itertools import count
 
+from aiomr.protocol import orders
 from aiomr.protocol.model import JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler import commands, events
 from aiomr.scheduler.scheduler import Scheduler
@@ -59,7 +60,7 @@ def run(maps, reducers, workers):
         exhausted += time.perf_counter() - before
         handled += 1
         for command in batch:
-            if type(command) is commands.Start:
+            if type(command) is orders.Start:
                 running[command.worker][command.attempt] = now
                 report = Report(
                     {"words": 1}, dict.fromkeys(STATS, 1000 + handled), f"{command.attempt.index:032x}"

@@ -32,7 +32,7 @@ class World:
         self.machines = {}  # by name, which is also the address
         self.programs = {}
         self.cuts = set()  # (fetcher, holder), by name
-        self.parts = {}  # shared storage: what each attempt wrote, by receipt
+        self.parts = {}  # shared storage: what each attempt wrote, by commit_message
         self.published = {}
         self.seen = Counter()  # the branches that ran
         self.serial = itertools.count()

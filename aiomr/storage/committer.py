@@ -1,3 +1,5 @@
+"""The contract of an output committer, which turns the parts of accepted attempts into a job's output."""
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -1,0 +1,49 @@
+"""What the engine knows of the part files that each output format writes.
+
+Only exact types count, since a subclass may write in any way it likes.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import BinaryIO
+
+from aiomr.errors import UsageError
+from aiomr.formats.base import InputFormat, OutputFormat
+from aiomr.formats.binary import FixedRecords
+from aiomr.formats.csv import CSV
+from aiomr.formats.jsonlines import JSONLines
+from aiomr.formats.text import TSV, Lines
+from aiomr.job import Pair
+
+
+def write_part(format: OutputFormat, file: BinaryIO, pairs: Iterator[Pair]) -> dict[str, int]:
+    """Write one part, and return the stats that reading it back depends on."""
+    stats = {}
+    if type(format) is CSV and (first := next(pairs, None)):
+        stats["headless_parts"] = int(format._lacks_header(first[1]))
+        pairs = chain([first], pairs)
+    format.write(file, pairs)
+    return stats
+
+
+def reader_for(format: OutputFormat, headless: bool, job_name: str) -> InputFormat:
+    """The format that reads back what `format` wrote. `headless` says that a part has no header."""
+    if type(format) is CSV and not headless:
+        return format._reading_back()
+    if not isinstance(format, InputFormat):
+        raise UsageError(
+            f"The result of {job_name} cannot be read back, since {format!r} only writes.",
+            "Run the job without output=, and write its result with client.save().",
+        )
+    if headless:
+        raise UsageError(
+            f"The result of {job_name} cannot be read back, since it is CSV with no header.",
+            "Give its output format columns=[...], or run the job without output= and use client.save().",
+        )
+    return format
+
+
+def can_concatenate(format: OutputFormat | None) -> bool:
+    """Whether parts in this format, end to end, make one valid file. With a header or a BOM they do not."""
+    plain = type(format) in (TSV, Lines, JSONLines, FixedRecords)
+    return format is None or (plain and getattr(format, "encoding", "utf-8") == "utf-8")

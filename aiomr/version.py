@@ -1,0 +1,6 @@
+"""This release, and the Python that runs it."""
+
+import sys
+
+VERSION = "0.2.0.dev0"
+PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
