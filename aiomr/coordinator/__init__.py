@@ -1,1 +1,1 @@
-"""The coordinator: a thin shell that turns messages into events, and commands into I/O."""
+"""The coordinator: turns messages into scheduler events, and the scheduler's commands into I/O."""

@@ -1,4 +1,4 @@
-"""The coordinator's answers to clients, and to workers that fetch a bundle."""
+"""The coordinator's handlers for clients' requests, and for workers' requests for a job's bundle."""
 
 import asyncio
 import os
@@ -64,7 +64,7 @@ class ClientRequests:
                 await self._send_bundle(connection, job)
 
     async def _submit(self, connection: Connection, submit: Submit) -> None:
-        """A client that has lost its connection submits again, perhaps while its first try is still here."""
+        """A client that lost its connection submits again, perhaps while its first upload still runs."""
         dispatcher, plan = self._dispatcher, submit.plan
         if not re.match(JOB_ID, plan.id):
             raise Rejected(f"{plan.id!r} is not a job's id.")
@@ -103,11 +103,11 @@ class ClientRequests:
                 last_status, last_sent = job.status, time.monotonic()
             if last:
                 return
-            ending = self._dispatcher.ending(job.status.id) if caught_up else None
+            end_event = self._dispatcher.end_event(job.status.id) if caught_up else None
             await connection.drain()
-            if ending:
+            if end_event:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(ending.wait(), UPDATE_INTERVAL)
+                    await asyncio.wait_for(end_event.wait(), UPDATE_INTERVAL)
 
     async def _hold_lease(self, connection: Connection, client: str) -> None:
         goodbye = False
@@ -115,7 +115,7 @@ class ClientRequests:
         self._dispatcher.tell(ClientJoined(client))
         try:
             connection.send(Done())
-            # No heartbeats, since the client's own code may hold up its loop. TCP keep-alive bounds the wait.
+            # No heartbeats, since the client's own code may block its loop. TCP keep-alive bounds the wait.
             await connection.receive(Done, None)
             goodbye = True
         finally:

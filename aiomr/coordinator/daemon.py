@@ -1,4 +1,4 @@
-"""Puts the coordinator's parts together."""
+"""The coordinator daemon: starts its services, accepts connections and routes their requests."""
 
 import asyncio
 import sqlite3
@@ -24,7 +24,7 @@ from aiomr.net.key import Key
 from aiomr.protocol.messages import Register
 from aiomr.scheduler.events import TICK_INTERVAL, Tick
 
-_Opening = Register | ClientRequest | DfsRequest
+_Request = Register | ClientRequest | DfsRequest
 
 
 class Coordinator:
@@ -36,7 +36,7 @@ class Coordinator:
         key: Key,
         state_dir: Path,
         worker_timeout: float = 10.0,
-        store: DfsOptions | None = None,
+        dfs_options: DfsOptions | None = None,
         *,
         embedded: bool = False,
     ) -> None:
@@ -45,7 +45,7 @@ class Coordinator:
         self._key = key
         self._state_dir = state_dir
         self._worker_timeout = worker_timeout
-        self._dfs_options = store or DfsOptions()
+        self._dfs_options = dfs_options or DfsOptions()
         self._embedded = embedded
 
     async def __aenter__(self) -> Self:
@@ -66,10 +66,9 @@ class Coordinator:
             stack.push_async_callback(background.stop)
             background.start(self._tick())
             if snapshots:
-                background.start(snapshots.keep_taking(options.snapshot_interval))
-            stack.callback(
-                self.dispatcher.halt
-            )  # first, so that closing connections are not taken for lost workers
+                background.start(snapshots.run(options.snapshot_interval))
+            # Runs first on exit, so that closing connections are not taken for lost workers.
+            stack.callback(self.dispatcher.halt)
             self._stack = stack.pop_all()
         return self
 
@@ -88,7 +87,7 @@ class Coordinator:
             raise cause
 
     def health(self) -> Health:
-        """Of the store."""
+        """The health of the replicated store."""
         return self._dfs.health()
 
     def _claim_state_dir(self, stack: AsyncExitStack) -> None:
@@ -117,7 +116,7 @@ class Coordinator:
         try:
             while True:
                 # Clients keep idle connections for their next request.
-                message = await connection.receive(_Opening, None)
+                message = await connection.receive(_Request, None)
                 if isinstance(message, Register):
                     await self._workers.serve(connection, message)
                 elif isinstance(message, ClientRequest):

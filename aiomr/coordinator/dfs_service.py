@@ -1,4 +1,4 @@
-"""Feeds the store's catalog with what clients and workers say, and carries out its commands."""
+"""The coordinator's side of the store: feeds events to the namespace manager, and runs its commands."""
 
 import asyncio
 import logging
@@ -55,7 +55,7 @@ class DfsService:
         self._dispatcher = dispatcher
         self._journal = dispatcher.journal
         self._sessions: dict[str, Connection] = {}  # of the chunk servers, by their ids
-        self._inventories: dict[Connection, m.Inventory] = {}  # the first page of each session's
+        self._inventories: dict[Connection, m.Inventory] = {}  # each session's, merged into its first page
         self._pending: list[events.DfsCommand] = []
         self._flushed: asyncio.Future[None] | None = None
         records = self._load(options.restore)
@@ -88,7 +88,7 @@ class DfsService:
             self.tell(events.ChunkServerReported(worker, message))
 
     async def backup(self) -> bytes:
-        await self._settled()
+        await self._wait_for_commit()
         return await asyncio.to_thread(backup.encode, self._journal.store_records())
 
     async def answer(self, connection: Connection, request: DfsRequest) -> None:
@@ -106,10 +106,10 @@ class DfsService:
             self._queue(commands)
         except Exception as error:
             self._dispatcher.halt(error)
-        await self._settled()  # a mere look, too, must not show what a crash could undo
+        await self._wait_for_commit()  # even a read must not show what a crash could undo
         return reply
 
-    async def _settled(self) -> None:
+    async def _wait_for_commit(self) -> None:
         if self._flushed:
             await asyncio.shield(self._flushed)
         if self._dispatcher.halted.done():
@@ -121,7 +121,7 @@ class DfsService:
         if page.more:
             return
         while self._flushed:  # orders that were meant for an earlier session must not reach this one
-            await self._settled()
+            await self._wait_for_commit()
         if earlier := self._sessions.get(inventory.peer.id):
             earlier.abort()
         self._sessions[inventory.peer.id] = connection
@@ -156,11 +156,11 @@ class DfsService:
                     isinstance(w, SaveRecord) and not isinstance(w.record, MemberRecord) for w in writes
                 )
             for command in commands:
-                self._carry_out(command)
+                self._execute(command)
         except Exception as error:
             self._dispatcher.halt(error)
 
-    def _carry_out(self, command: events.DfsCommand) -> None:
+    def _execute(self, command: events.DfsCommand) -> None:
         match command:
             case events.Send(worker, order) if connection := self._sessions.get(worker):
                 connection.send(order)

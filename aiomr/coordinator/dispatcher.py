@@ -1,4 +1,4 @@
-"""Feeds events to the scheduler and carries out its commands, the journal's first."""
+"""Feeds events to the scheduler and executes its commands, always committing the journal first."""
 
 import asyncio
 import logging
@@ -30,9 +30,9 @@ class Dispatcher:
         self.workers: dict[str, Connection] = {}
         self.on_lease_end: Callable[[str], None] = lambda client: None
         self._loop = asyncio.get_running_loop()
-        # Set, with the cause, if the journal and the scheduler may have parted ways. Nothing follows that.
+        # Set, with the cause, if the journal and the scheduler may disagree. Nothing is done after that.
         self.halted: asyncio.Future[Exception | None] = self._loop.create_future()
-        self._endings: dict[str, asyncio.Event] = {}
+        self._end_events: dict[str, asyncio.Event] = {}
         self._pending: list[Command] = self.scheduler.restore(list(journal.live_entries()), time.monotonic())
         self.flush()
         bundles.mkdir(exist_ok=True)
@@ -63,7 +63,7 @@ class Dispatcher:
             self.journal.log(job, source, text)
 
     def settle(self) -> None:
-        """Make all that has happened durable, or hang up: clients hear nothing that a restart undoes."""
+        """Commit all pending changes, or raise Disconnected: clients see nothing that a restart undoes."""
         self.flush()
         if self.halted.done():
             raise Disconnected("The coordinator is stopping.")
@@ -77,7 +77,7 @@ class Dispatcher:
                 self._write(command)
             self.journal.commit()
             for command in commands:
-                self._carry_out(command)
+                self._execute(command)
 
     def halt(self, cause: Exception | None = None) -> None:
         if not self.halted.done():
@@ -90,9 +90,9 @@ class Dispatcher:
             for job in self.journal.jobs(prefix)
         ]
 
-    def ending(self, job: str) -> asyncio.Event:
+    def end_event(self, job: str) -> asyncio.Event:
         """Set when this live job's end is durable."""
-        return self._endings.setdefault(job, asyncio.Event())
+        return self._end_events.setdefault(job, asyncio.Event())
 
     def _write(self, command: Command) -> None:
         match command:
@@ -105,7 +105,7 @@ class Dispatcher:
                     msgspec.structs.replace(status, diagnosis=diagnose(maps, reduces, slots))
                 )
 
-    def _carry_out(self, command: Command) -> None:
+    def _execute(self, command: Command) -> None:
         match command:
             case Order(worker) if connection := self.workers.get(worker):
                 connection.send(command)
@@ -117,8 +117,8 @@ class Dispatcher:
                 log.info("%s", text)
             case JobEnded(status):
                 (self.bundles / status.id).unlink(missing_ok=True)
-                if ending := self._endings.pop(status.id, None):
-                    ending.set()
+                if end_event := self._end_events.pop(status.id, None):
+                    end_event.set()
 
     @contextmanager
     def _halt_on_error(self) -> Iterator[None]:

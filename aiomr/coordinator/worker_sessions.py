@@ -1,4 +1,4 @@
-"""The coordinator's end of each worker's session, which carries both its tasks and its part in the store."""
+"""The coordinator's end of each worker's session, which carries both task and chunk server messages."""
 
 import itertools
 

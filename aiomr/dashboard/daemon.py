@@ -1,4 +1,4 @@
-"""The dashboard's port and token. Light to import: the web server is loaded for its first visitor."""
+"""Opens the dashboard's port and loads its token. The web server is imported only on the first request."""
 
 import asyncio
 import importlib

@@ -1,4 +1,4 @@
-"""The routes, and who may use them."""
+"""The dashboard's HTTP server: its routes, security headers and token check."""
 
 import asyncio
 import hmac
@@ -24,7 +24,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_OPEN_ROUTES = ("health", "static")  # they tell nothing of the cluster's work
+_OPEN_ROUTES = ("health", "static")  # need no token, since they reveal nothing about jobs
 
 _REFUSAL = """\
 This needs the dashboard's token.
@@ -34,7 +34,7 @@ The token is in the file dashboard-token, in the coordinator's state directory.
 
 
 async def serve(coordinator: Coordinator, listener: socket.socket, token: str) -> None:
-    """Until it is cancelled."""
+    """Serve until cancelled."""
     routes = _Routes(coordinator)
     app = web.Application(middlewares=[_guard(token)])
     app.router.add_get("/", routes.file)

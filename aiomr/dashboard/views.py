@@ -1,6 +1,7 @@
-"""What the page is told. The browser keeps a job's history and asks only for what is new, a page at a time.
+"""The dashboard's JSON replies.
 
-So no request holds the coordinator's loop for long, and the coordinator keeps nothing for its visitors.
+The browser keeps a job's history and asks only for what is new, a page at a time. So no request blocks the
+coordinator's loop for long, and the coordinator keeps no state for each browser.
 """
 
 import time
@@ -16,7 +17,7 @@ from aiomr.version import VERSION
 
 View = dict[str, Any]
 
-PAGE = 500  # journal entries, or their weight in error messages and counters
+PAGE = 500  # journal entries in one reply; an entry with long errors or many counters counts as several
 LOG_PAGES = 5
 
 

@@ -1,1 +1,1 @@
-"""What a finished job's reports say about how to make it faster. Pure: no I/O, clock or user code."""
+"""Performance advice from a finished job's reports. Pure: no I/O, clock or user code."""

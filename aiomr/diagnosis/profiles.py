@@ -1,4 +1,4 @@
-"""Adding profiles together."""
+"""Merges the profiles of many attempts into one."""
 
 from collections.abc import Iterable
 

@@ -1,7 +1,7 @@
-"""When there is something to say about a job, and what.
+"""The rules that find a job's performance problems, such as skew, spills and idle slots.
 
-A rule needs a cause in the data or the settings, so that a slow machine alone sets none off, and a cost that
-is worth the reader's attention. docs/monitoring.md lists the thresholds.
+A rule fires only for a cause in the data or the settings, never for a slow machine alone, and only if the
+cost is worth the reader's attention. docs/monitoring.md lists the thresholds.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,14 +14,14 @@ from aiomr.units import format_size, plural
 
 MANY_PAIRS = 100_000
 MANY_BYTES = 16_000_000
-WORTH_SECONDS = 2.0  # the least that better use of the slots must save
+MIN_SAVING_SECONDS = 2.0  # the least that better use of the slots must save
 SKEW = 4  # one reducer's input against the mean of the others'
 COMBINER_GAIN = 4
 USELESS_COMBINER = 0.98  # the share of pairs that it lets through
 MANY_SPILLS = 5  # for each map task
 UNEVEN = 1.5  # one map's input against a slot's fair share
 
-_SPREADING: dict[Routing, str] = {
+_SKEW_HINTS: dict[Routing, str] = {
     "hash": "A few large keys fell together. Try another --reducers, or shrink them with a combiner.",
     "partition_by": "Too many keys share the fields that partition_by takes. Partition on more fields.",
     "group_by": "A few large groups fell together. Try another --reducers, or group on more fields.",
@@ -70,15 +70,15 @@ def _seconds(tasks: list[_Task]) -> float:
     return sum(task.evidence.seconds for task in tasks)
 
 
-def _holds_up(task: _Task, phase: list[_Task], slots: int) -> bool:
+def _is_bottleneck(task: _Task, phase: list[_Task], slots: int) -> bool:
     """Whether the phase would have been notably shorter with its work spread over all the slots."""
-    return task.evidence.seconds - _seconds(phase) / max(slots, 1) >= WORTH_SECONDS
+    return task.evidence.seconds - _seconds(phase) / max(slots, 1) >= MIN_SAVING_SECONDS
 
 
 def _unsplittable(maps: list[_Task], slots: int) -> Finding | None:
     whole = [task for task in maps if task.evidence.whole_file]
     task = max(whole, key=lambda task: task.evidence.seconds, default=None)
-    if not task or not _holds_up(task, maps, slots):
+    if not task or not _is_bottleneck(task, maps, slots):
         return None
     if task.stat("input_bytes") * slots < UNEVEN * _total(maps, "input_bytes"):
         return None
@@ -95,7 +95,7 @@ def _unsplittable(maps: list[_Task], slots: int) -> Finding | None:
 
 def _too_few_maps(maps: list[_Task], slots: int) -> Finding | None:
     task = max(maps, key=lambda task: task.evidence.seconds)
-    if 2 * len(maps) > slots or not _holds_up(task, maps, slots) or task.stat("map_input_records") < 2:
+    if 2 * len(maps) > slots or not _is_bottleneck(task, maps, slots) or task.stat("map_input_records") < 2:
         return None
     size = format_size(-(-_total(maps, "input_bytes") // slots)).replace(" ", "")
     return Finding(
@@ -161,7 +161,7 @@ def _skew(maps: list[_Task], reduces: list[_Task], slots: int) -> Finding | None
             return _hot_key(task, pairs, maps[0].evidence.combines)
         share = f"{got / pairs:.0%} of the {pairs:,} pairs"
         largest = f" Its largest key, {evidence.top_key}, has {plural(evidence.top_values, 'value')}."
-        hint = _SPREADING[evidence.routing]
+        hint = _SKEW_HINTS[evidence.routing]
     elif task := _overloaded(reduces, slots, lambda task: task.evidence.size, MANY_BYTES):
         size = sum(task.evidence.size for task in reduces)
         share, largest = f"{task.evidence.size / size:.0%} of the shuffle's {format_size(size)}", ""
@@ -173,15 +173,19 @@ def _skew(maps: list[_Task], reduces: list[_Task], slots: int) -> Finding | None
     return Finding("skew", f"Reducer {task.number} of {len(reduces):,} got {share}.{largest}", hint)
 
 
-def _overloaded(reduces: list[_Task], slots: int, load: Callable[[_Task], int], much: int) -> _Task | None:
-    """The reducer with far more than the others. A lone one counts if it was slow and not the job's wish."""
+def _overloaded(
+    reduces: list[_Task], slots: int, load: Callable[[_Task], int], threshold: int
+) -> _Task | None:
+    """The reducer with far more than the others. A sole reducer counts if it was slow, unless pinned."""
     task = max(reduces, key=load)
     others = sum(map(load, reduces)) - load(task)
     if len(reduces) == 1:
-        return task if load(task) and not task.evidence.pinned and _holds_up(task, reduces, slots) else None
+        return (
+            task if load(task) and not task.evidence.pinned and _is_bottleneck(task, reduces, slots) else None
+        )
     if load(task) * (len(reduces) - 1) <= SKEW * others:
         return None
-    return task if load(task) >= much or _holds_up(task, reduces, slots) else None
+    return task if load(task) >= threshold or _is_bottleneck(task, reduces, slots) else None
 
 
 def _hot_key(task: _Task, pairs: int, combines: bool) -> Finding:
@@ -201,7 +205,7 @@ def _hot_key(task: _Task, pairs: int, combines: bool) -> Finding:
 
 def _too_few_reducers(reduces: list[_Task], slots: int) -> Finding | None:
     task = max(reduces, key=lambda task: task.evidence.seconds)
-    if 2 * len(reduces) > slots or task.evidence.pinned or not _holds_up(task, reduces, slots):
+    if 2 * len(reduces) > slots or task.evidence.pinned or not _is_bottleneck(task, reduces, slots):
         return None
     if task.stat("reduce_input_groups") < 2:
         return None

@@ -7,7 +7,7 @@ from aiomr.protocol.diagnosis import Diagnosis, Finding, FunctionTime
 
 
 class Diagnoses:
-    """A finding that comes back with each iteration is kept once."""
+    """A finding that repeats in each iteration is kept once."""
 
     def __init__(self) -> None:
         self._findings: dict[tuple[str | None, str], Finding] = {}

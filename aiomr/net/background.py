@@ -1,4 +1,4 @@
-"""Tasks that run beside their owner, whose failures are logged and do not end the others."""
+"""Background asyncio tasks. A failure in one is logged and does not end the others."""
 
 import asyncio
 import logging

@@ -14,11 +14,10 @@ from aiomr.net.frames import Frame, ProtocolError
 from aiomr.protocol.messages import Refusal
 from aiomr.units import KiB, MiB
 
-SILENCE_TIMEOUT = 30.0  # seconds that a peer may stay silent while it owes us something
-DATA_FRAME_SIZE = (
-    240 * KiB
-)  # one data frame: with TLS's overhead it fits one read of the loop, and a core's cache
-_BACKLOG = 4 * MiB  # received and not yet taken, at which reading pauses
+SILENCE_TIMEOUT = 30.0  # seconds that a peer may stay silent while we wait for it
+# With TLS's overhead, one data frame fits in one read of the event loop, and in a core's cache.
+DATA_FRAME_SIZE = 240 * KiB
+_MAX_BACKLOG = 4 * MiB  # reading pauses when this much is received and not yet consumed
 
 
 class Disconnected(ClusterError):
@@ -26,7 +25,7 @@ class Disconnected(ClusterError):
 
 
 class Rejected(ClusterError):
-    """The peer has answered no. Trying again would not help."""
+    """The peer refused the request. Trying again would not help."""
 
 
 class Connection(asyncio.Protocol):
@@ -90,7 +89,7 @@ class Connection(asyncio.Protocol):
         return await self.receive(expected, timeout)
 
     async def refuse(self, error: ClusterError) -> None:
-        """Say no, and let the peer finish what it is sending. To close on it would lose it the answer."""
+        """Send a Refusal, and let the peer finish sending: closing early could make it miss the reply."""
         self.send(Refusal(error.message, error.hint))
         with suppress(ClusterError):
             while (await self._next_frame(SILENCE_TIMEOUT)).kind == frames.DATA:
@@ -113,7 +112,7 @@ class Connection(asyncio.Protocol):
             await self._wait(self._readable, timeout)
         frame = self._frames.popleft()
         self._backlog -= len(frame.body)
-        if not self._reading and self._backlog < _BACKLOG // 2 and self.is_open:
+        if not self._reading and self._backlog < _MAX_BACKLOG // 2 and self.is_open:
             self._reading = True
             self._transport.resume_reading()
         return frame
@@ -151,7 +150,7 @@ class Connection(asyncio.Protocol):
         self._backlog += sum(len(frame.body) for frame in arrived)
         if arrived:
             self._readable.set()
-        if self._reading and self._backlog > _BACKLOG:
+        if self._reading and self._backlog > _MAX_BACKLOG:
             self._reading = False
             self._transport.pause_reading()
 

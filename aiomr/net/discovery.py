@@ -13,37 +13,37 @@ from aiomr.net.address import Address
 from aiomr.net.key import Key, KeyPath, home
 
 
-def _notice() -> Path:
+def _discovery_file() -> Path:
     return home() / f"coordinator@{socket.gethostname()}"  # several hosts may share one home
 
 
 @contextmanager
 def announce(address: Address, key: Path) -> Iterator[None]:
-    """Be the coordinator that is found, unless another one already is."""
+    """Publish this coordinator's address and key path for local clients, unless another already has."""
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     for _ in range(100):
-        if (notice := try_lock(_notice())) or running_coordinator():
+        if (file := try_lock(_discovery_file())) or running_coordinator():
             break
-        time.sleep(0.01)  # someone who is only looking holds the lock for an instant
-    if notice is None:
+        time.sleep(0.01)  # a client that reads the file holds its lock for an instant
+    if file is None:
         yield
         return
-    with notice:
+    with file:
         if address.is_wildcard:
             address = Address("::1" if ":" in address.host else "127.0.0.1", address.port)
-        notice.truncate(0)
-        print(address, key, sep="\n", file=notice, flush=True)
+        file.truncate(0)
+        print(address, key, sep="\n", file=file, flush=True)
         yield
 
 
 def running_coordinator() -> tuple[Address, Path] | None:
-    """Its address and its key."""
+    """The address and key path of this user's coordinator on this machine, if one is running."""
     try:
-        with _notice().open() as notice:
+        with _discovery_file().open() as file:
             try:
-                fcntl.flock(notice, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                if len(lines := notice.read().splitlines()) == 2:
+                if len(lines := file.read().splitlines()) == 2:
                     return Address.parse(lines[0]), Path(lines[1])
     except FileNotFoundError:
         pass

@@ -32,13 +32,13 @@ async def dial(address: Address, key: Key, timeout: float = HANDSHAKE_TIMEOUT) -
     except OSError as error:
         raise Disconnected(f"Cannot reach {address}: {_reason(error)}.") from None
     if sock := transport.get_extra_info("socket"):
-        with suppress(OSError):  # the peer has hung up already, which the greeting will find
+        with suppress(OSError):  # the peer has hung up already, which the handshake will find
             _tune(sock)
-    await _greet(connection, timeout)
+    await _handshake(connection, timeout)
     return connection
 
 
-async def _greet(connection: Connection, timeout: float) -> None:
+async def _handshake(connection: Connection, timeout: float) -> None:
     try:
         hello = await connection.ask(OURS, Hello, timeout)
     except BaseException:
@@ -112,7 +112,7 @@ class Listener:
             log.warning("Refused %s, which did not show this cluster's key: %s.", peer, _reason(error))
             return
         try:
-            await _greet(connection, HANDSHAKE_TIMEOUT)
+            await _handshake(connection, HANDSHAKE_TIMEOUT)
             await self._serve(connection)
         except Disconnected:
             pass

@@ -1,4 +1,4 @@
-"""Sharing a few connections to each peer among many requests."""
+"""A connection pool that shares a few connections to each peer among many requests."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -30,19 +30,19 @@ class ConnectionPool:
 
     def __init__(self, key: Key, per_peer: int = CONNECTIONS_PER_PEER) -> None:
         self._key = key
-        self._turns = PeerSemaphores(per_peer)
+        self._peer_limits = PeerSemaphores(per_peer)
         self._idle: list[tuple[Address, Connection]] = []  # the longest unused first
 
     @asynccontextmanager
     async def borrow(self, address: Address, timeout: float = HANDSHAKE_TIMEOUT) -> AsyncIterator[Connection]:
-        """A connection, which the borrower must leave with every reply read, or raise."""
-        async with self._turns[address]:
+        """Lend a connection. The borrower must read every reply before returning it, or else raise."""
+        async with self._peer_limits[address]:
             connection = self._take(address) or await dial(address, self._key, timeout)
             try:
                 yield connection
             except BaseException as error:
                 connection.abort()
-                if isinstance(error, Disconnected):  # those kept with it are as likely to have gone stale
+                if isinstance(error, Disconnected):  # the peer's idle connections are probably stale too
                     while stale := self._take(address):
                         stale.abort()
                 raise

@@ -1,4 +1,4 @@
-"""An attempt's evidence, and a job's diagnosis. The journal keeps both: add to them, and rename nothing."""
+"""Attempts' measurements and a job's diagnosis. The journal stores both: add fields, and rename nothing."""
 
 from typing import Literal
 
@@ -23,25 +23,25 @@ class FunctionTime(Struct, frozen=True, array_like=True):
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
-    """What an attempt saw beyond its stats. It travels as `Report.details`."""
+    """What an attempt measured beyond its stats. It travels as `Report.details`."""
 
     version: Literal[1]
     seconds: float
     profile: list[FunctionTime] | None = None  # None unless one was asked for
 
-    # A map's:
+    # Set by maps:
     combines: bool = False
     budget: int = 0
     whole_file: str = ""  # a file that cannot be split, and that made up most of the split
-    compressed: bool = False  # which is why it cannot
+    compressed: bool = False  # that file cannot be split because it is compressed
 
-    # A reducer's:
+    # Set by reducers:
     size: int = 0  # of its runs, in bytes
     top_key: str = ""  # the repr of the key with the most values
     top_values: int = 0
     routing: Routing = "hash"
     pinned: bool = False  # the job sets `reducers`
-    totals: bool = False  # it makes numbers of values whose order it did not ask for
+    totals: bool = False  # it reduces unordered values to numbers, so a combiner may apply
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

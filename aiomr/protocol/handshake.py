@@ -1,4 +1,4 @@
-"""The first message on every connection, by which two releases refuse each other."""
+"""The first message on every connection, with which different releases detect and refuse each other."""
 
 from aiomr.protocol.messages import Message
 from aiomr.version import VERSION

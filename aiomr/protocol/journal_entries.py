@@ -1,4 +1,4 @@
-"""A job's journal, which is also its history. This is a stored format: add to it, and rename nothing."""
+"""The entries of a job's journal, which is also its history. A stored format: add, and rename nothing."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ Verdict = Literal[
     "outrun",  # another attempt won the race
     "killed",  # no longer wanted
 ]
-Charge = Literal["attempt", "death", "retry"]  # which of a task's three allowances a setback uses up
+Charge = Literal["attempt", "death", "retry"]  # which of a task's three limits a failure counts towards
 
 
 class SubmittedEntry(Struct, frozen=True, tag="submitted"):
@@ -28,7 +28,7 @@ class StartedEntry(Struct, frozen=True, tag="started"):
 
 
 class EndedEntry(Struct, frozen=True, tag="ended"):
-    """One for each Started. An attempt that is killed ends when that is decided."""
+    """One for each StartedEntry. A killed attempt ends when the kill is ordered, not when it exits."""
 
     attempt: AttemptId
     verdict: Verdict
@@ -46,7 +46,7 @@ class OutputCorruptEntry(Struct, frozen=True, tag="spoilt"):
 
 
 class EpochEntry(Struct, frozen=True, tag="epoch"):
-    """A map ran again and gave other runs, so every reducer starts afresh."""
+    """A map ran again and gave different output, so every reducer starts again."""
 
     job: str
     epoch: int

@@ -1,4 +1,4 @@
-"""What the coordinator, workers and clients say to each other about jobs. See docs/architecture.md."""
+"""The messages about jobs between the coordinator, workers and clients. See docs/architecture.md."""
 
 from typing import Annotated
 
@@ -21,18 +21,18 @@ JobId = Annotated[str, Meta(pattern=JOB_ID)]
 
 
 class Message(Struct, frozen=True, tag=True):
-    """The base of all that is sent. Its class name is its tag on the wire."""
+    """The base class of messages. Its class name is its tag on the wire."""
 
 
 class Refusal(Message, frozen=True):
-    """May come in place of any message, to say no."""
+    """An error reply, which may come in place of any message."""
 
     message: str
     hint: str = ""
 
 
 class Done(Message, frozen=True):
-    """The reply that says nothing but yes."""
+    """A plain acknowledgement."""
 
 
 class Payload(Message, frozen=True):
@@ -47,7 +47,7 @@ class Payload(Message, frozen=True):
 class Register(Message, frozen=True):
     info: WorkerInfo
     python: str
-    home: str  # identifies its work directory, and so tells a restarted worker from a namesake
+    home: str  # identifies its work directory, to tell a restarted worker from another of that name
     holds: list[AttemptId]
     jobs: list[str]
     drained: bool = False  # it takes no tasks, and is back only to hand over its chunks
@@ -90,7 +90,7 @@ class Identify(Message, frozen=True):
 
 
 class StatFiles(Message, frozen=True):
-    """Answered with Seen: whether the worker finds each of these paths, at this version."""
+    """The shared-path probe. Answered with FilesFound: whether each path exists, at this version."""
 
     files: list[tuple[bytes, str]]
 

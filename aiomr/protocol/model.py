@@ -1,4 +1,4 @@
-"""The values that the scheduler's events and commands carry. They also travel on the wire."""
+"""The data model of jobs, attempts and workers, shared by the scheduler, the messages and the journal."""
 
 from typing import Annotated, Literal
 
@@ -38,7 +38,7 @@ class JobPlan(Struct, frozen=True):
     split_places: list[list[str]] = []  # for each split, the workers' names or hosts that hold it; or empty
     speculation: bool = True
     task_timeout: float = 600.0
-    skip_bad_records: int = 0  # for the whole job, held against the sum of stats["skipped_records"]
+    skip_bad_records: int = 0  # for the whole job, compared with the sum of stats["skipped_records"]
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -59,14 +59,13 @@ class Progress(Struct, frozen=True, array_like=True):
 
 
 class Report(Struct, frozen=True, tag="Report"):
-    """What a successful attempt made."""
+    """The result of a successful attempt."""
 
     counters: Counters = {}
     stats: Stats = {}  # summed over the accepted attempts
     digest: str = ""  # of a map's runs
-    commit_message: bytes = field(
-        default=b"", name="receipt"
-    )  # how the publish task finds the part that this attempt wrote
+    # How the publish task finds the part that this attempt wrote. Journals store it as "receipt".
+    commit_message: bytes = field(default=b"", name="receipt")
     details: bytes = b""  # the evidence for a diagnosis
 
 
@@ -76,7 +75,7 @@ FailureCause = Literal[
     "crash",  # the task process died
     "timeout",  # no progress for the job's task_timeout
     "worker",  # the worker's own fault, such as a full disk
-    "unreachable",  # the holder of `sources` did not answer this worker
+    "unreachable",  # the worker that holds `sources` did not answer this one
     "bad-run",  # `sources` are missing, cut short or corrupt
     "killed",  # as the scheduler asked
 ]

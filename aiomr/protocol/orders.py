@@ -25,7 +25,7 @@ class Kill(Order, frozen=True):
 
 
 class Announce(Order, frozen=True):
-    """The next entries of a job's log of finished maps. A higher epoch voids the job's spools and log."""
+    """The next entries of a job's log of finished maps. A higher epoch invalidates the log and all spools."""
 
     job: str
     epoch: int
@@ -33,7 +33,7 @@ class Announce(Order, frozen=True):
 
 
 class Prefetch(Order, frozen=True):
-    """Spool these partitions, in place of those last named. Failures go unreported: a spool is a cache."""
+    """Prefetch these partitions, in place of those last named. It only fills a cache, so reports no error."""
 
     job: str
     partitions: list[int]
@@ -46,7 +46,7 @@ class Forget(Order, frozen=True):
 
 
 class Dismiss(Order, frozen=True):
-    """The scheduler has dropped this worker. A drained one hands over its chunks and exits; others redial."""
+    """The worker is dropped. If drained, it hands over its chunks and exits; else it redials."""
 
     reason: str
     drained: bool = False

@@ -1,1 +1,1 @@
-"""Every decision about jobs, tasks and attempts, as a state machine with no I/O, clock or randomness."""
+"""The scheduler: every decision about jobs and tasks, as a state machine with no I/O, clock or randomness."""

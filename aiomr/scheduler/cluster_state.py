@@ -1,4 +1,4 @@
-"""The scheduler's whole state, and the few moves from which its policies are made."""
+"""The scheduler's whole state, and the basic transitions that its policies share."""
 
 from aiomr.protocol.journal_entries import EndedEntry, JournalEntry, StartedEntry, Verdict
 from aiomr.protocol.model import Totals
@@ -8,20 +8,20 @@ from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.task_state import AttemptState, TaskState, WorkerState
 from aiomr.scheduler.worker_pool import WorkerPool
 
-SLOT_KINDS = ("map", "reduce")  # a job's last task runs outside the slots
+SLOT_KINDS = ("map", "reduce")  # publish and discard tasks take no slot
 
 
 class ClusterState:
     def __init__(self, worker_timeout: float) -> None:
         self.worker_timeout = worker_timeout
         self.now = 0.0  # the caller's clock
-        self.time = 0.0  # the scheduler's own, which stands still while it is paused
+        self.time = 0.0  # the scheduler's clock, which stands still while the coordinator is paused
         self.pool = WorkerPool()
         self.jobs: dict[str, JobState] = {}
         self.commands: list[Command] = []
-        self.turn = 0
-        self.expecting_until = 0.0  # a worker that has just gone may be back by then
-        self.excused_until = 0.0  # workers that go before then may have hung up on a paused coordinator
+        self.turn = 0  # counts attempt starts, to order jobs by when they last got a slot
+        self.rejoin_deadline = 0.0  # until then, a worker that was just lost may still reconnect
+        self.excused_until = 0.0  # until then, a lost worker is put down to a coordinator pause
         self.offer_all = False  # there is new work, which any idle worker might take
 
     def job_of(self, attempt: AttemptState) -> JobState:
@@ -50,10 +50,10 @@ class ClusterState:
         phase.dequeue(task)
         phase.running[id] = worker.attempts[id] = attempt
         task.attempts += (attempt,)
-        phase.review_progress(task)
+        phase.update_progress(task)
         job.workers[worker] = None
         self.turn = job.served = self.turn + 1
-        self._occupy(attempt, 1)
+        self._adjust_slots(attempt, 1)
         totals: Totals | None = None
         if task.kind == "reduce":
             job.prefetches.release(task)
@@ -64,28 +64,28 @@ class ClusterState:
         self.commands.append(Start(worker.info.id, id, job.plan.task_timeout, totals, output))
 
     def end(self, attempt: AttemptState, entry: EndedEntry) -> None:
-        """Give a live attempt its verdict."""
+        """End a live attempt, and journal its verdict."""
         job, task = self.job_of(attempt), attempt.task
         self.record(job, entry)
         attempt.live = False
         phase = job.phases[task.kind]
         del phase.running[attempt.id]
         task.attempts = tuple(other for other in task.attempts if other.live)
-        phase.review_progress(task)
+        phase.update_progress(task)
         if task.kind == "reduce":
-            job.review_awaiting_input(task)
+            job.update_awaiting_input(task)
 
     def kill(self, attempt: AttemptState, reason: str, verdict: Verdict = "killed") -> None:
         self.end(attempt, EndedEntry(attempt.id, verdict, reason=reason))
         if attempt.id in attempt.worker.attempts:
             self.commands.append(Kill(attempt.worker.info.id, attempt.id))
 
-    def vacate(self, attempt: AttemptState) -> None:
-        """The attempt no longer runs on its worker."""
+    def release_slot(self, attempt: AttemptState) -> None:
+        """Remove the attempt from its worker, which frees its slot."""
         del attempt.worker.attempts[attempt.id]
-        self._occupy(attempt, -1)
+        self._adjust_slots(attempt, -1)
 
-    def _occupy(self, attempt: AttemptState, slots: int) -> None:
+    def _adjust_slots(self, attempt: AttemptState, slots: int) -> None:
         if attempt.id.kind in SLOT_KINDS:
             if job := self.jobs.get(attempt.id.job):
                 job.slots += slots
@@ -93,9 +93,9 @@ class ClusterState:
             self.pool.reindex(attempt.worker)
 
     def lose_output(self, job: JobState, task: TaskState) -> None:
-        """The map waits at the back of the queue, and runs only if a reducer is hungry by then."""
+        """Requeue a map whose output is lost. It runs only if a reducer still awaits input by then."""
         job.outputs.remove(task)
-        job.last_loss = self.time
+        job.last_output_loss = self.time
         job.maps.done -= 1
         self.enqueue(job, task)
 
@@ -106,7 +106,7 @@ class ClusterState:
         return len(tasks)
 
     def finish(self, job: JobState, task: TaskState, worker: WorkerState) -> None:
-        """The task's accepted result is at hand; if that is a map's runs, on this worker."""
+        """Mark an accepted task as done. For a map, record that `worker` holds its output."""
         assert task.accepted
         phase = job.phases[task.kind]
         phase.dequeue(task)

@@ -1,4 +1,4 @@
-"""What the scheduler asks for. A batch's `Record`s are durable before any other command is carried out."""
+"""The scheduler's output. A batch's `AppendEntry` commands are durable before any other is carried out."""
 
 from msgspec import Struct
 
@@ -14,12 +14,12 @@ class AppendEntry(Struct, frozen=True):
 
 
 class JobEnded(Struct, frozen=True):
-    """The scheduler has forgotten the job. Durable with the batch's Records."""
+    """The scheduler has forgotten the job. Committed together with the batch's journal entries."""
 
     status: JobStatus
     maps: list[Report] = []  # the accepted report of each task, if the job has succeeded
     reduces: list[Report] = []
-    slots: int = 0  # that the cluster had for it
+    slots: int = 0  # the cluster's usable slots when the job ended
 
 
 class LeaseEnded(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Sums of counters and stats over the accepted attempts."""
+"""A job's counters and stats, summed over its accepted attempts, and the limits on those sums."""
 
 from aiomr.job import MAX_COUNTERS
 from aiomr.protocol.model import MAX_COUNT, Counters, Report, Stats
@@ -13,23 +13,23 @@ class JobCounters:
         self.counters: Counters = {}
         self.stats: Stats = {"local_maps": 0}
         self._commit_bytes = 0
-        self._users: dict[str, int] = {}  # how many attempts have each counter
+        self._attempt_counts: dict[str, int] = {}  # how many attempts have each counter
 
     def add(self, accepted: AcceptedAttempt, sign: int = 1) -> None:
-        """Count an attempt or, with a sign of -1, take it back. That may round a float."""
-        counters, stats, users = self.counters, self.stats, self._users
+        """Count an attempt or, with a sign of -1, subtract it. Subtracting may round a float."""
+        counters, stats, attempt_counts = self.counters, self.stats, self._attempt_counts
         stats["local_maps"] += sign * accepted.local
         self._commit_bytes += sign * len(accepted.report.commit_message)
         for name, count in accepted.report.stats.items():
             stats[name] = stats.get(name, 0) + sign * count
         for name, amount in accepted.report.counters.items():
             counters[name] = counters.get(name, 0) + sign * amount
-            users[name] = users.get(name, 0) + sign
-            if not users[name]:
-                del counters[name], users[name]
+            attempt_counts[name] = attempt_counts.get(name, 0) + sign
+            if not attempt_counts[name]:
+                del counters[name], attempt_counts[name]
 
-    def excess(self, report: Report, replaced: Report, skip_bad_records: int) -> str | None:
-        """The job-wide limit that the sums would pass, if one report took the place of the other."""
+    def limit_error(self, report: Report, replaced: Report, skip_bad_records: int) -> str | None:
+        """An error message if counting `report` in place of `replaced` would exceed a job-wide limit."""
         added = report.counters
         if len(self.counters) + sum(name not in self.counters for name in added) > MAX_COUNTERS:
             return (

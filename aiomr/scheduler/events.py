@@ -1,4 +1,4 @@
-"""What the scheduler is told. `worker` is always a `WorkerInfo.id`."""
+"""The scheduler's input events. `worker` is always a `WorkerInfo.id`."""
 
 from msgspec import Struct
 
@@ -27,7 +27,7 @@ class WorkerDraining(Struct, frozen=True):
 
 
 class WorkerLost(Struct, frozen=True):
-    """Its connection closed."""
+    """The worker's connection closed."""
 
     worker: str
 
@@ -53,13 +53,13 @@ class ClientJoined(Struct, frozen=True):
 
 
 class ClientExpected(Struct, frozen=True):
-    """Something belongs to its lease, which must therefore end even if it never connects."""
+    """Something depends on this client's lease, so the lease must expire even if it never connects."""
 
     client: str
 
 
 class ClientLost(Struct, frozen=True):
-    """Its connection closed or fell silent. Its lease runs on for a while, unless it said goodbye."""
+    """The client's connection closed or timed out. Its lease lasts a while longer, unless it said goodbye."""
 
     client: str
     goodbye: bool = False

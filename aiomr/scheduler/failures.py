@@ -1,11 +1,11 @@
-"""Who pays when an attempt comes to nothing: the task, its worker, a map's holder, or nobody."""
+"""Handles failed and lost attempts: retries tasks, sets bad workers aside, and reruns unreadable maps."""
 
 from aiomr.protocol.journal_entries import Charge, EndedEntry, OutputCorruptEntry
 from aiomr.protocol.model import Failure
 from aiomr.scheduler import lifecycle
 from aiomr.scheduler.cluster_state import SLOT_KINDS, ClusterState
 from aiomr.scheduler.job_state import JobState
-from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_WORKER_FAILURES, SET_ASIDE
+from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_WORKER_FAILURES, SET_ASIDE_SECONDS
 from aiomr.scheduler.task_state import AttemptState, TaskState, WorkerState
 from aiomr.units import plural
 
@@ -16,21 +16,21 @@ def failed(cluster: ClusterState, attempt: AttemptState, failure: Failure) -> No
     job, task, worker, cause = cluster.job_of(attempt), attempt.task, attempt.worker, failure.cause
     sources = [t for id in failure.sources if (t := job.accepted_task(id)) and t in job.outputs.holder]
     charge: Charge | None = "attempt" if cause in ("error", "fatal", "crash", "timeout") else "retry"
-    if failure.sources and not sources and job.last_loss >= attempt.started:
-        charge = None  # the outputs that it missed are already known to be lost
+    if failure.sources and not sources and job.last_output_loss >= attempt.started:
+        charge = None  # the outputs that it could not fetch are already known to be lost
     cluster.end(attempt, EndedEntry(attempt.id, "failed", failure=failure, charge=charge))
     # The user's traceback is kept for the job's error, to be shown once.
     detail = "" if charge == "attempt" or not failure.message else f": {failure.message}"
     cluster.note(f"{attempt.id} failed on {worker.name} ({cause}){detail}", job)
     if cause == "worker":
         set_aside(cluster, worker, failure.message)
-    nowhere_left = cause == "worker" and not cluster.pool.usable and cluster.time >= cluster.expecting_until
+    nowhere_left = cause == "worker" and not cluster.pool.usable and cluster.time >= cluster.rejoin_deadline
     if cause == "fatal" or nowhere_left:
-        _fail(cluster, job, task, failure.message)
+        _fail_job(cluster, job, task, failure.message)
     elif cause == "bad-run":
         _mark_corrupt(cluster, job, sources, failure.message)
     elif cause == "unreachable":
-        _unreachable(cluster, job, worker, sources)
+        _record_fetch_failure(cluster, job, worker, sources)
     _retry(cluster, job, task, failure.message)
 
 
@@ -47,12 +47,12 @@ def _retry(cluster: ClusterState, job: JobState, task: TaskState, message: str) 
     if task.attempts or job.stopped:
         return
     if task.exhausted:
-        _fail(cluster, job, task, task.final_error or message)
+        _fail_job(cluster, job, task, task.final_error or message)
     elif task.kind in SLOT_KINDS:
         cluster.enqueue(job, task)
 
 
-def _fail(cluster: ClusterState, job: JobState, task: TaskState, message: str) -> None:
+def _fail_job(cluster: ClusterState, job: JobState, task: TaskState, message: str) -> None:
     recent = task.failed_attempts[-HISTORY_LENGTH:]
     history = ", ".join(f"{failed.number} on {failed.worker} ({failed.cause})" for failed in recent)
     which = "Attempts" if recent == task.failed_attempts else "The last attempts"
@@ -60,14 +60,16 @@ def _fail(cluster: ClusterState, job: JobState, task: TaskState, message: str) -
 
 
 def record_success(cluster: ClusterState, attempt: AttemptState) -> None:
-    """A success clears its worker, and speaks against those where the same task failed.
+    """Reset this worker's failure streak, and extend those of the workers where the same task failed.
 
-    Unless the job has failed on this worker too: then its code is the likelier cause.
+    No streak grows if the job has failed on this worker too, since its code is then the likelier cause.
     """
     attempt.worker.failure_streak = 0
     if not attempt.task.failed_attempts or attempt.worker.name in cluster.job_of(attempt).failed_on:
         return
-    for name in dict.fromkeys(s.worker for s in attempt.task.failed_attempts if s.charge == "attempt"):
+    for name in dict.fromkeys(
+        failure.worker for failure in attempt.task.failed_attempts if failure.charge == "attempt"
+    ):
         if worker := cluster.pool.by_name.get(name):
             worker.failure_streak += 1
             if worker.failure_streak >= MAX_WORKER_FAILURES:
@@ -78,17 +80,17 @@ def record_success(cluster: ClusterState, attempt: AttemptState) -> None:
 
 def set_aside(cluster: ClusterState, worker: WorkerState, why: str) -> None:
     if worker.aside_until is None:
-        cluster.note(f"Worker {worker.name} is set aside for {SET_ASIDE:g} s: {why}")
-    worker.aside_until = cluster.time + SET_ASIDE
+        cluster.note(f"Worker {worker.name} is set aside for {SET_ASIDE_SECONDS:g} s: {why}")
+    worker.aside_until = cluster.time + SET_ASIDE_SECONDS
     cluster.pool.reindex(worker)
     cluster.offer_all = True
 
 
 def reinstate(cluster: ClusterState) -> None:
-    """Take workers back when their time is up, or when a job has nowhere else to go."""
+    """Use set-aside workers again when their time is up, or when a job has no other worker."""
     needed = (
         not cluster.pool.usable
-        and cluster.time >= cluster.expecting_until
+        and cluster.time >= cluster.rejoin_deadline
         and any(not job.stopped for job in cluster.jobs.values())
     )
     for worker in cluster.pool.by_id.values():
@@ -104,11 +106,11 @@ def _mark_corrupt(cluster: ClusterState, job: JobState, sources: list[TaskState]
         cluster.record(job, OutputCorruptEntry(job.attempt_id(task, task.accepted.number), message))
         cluster.lose_output(job, task)
         if task.charged("retry") >= MAX_FREE_RETRIES:
-            _fail(cluster, job, task, message)
+            _fail_job(cluster, job, task, message)
             return
 
 
-def _unreachable(
+def _record_fetch_failure(
     cluster: ClusterState, job: JobState, fetcher: WorkerState, sources: list[TaskState]
 ) -> None:
     holders = list(dict.fromkeys(job.outputs.holder[task] for task in sources))
@@ -121,14 +123,14 @@ def _unreachable(
 
 
 def resolve_fetch_failures(cluster: ClusterState, job: JobState) -> None:
-    """See that cut links leave some worker that may reduce, and some worker that may map."""
+    """Ensure that, despite fetch failures, some worker may still reduce and some worker may still map."""
     fetch_failures, held, usable = job.fetch_failures, job.outputs.held, cluster.pool.usable
     fetch_failures.expire(cluster.time)
     if not usable or not job.needs_maps:
         return
     if not any(job.may_use(worker, "reduce") for worker in usable):
         best = max(usable, key=lambda worker: len(held.get(worker, ())))
-        for holder in fetch_failures.cut_from(best, held):
+        for holder in fetch_failures.unreachable_from(best, held):
             _exclude(cluster, job, holder, f"{best.name} cannot reach it")
             del fetch_failures.failures[best][holder]
         fetch_failures.excluded.pop(best, None)

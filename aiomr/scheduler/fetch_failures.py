@@ -1,13 +1,16 @@
-"""Failed fetches within a job, by pair of workers, and whom they speak against."""
+"""A job's shuffle fetch failures, counted for each pair of workers, and the workers excluded for them."""
 
 from collections.abc import Collection
 
-from aiomr.scheduler.limits import MAX_FETCH_FAILURES, SET_ASIDE
+from aiomr.scheduler.limits import MAX_FETCH_FAILURES, SET_ASIDE_SECONDS
 from aiomr.scheduler.task_state import WorkerState
 
 
 class FetchFailures:
-    """A worker that is cut from a holder runs no reducers. A shunned holder runs no maps."""
+    """A holder is a worker that has map outputs, and a fetcher is one that reads them.
+
+    A fetcher that cannot reach some holder runs no reducers. An excluded holder runs no maps.
+    """
 
     def __init__(self) -> None:
         self.failures: dict[WorkerState, dict[WorkerState, int]] = {}  # by fetcher, then holder
@@ -17,9 +20,9 @@ class FetchFailures:
     def count(self, fetcher: WorkerState, holder: WorkerState, time: float) -> None:
         row = self.failures.setdefault(fetcher, {})
         row[holder] = row.get(holder, 0) + 1
-        self._expiry = time + SET_ASIDE
+        self._expiry = time + SET_ASIDE_SECONDS
 
-    def cut_from(self, fetcher: WorkerState, holders: Collection[WorkerState]) -> list[WorkerState]:
+    def unreachable_from(self, fetcher: WorkerState, holders: Collection[WorkerState]) -> list[WorkerState]:
         row = self.failures.get(fetcher)
         return [h for h, count in row.items() if count >= MAX_FETCH_FAILURES and h in holders] if row else []
 

@@ -47,17 +47,16 @@ class JobState:
         self.stopped: StoppedEntry | None = None
         self.failed_on: set[str] = set()  # the names of workers where its code has failed
 
-        self.awaiting_input: set[TaskState] = (
-            set()
-        )  # unfinished reducers with no attempt that has all its input
-        self.awaited: dict[str, list[TaskState]] = {}  # after a restart, map outputs by their holder's name
+        # Unfinished reducers with no attempt that has fetched all its input.
+        self.awaiting_input: set[TaskState] = set()
+        self.awaited: dict[str, list[TaskState]] = {}  # after a restart, unconfirmed outputs by worker name
         self.workers: dict[WorkerState, None] = {}  # those that may have its files
-        self.passed_over: dict[WorkerState, float] = {}  # since when each has had no split of its own to map
+        self.locality_wait_since: dict[WorkerState, float] = {}  # since when each has had no local split
         self.slots = 0  # held by its attempts, live or not
-        self.served = 0  # the turn at which it last got a slot
+        self.served = 0  # `ClusterState.turn` when it last got a slot
         self.next_announce = 0.0
-        self.last_loss = -1.0  # of a map output
-        self.closing_since: float | None = None  # only its last task is left
+        self.last_output_loss = -1.0  # when a map output was last lost
+        self.closing_since: float | None = None  # since when only publish or discard has been left
 
     def task(self, attempt: AttemptId) -> TaskState:
         return self.phases[attempt.kind].tasks[attempt.index]
@@ -66,7 +65,7 @@ class JobState:
         return AttemptId(self.id, task.kind, task.index, number)
 
     def accepted_task(self, attempt: AttemptId) -> TaskState | None:
-        """The map whose sound output this is. Workers may name any attempt."""
+        """The map task whose accepted, uncorrupted output this is, if any. Workers may name any attempt."""
         if attempt.job != self.id or attempt.kind != "map" or not 0 <= attempt.index < len(self.maps.tasks):
             return None
         task = self.maps.tasks[attempt.index]
@@ -97,9 +96,9 @@ class JobState:
     def may_use(self, worker: WorkerState, kind: TaskKind) -> bool:
         if kind == "map":
             return worker not in self.fetch_failures.excluded
-        return not self.fetch_failures.cut_from(worker, self.outputs.held)
+        return not self.fetch_failures.unreachable_from(worker, self.outputs.held)
 
-    def review_awaiting_input(self, task: TaskState) -> None:
+    def update_awaiting_input(self, task: TaskState) -> None:
         if task.accepted or any(attempt.total > 0 for attempt in task.attempts):
             self.awaiting_input.discard(task)
         else:
@@ -155,7 +154,7 @@ class JobState:
         task.accepted = accepted
 
     def final_counters(self) -> Counters:
-        """Summed afresh in task order, so that floats do not depend on who finished first."""
+        """Summed again in task order, so that floats do not depend on which task finished first."""
         counters: Counters = {}
         for task in (*self.maps.tasks, *self.reduces.tasks):
             if task.accepted:

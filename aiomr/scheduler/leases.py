@@ -1,4 +1,4 @@
-"""Which clients are still there, or may yet come back."""
+"""Client leases. A lease lasts while its client is connected, and for a grace period after that."""
 
 from aiomr.scheduler.limits import LEASE
 

@@ -1,4 +1,4 @@
-"""How a job begins, resumes and ends."""
+"""A job's lifecycle: admission, start or resumption, cancellation, and the final publish or discard task."""
 
 from typing import Literal
 
@@ -51,11 +51,11 @@ def begin(cluster: ClusterState, job: JobState) -> None:
             job.phases[task.kind].done += 1
     job.awaiting_input = {task for task in job.reduces.tasks if not task.accepted}
     if job.stopped:
-        _close(cluster, job, "the job has stopped")
+        _start_closing(cluster, job, "the job has stopped")
 
 
 def stop_awaiting(cluster: ClusterState, job: JobState, name: str) -> None:
-    """Queue the maps that this worker held before the restart, and that have not turned up."""
+    """Queue the maps that this worker held before the restart, and has not reported since."""
     missing = [task for task in job.awaited.pop(name, ()) if task not in job.outputs.holder]
     for task in missing:
         if not task.attempts:
@@ -74,10 +74,10 @@ def cancel(cluster: ClusterState, job: JobState, why: str) -> None:
 def stop(cluster: ClusterState, job: JobState, state: Literal["failed", "cancelled"], error: str) -> None:
     if not job.stopped:
         cluster.record(job, StoppedEntry(job.id, state, error))
-        _close(cluster, job, "the job failed" if state == "failed" else "the job was cancelled")
+        _start_closing(cluster, job, "the job failed" if state == "failed" else "the job was cancelled")
 
 
-def _close(cluster: ClusterState, job: JobState, reason: str) -> None:
+def _start_closing(cluster: ClusterState, job: JobState, reason: str) -> None:
     job.closing_since = cluster.time
     for phase in job.phases.values():
         for attempt in list(phase.running.values()):
@@ -85,19 +85,19 @@ def _close(cluster: ClusterState, job: JobState, reason: str) -> None:
 
 
 def advance(cluster: ClusterState, job: JobState) -> None:
-    """Start the job's last task, or end the job, if it has come to that."""
+    """Start the job's publish or discard task when it is ready, and end the job when that is over."""
     if job.closing_since is None:
         if not (job.reduces if job.plan.reducers else job.maps).complete:
             return
-        _close(cluster, job, "every reducer has finished")
+        _start_closing(cluster, job, "every reducer has finished")
     assert job.closing_since is not None
     task, waited = job.current.tasks[0], cluster.time - job.closing_since
     if task.accepted:
         _end(cluster, job)
-    elif job.stopped and (waited >= DISCARD_WAIT or _nobody_to_discard(cluster, job, task)):
+    elif job.stopped and (waited >= DISCARD_WAIT or _cannot_discard(cluster, job, task)):
         if any(phase.tasks and phase.tasks[0].started for phase in job.phases.values()):
             cluster.note(f"Could not clean up: hidden files may be left beside {job.plan.output}.", job)
-        _close(cluster, job, "it took too long")
+        _start_closing(cluster, job, "it took too long")
         _end(cluster, job)
     # A killed attempt that is still writing could leave files behind the last task.
     elif (
@@ -108,14 +108,14 @@ def advance(cluster: ClusterState, job: JobState) -> None:
         cluster.start(job, task, worker)
 
 
-def _nobody_to_discard(cluster: ClusterState, job: JobState, task: TaskState) -> bool:
+def _cannot_discard(cluster: ClusterState, job: JobState, task: TaskState) -> bool:
     if cluster.pool.by_id:
         return len(task.failed_attempts) >= MAX_DISCARDS
-    return cluster.time >= cluster.expecting_until
+    return cluster.time >= cluster.rejoin_deadline
 
 
 def _worker_for_last_task(cluster: ClusterState, job: JobState, task: TaskState) -> WorkerState | None:
-    """The worker for a last task: at best one that has the job's code and has just been heard from."""
+    """Prefer a worker that already has the job's code and was heard from recently."""
     workers = list(cluster.pool.usable)
     if not workers and job.stopped:
         workers = [worker for worker in cluster.pool.by_id.values() if worker.drain_deadline is None]

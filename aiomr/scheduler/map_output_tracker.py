@@ -1,4 +1,4 @@
-"""Where a job's map outputs lie, what each worker has been told of them, and who spools which partition."""
+"""Where a job's map outputs are, which of them each worker knows of, and who prefetches each partition."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,7 +11,7 @@ from aiomr.scheduler.task_state import TaskState, WorkerState
 
 
 class MapOutputTracker:
-    """The map outputs that can be fetched, and the log in which workers learn of them."""
+    """The map outputs that can be fetched, and the log through which workers learn of them."""
 
     def __init__(self, job: str) -> None:
         self.job = job
@@ -43,7 +43,7 @@ class MapOutputTracker:
         self._cursors.pop(worker, None)
 
     def announce(self, workers: list[WorkerState]) -> Iterator[Announce]:
-        """Bring workers up to date. Each hears of the epoch even if the log is empty."""
+        """Send each worker the log entries that it lacks. It is told the epoch even if the log is empty."""
         if self._log is None:
             self._log = [output for outputs in self.held.values() for output in outputs.values()]
         end = len(self._log)
@@ -60,7 +60,7 @@ class MapOutputTracker:
 
 
 class PrefetchAssignments:
-    """Which waiting reducers each worker fetches ahead."""
+    """The waiting reducers whose input each worker prefetches."""
 
     def __init__(self, job: str) -> None:
         self.job = job
@@ -86,21 +86,21 @@ class PrefetchAssignments:
     def begin_epoch(self) -> None:
         self._changed.update(dict.fromkeys(self.owned))
 
-    def share_out(self, reduces: Phase, workers: list[WorkerState]) -> None:
-        """Give each worker up to one reducer a slot, in rounds, so that a few reducers spread out.
+    def assign(self, reduces: Phase, workers: list[WorkerState]) -> None:
+        """Give each worker up to one reducer per slot, in rounds, so that a few reducers spread out.
 
         Owned reducers move to the back of the queue, which leaves the others in front for any slot.
         """
         while workers := [w for w in workers if len(self.owned.get(w, ())) < w.info.slots]:
             unowned = islice((t for t in reduces.fresh if t not in self.owner), len(workers))
             workers.sort(key=lambda w: len(self.owned.get(w, ())))
-            dealt = list(zip(workers, unowned, strict=False))
-            for worker, task in dealt:
+            assigned = list(zip(workers, unowned, strict=False))
+            for worker, task in assigned:
                 self.owner[task] = worker
                 self.owned.setdefault(worker, []).append(task)
                 self._changed[worker] = None
                 reduces.fresh.move_to_end(task)
-            if len(dealt) < len(workers):
+            if len(assigned) < len(workers):
                 return
 
     def changes(self) -> Iterator[Prefetch]:

@@ -1,4 +1,4 @@
-"""Workers that join, drain and go."""
+"""Cluster membership: workers joining, draining, timing out and leaving."""
 
 from aiomr.protocol.model import AttemptId
 from aiomr.protocol.orders import Dismiss, Forget
@@ -19,7 +19,7 @@ def join(cluster: ClusterState, event: WorkerJoined) -> None:
     worker = WorkerState(info, cluster.time, info.slots)
     cluster.pool.add(worker)
     cluster.offer_all = True
-    adopted = sum(_adopt(cluster, worker, attempt) for attempt in event.holds)
+    adopted = sum(_adopt_output(cluster, worker, attempt) for attempt in event.holds)
     for id in dict.fromkeys([*event.jobs, *(attempt.job for attempt in event.holds)]):
         if id in cluster.jobs:
             cluster.jobs[id].workers[worker] = None
@@ -31,7 +31,7 @@ def join(cluster: ClusterState, event: WorkerJoined) -> None:
         lifecycle.stop_awaiting(cluster, job, info.name)
 
 
-def _adopt(cluster: ClusterState, worker: WorkerState, attempt: AttemptId) -> bool:
+def _adopt_output(cluster: ClusterState, worker: WorkerState, attempt: AttemptId) -> bool:
     job = cluster.jobs.get(attempt.job)
     if not job or not job.plan.reducers:
         return False
@@ -56,11 +56,11 @@ def remove(cluster: ClusterState, worker: WorkerState, reason: str) -> None:
     cluster.offer_all = True
     expected = worker.drain_deadline is not None
     if not expected:
-        cluster.expecting_until = cluster.time + cluster.worker_timeout
+        cluster.rejoin_deadline = cluster.time + cluster.worker_timeout
     cluster.note(f"Worker {worker.name} is gone: {reason}.")
     attempts = list(worker.attempts.values())
     for attempt in attempts:
-        cluster.vacate(attempt)
+        cluster.release_slot(attempt)
     for job in cluster.jobs.values():
         running = sum(attempt.live and attempt.id.job == job.id for attempt in attempts)
         outputs = cluster.lose_outputs(job, worker)
@@ -70,7 +70,7 @@ def remove(cluster: ClusterState, worker: WorkerState, reason: str) -> None:
                 job,
             )
         job.workers.pop(worker, None)
-        job.passed_over.pop(worker, None)
+        job.locality_wait_since.pop(worker, None)
         job.outputs.forget(worker)
         job.prefetches.forget(worker)
         job.fetch_failures.forget(worker)

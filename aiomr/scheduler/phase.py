@@ -15,9 +15,9 @@ class Phase:
         self.done = 0
         self.running: dict[AttemptId, AttemptState] = {}  # the live attempts
         self.fresh: OrderedDict[TaskState, None] = OrderedDict()  # waiting, and any worker will do
-        self.retries: OrderedDict[TaskState, float] = OrderedDict()  # waiting since then, after a setback
-        self.pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)  # seconds and size
-        self._furthest: dict[TaskState, float] = {}  # of each running task, since a status is asked for often
+        self.retries: OrderedDict[TaskState, float] = OrderedDict()  # failed before; since when waiting
+        self.pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)  # recent (seconds, size)
+        self._furthest: dict[TaskState, float] = {}  # each running task's progress, cached for `status`
         self._places = places
         self._by_place: dict[str, deque[TaskState]] = {}  # may still list tasks that have left `fresh`
 
@@ -45,7 +45,7 @@ class Phase:
         self.retries.pop(task, None)
 
     def next_at(self, place: str) -> TaskState | None:
-        """The first fresh task whose split lies there."""
+        """The first fresh task whose split is stored on this worker or host."""
         queue = self._by_place.get(place)
         while queue:
             if queue[0] in self.fresh:
@@ -53,8 +53,8 @@ class Phase:
             queue.popleft()
         return None
 
-    def review_progress(self, task: TaskState) -> None:
-        """Call after any change to a task's live attempts, or to how far they are."""
+    def update_progress(self, task: TaskState) -> None:
+        """Call after any change to a task's live attempts, or to their progress."""
         if task.attempts:  # an attempt, and at most one backup
             self._furthest[task] = max(task.attempts[0].fraction, task.attempts[-1].fraction)
         else:

@@ -1,4 +1,4 @@
-"""Which task gets a free slot: fair between jobs, near its data, and away from where it failed."""
+"""Assigns tasks to free slots, with fair sharing between jobs, data locality and retries on other workers."""
 
 from itertools import islice
 
@@ -18,22 +18,22 @@ def fill(cluster: ClusterState, freed: WorkerState | None) -> None:
     if not jobs:
         return
     workers = sorted(idle, key=lambda worker: -worker.free) if offer_all or not freed else [freed]
-    quick = [worker for worker in workers if worker.slow_until <= cluster.time]
-    _deal(cluster, jobs, quick)
-    if len(quick) < len(workers):
-        _deal(cluster, jobs, workers)
+    not_slow = [worker for worker in workers if worker.slow_until <= cluster.time]
+    _assign_round_robin(cluster, jobs, not_slow)
+    if len(not_slow) < len(workers):
+        _assign_round_robin(cluster, jobs, workers)
 
 
-def _deal(cluster: ClusterState, jobs: list[JobState], workers: list[WorkerState]) -> None:
-    """One slot of each worker at a time, so that a few tasks spread out."""
-    dealt = True
-    while dealt:
-        dealt = False
+def _assign_round_robin(cluster: ClusterState, jobs: list[JobState], workers: list[WorkerState]) -> None:
+    """Fill one slot of each worker per round, so that a few tasks spread out."""
+    assigned = True
+    while assigned:
+        assigned = False
         for worker in workers:
             if not jobs:
                 return
             if worker.free > 0 and _offer(cluster, jobs, worker):
-                dealt = True
+                assigned = True
 
 
 def _offer(cluster: ClusterState, jobs: list[JobState], worker: WorkerState) -> bool:
@@ -55,7 +55,7 @@ def _choose(cluster: ClusterState, job: JobState, worker: WorkerState) -> TaskSt
     for task, since in islice(phase.retries.items(), LOOKAHEAD):
         if _may_retry(cluster, job, task, worker, cluster.time - since):
             return task
-    # A worker that fails whatever it touches must not run through the whole queue.
+    # A worker that fails every task must not use up an attempt of each task in the queue.
     if not phase.fresh or len(phase.retries) >= LOOKAHEAD:
         return None
     return _choose_map(cluster, job, worker) if phase is job.maps else _choose_reducer(cluster, job, worker)
@@ -72,7 +72,7 @@ def _may_retry(
     fewest = min(task.failures_on(w.name) for w in cluster.pool.usable if job.may_use(w, task.kind))
     if task.charged("attempt") == MAX_ATTEMPTS - 1:
         # The last attempt is kept for a worker that has not tried, even one that has just gone.
-        alone = failures >= MAX_ATTEMPTS - 1 and cluster.time < cluster.expecting_until
+        alone = failures >= MAX_ATTEMPTS - 1 and cluster.time < cluster.rejoin_deadline
         if alone or not fewest:
             return False
     return failures == fewest or waited >= RETRY_WAIT
@@ -85,14 +85,17 @@ def _choose_map(cluster: ClusterState, job: JobState, worker: WorkerState) -> Ta
     for task in islice(maps.fresh, LOOKAHEAD):
         if not any(place in cluster.pool.places for place in maps.places(task)):
             return task
-    if cluster.time - job.passed_over.setdefault(worker, cluster.time) >= LOCALITY_WAIT:
-        return next(reversed(maps.fresh))  # the one that its holders would come to last
+    if cluster.time - job.locality_wait_since.setdefault(worker, cluster.time) >= LOCALITY_WAIT:
+        return next(reversed(maps.fresh))  # the task that the split's own workers would reach last
     last = islice(reversed(maps.fresh), LOOKAHEAD)
     return next((task for task in last if _misses_first_wave(cluster, job, task)), None)
 
 
 def _misses_first_wave(cluster: ClusterState, job: JobState, task: TaskState) -> bool:
-    """Its holders are full, and no split of its size is done yet. Waiting could double a short job."""
+    """Whether the split's workers are all busy, and no split of about its size is done yet.
+
+    Waiting for a local slot could then double the time of a short job.
+    """
     pool, size = cluster.pool, job.plan.split_sizes[task.index]
     holders = (pool.by_name.get(place) for place in job.maps.places(task) if place in pool.places)
     full = all(holder and holder not in pool.idle for holder in holders)
@@ -104,7 +107,7 @@ def _choose_reducer(cluster: ClusterState, job: JobState, worker: WorkerState) -
         return owned[0]
     for task in job.reduces.fresh:
         owner = job.prefetches.owner.get(task) or _sole_holder(job)
-        if owner is worker or owner not in cluster.pool.idle or not _spools_for(cluster, job, owner):
+        if owner is worker or owner not in cluster.pool.idle or not _may_prefetch(cluster, job, owner):
             return task
     return None
 
@@ -115,7 +118,7 @@ def _sole_holder(job: JobState) -> WorkerState | None:
     return next(iter(job.outputs.held), None) if is_tiny else None
 
 
-def _spools_for(cluster: ClusterState, job: JobState, worker: WorkerState) -> bool:
+def _may_prefetch(cluster: ClusterState, job: JobState, worker: WorkerState) -> bool:
     return (
         worker in cluster.pool.usable and worker.slow_until <= cluster.time and job.may_use(worker, "reduce")
     )
@@ -127,10 +130,10 @@ def prefetch(cluster: ClusterState, job: JobState) -> None:
         return
     prefetches = job.prefetches
     job.next_announce = cluster.time + len(cluster.pool.usable) / ANNOUNCE_RATE
-    for worker in [worker for worker in prefetches.owned if not _spools_for(cluster, job, worker)]:
+    for worker in [worker for worker in prefetches.owned if not _may_prefetch(cluster, job, worker)]:
         prefetches.release_all(worker)
     if len(prefetches.owner) < len(job.reduces.fresh):
-        prefetches.share_out(job.reduces, [w for w in cluster.pool.usable if _spools_for(cluster, job, w)])
+        prefetches.assign(job.reduces, [w for w in cluster.pool.usable if _may_prefetch(cluster, job, w)])
     job.workers.update(dict.fromkeys(prefetches.owned))
     cluster.commands.extend(job.outputs.announce(list(prefetches.owned)))
     cluster.commands.extend(prefetches.changes())

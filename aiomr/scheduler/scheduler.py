@@ -1,4 +1,4 @@
-"""The state machine's face: events in, commands out, and a few questions."""
+"""The scheduler's interface: events in, commands out, and status queries."""
 
 from collections.abc import Iterable
 
@@ -32,7 +32,7 @@ class Scheduler:
             else:
                 jobs[job_of(entry)].apply(entry)
         for job in jobs.values():
-            cluster.expecting_until = cluster.time + max(cluster.worker_timeout, REJOIN_WAIT)
+            cluster.rejoin_deadline = cluster.time + max(cluster.worker_timeout, REJOIN_WAIT)
             cluster.note("The coordinator restarted, and resumes the job.", job)
             self._begin(job)
         self._advance_all()
@@ -48,11 +48,11 @@ class Scheduler:
                 | events.WorkerLost()
             ):
                 if worker := self._cluster.pool.by_id.get(event.worker):
-                    self._hear(worker, event)
+                    self._on_worker_event(worker, event)
             case events.Tick():
                 self._tick()
             case _:
-                self._change(event)
+                self._on_cluster_event(event)
                 self._advance_all()
         return self._take_commands()
 
@@ -97,7 +97,7 @@ class Scheduler:
         commands, self._cluster.commands = self._cluster.commands, []
         return commands
 
-    def _hear(self, worker: WorkerState, event: events.Event) -> None:
+    def _on_worker_event(self, worker: WorkerState, event: events.Event) -> None:
         cluster = self._cluster
         worker.last_heard = cluster.time
         match event:
@@ -108,9 +108,9 @@ class Scheduler:
                     if (attempt := worker.attempts.get(progress.attempt)) and attempt.live:
                         attempt.observe(progress, cluster.time)
                         job = cluster.job_of(attempt)
-                        job.phases[attempt.task.kind].review_progress(attempt.task)
+                        job.phases[attempt.task.kind].update_progress(attempt.task)
                         if attempt.task.kind == "reduce":
-                            job.review_awaiting_input(attempt.task)
+                            job.update_awaiting_input(attempt.task)
             case events.WorkerDraining():
                 membership.drain(cluster, worker)
                 membership.review(cluster, worker)
@@ -123,7 +123,7 @@ class Scheduler:
         cluster = self._cluster
         if not (attempt := worker.attempts.get(event.attempt)):
             return
-        cluster.vacate(attempt)
+        cluster.release_slot(attempt)
         if attempt.live and isinstance(event.outcome, Report):
             acceptance.succeeded(cluster, attempt, event.outcome)
         elif attempt.live and isinstance(event.outcome, Failure):
@@ -133,7 +133,7 @@ class Scheduler:
         membership.review(cluster, worker)
         placement.fill(cluster, worker)
 
-    def _change(self, event: events.Event) -> None:
+    def _on_cluster_event(self, event: events.Event) -> None:
         cluster = self._cluster
         match event:
             case events.WorkerJoined():
@@ -173,14 +173,14 @@ class Scheduler:
         failures.reinstate(cluster)
         self._end_leases()
         for job in cluster.jobs.values():
-            if cluster.time >= REJOIN_WAIT:  # only a restore awaits anyone, and it comes at time 0
+            if cluster.time >= REJOIN_WAIT:  # outputs are awaited only after a restore, which is at time 0
                 for name in list(job.awaited):
                     lifecycle.stop_awaiting(cluster, job, name)
             failures.resolve_fetch_failures(cluster, job)
         cluster.offer_all = True
         self._advance_all()
         for job in cluster.jobs.values():
-            speculation.back_up(cluster, job)
+            speculation.start_backups(cluster, job)
             placement.prefetch(cluster, job)
 
     def _advance_all(self) -> None:

@@ -1,4 +1,4 @@
-"""Backups for stragglers. An attempt is held against what its peers would take for a task of its size."""
+"""Speculative execution: starts a backup for an attempt that is far slower than its peers, for its size."""
 
 from statistics import median_low
 from typing import NamedTuple
@@ -7,9 +7,9 @@ from aiomr.protocol.model import Report
 from aiomr.scheduler.cluster_state import SLOT_KINDS, ClusterState
 from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.limits import (
-    CRAWL_FACTOR,
-    LATE,
+    EARLY_SLOW_FACTOR,
     MAX_BACKUPS,
+    MIN_LATE_AGE,
     RATE_SPAN,
     SLOW_FACTOR,
     STALL_STARTING,
@@ -24,26 +24,30 @@ class Pace(NamedTuple):
     seconds: float
     seconds_per_unit: float
 
-    def due(self, size: int) -> float:
+    def expected_seconds(self, size: int) -> float:
         """A smaller task is allowed as long as its peers, since part of any task's time is fixed."""
         return max(self.seconds, size * self.seconds_per_unit)
 
 
 def sample(cluster: ClusterState, attempt: AttemptState, report: Report) -> None:
-    """Learn from an accepted attempt."""
+    """Add an accepted attempt's duration to its phase's samples."""
     if attempt.task.kind not in SLOT_KINDS:
         return
     job = cluster.job_of(attempt)
     phase, seconds = job.phases[attempt.task.kind], cluster.time - attempt.started
     size = _size(job, attempt) or report.stats.get("reduce_input_records", 0)
     worker = attempt.worker
-    if worker.slow_until and (pace := _pace(job, phase)) and seconds <= SLOW_FACTOR * pace.due(size):
+    if (
+        worker.slow_until
+        and (pace := _pace(job, phase))
+        and seconds <= SLOW_FACTOR * pace.expected_seconds(size)
+    ):
         worker.slow_until = 0.0
     phase.pace.append((seconds, size))
 
 
-def back_up(cluster: ClusterState, job: JobState) -> None:
-    """Call after waiting tasks have had their pick of the slots."""
+def start_backups(cluster: ClusterState, job: JobState) -> None:
+    """Start backups in idle slots. Call it after waiting tasks have been placed."""
     phase = job.current
     if not (job.plan.speculation and cluster.pool.idle and phase.kind in SLOT_KINDS):
         return
@@ -55,7 +59,7 @@ def back_up(cluster: ClusterState, job: JobState) -> None:
         task = attempt.task
         if len(task.attempts) > 1 or task.backups >= MAX_BACKUPS or task.suspect:
             continue
-        if why := _straggling(attempt, pace.due(_size(job, attempt)), cluster.time):
+        if why := _straggler_reason(attempt, pace.expected_seconds(_size(job, attempt)), cluster.time):
             workers = [
                 worker
                 for worker in cluster.pool.idle
@@ -81,14 +85,14 @@ def _pace(job: JobState, phase: Phase) -> Pace | None:
     samples = list(phase.pace) or [
         (seconds, _size(job, attempt))
         for attempt in phase.running.values()
-        if (seconds := _projected(attempt))
+        if (seconds := _projected_seconds(attempt))
     ]
     if not samples:
         return None
     return Pace(median_low(s for s, _ in samples), median_low(s / max(size, 1) for s, size in samples))
 
 
-def _projected(attempt: AttemptState) -> float | None:
+def _projected_seconds(attempt: AttemptState) -> float | None:
     """How long the whole task would take at the attempt's rate, leaving out its start-up."""
     if attempt.first_seen is None or attempt.reported is None:
         return None
@@ -98,27 +102,35 @@ def _projected(attempt: AttemptState) -> float | None:
     return (attempt.reported - since) * attempt.total / (attempt.done - done)
 
 
-def _behind(attempt: AttemptState, due: float) -> bool:
-    """By its last report alone, which a slow start-up can mislead."""
-    return (attempt.reported or 0.0) - attempt.started > SLOW_FACTOR * due * attempt.fraction
+def _behind(attempt: AttemptState, expected: float) -> bool:
+    """Whether it lags, judging by its last report alone. A slow start-up can make this true."""
+    return (attempt.reported or 0.0) - attempt.started > SLOW_FACTOR * expected * attempt.fraction
 
 
-def _crawling(attempt: AttemptState, due: float, time: float) -> bool:
-    """Whether it has got next to nowhere in the time that would count as a stall."""
+def _barely_progressing(attempt: AttemptState, expected: float, time: float) -> bool:
+    """Whether it has made almost no progress in the time that would count as a stall."""
     if attempt.opened is None or not 0 < attempt.fraction < 0.5:
         return False
     seconds, factor = STALL_WORKING
-    return time - attempt.opened > max(seconds, factor * due, CRAWL_FACTOR * due * attempt.fraction)
+    return time - attempt.opened > max(
+        seconds, factor * expected, EARLY_SLOW_FACTOR * expected * attempt.fraction
+    )
 
 
-def _straggling(attempt: AttemptState, due: float, time: float) -> str | None:
-    """Why a backup, which would take `due` seconds, should finish first."""
-    projected = _projected(attempt)
-    if projected and projected > SLOW_FACTOR * due and projected * (1 - attempt.fraction) > due:
-        return f"would take {projected:.1f} s where others take {due:.1f} s"
-    if not projected and _crawling(attempt, due, time):  # its records are too slow to give a rate soon
-        return f"has done {attempt.fraction:.0%} where others take {due:.1f} s for all"
-    if attempt.worker.slow_until > time and _behind(attempt, due) and time - attempt.started > max(due, LATE):
+def _straggler_reason(attempt: AttemptState, expected: float, time: float) -> str | None:
+    """Why a backup, which would take `expected` seconds, should finish first; None if it should not."""
+    projected = _projected_seconds(attempt)
+    if projected and projected > SLOW_FACTOR * expected and projected * (1 - attempt.fraction) > expected:
+        return f"would take {projected:.1f} s where others take {expected:.1f} s"
+    if not projected and _barely_progressing(
+        attempt, expected, time
+    ):  # its records are too slow to give a rate soon
+        return f"has done {attempt.fraction:.0%} where others take {expected:.1f} s for all"
+    if (
+        attempt.worker.slow_until > time
+        and _behind(attempt, expected)
+        and time - attempt.started > max(expected, MIN_LATE_AGE)
+    ):
         return "is late, on a worker that was slow before"
     if attempt.done < attempt.total:
         seconds, factor = STALL_WORKING
@@ -127,4 +139,4 @@ def _straggling(attempt: AttemptState, due: float, time: float) -> str | None:
     else:
         seconds, factor = STALL_UNMEASURED
     stalled = time - attempt.advanced
-    return f"has made no progress for {stalled:.1f} s" if stalled > max(seconds, factor * due) else None
+    return f"has made no progress for {stalled:.1f} s" if stalled > max(seconds, factor * expected) else None

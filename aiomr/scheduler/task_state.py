@@ -1,4 +1,4 @@
-"""A task, its attempts, and what has gone wrong with it."""
+"""The scheduler's records of a task, its attempts and the workers that run them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class TaskState:
     accepted: AcceptedAttempt | None = None  # outlives a lost map output, to be compared with the next
     failed_attempts: tuple[FailedAttempt, ...] = ()
     attempts: tuple[AttemptState, ...] = ()  # those that may still be accepted
-    final_error: str = ""  # the failure that spent its attempts, perhaps while another still ran
+    final_error: str = ""  # the failure that used up its attempts, perhaps while a backup still ran
 
     def __str__(self) -> str:
         return f"{self.kind}-{self.index}"
@@ -71,12 +71,12 @@ class AttemptState:
     worker: WorkerState = field(repr=False)
     backup: bool
     started: float
-    advanced: float  # when its progress last changed
+    advanced: float  # the time at which its progress last changed
     live: bool = True
     done: int = 0
     total: int = 0
     reported: float | None = None
-    opened: float | None = None  # the time of its first report with its input at hand
+    opened: float | None = None  # the time of its first report with its input ready
     fraction: float = 0.0
     first_seen: tuple[float, int] | None = None  # the time and `done` of its first report of work done
 
@@ -99,7 +99,7 @@ class WorkerState(Struct, eq=False):
     drain_deadline: float | None = None
     aside_until: float | None = None
     failure_streak: int = 0
-    slow_until: float = 0.0  # a backup has outrun it, so it is the last choice for a while
+    slow_until: float = 0.0  # it lost a race to a backup, so it is the last choice until then
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""The connected workers, indexed by what the scheduler asks about them."""
+"""The connected workers, indexed by id, name, availability and location."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ class WorkerPool:
         self.by_name: dict[str, WorkerState] = {}
         self.usable: dict[WorkerState, None] = {}  # neither draining nor set aside
         self.idle: dict[WorkerState, None] = {}  # usable, with a free slot
-        self.places: Counter[str] = Counter()  # the names and hosts of the usable
+        self.places: Counter[str] = Counter()  # the names and hosts of the usable workers
 
     def add(self, worker: WorkerState) -> None:
         self.by_id[worker.info.id] = self.by_name[worker.name] = worker

@@ -1,4 +1,4 @@
-"""Sees one attempt through: its bundle, its input, its task process and its clean-up."""
+"""Supervises one attempt: fetches its bundle and input, runs it in a task process, and cleans up."""
 
 from collections.abc import Callable
 
@@ -42,7 +42,7 @@ class AttemptSupervisor:
             self._task_log.close()
             if isinstance(outcome, Report):
                 self._job.keep_spare(self._scratch)
-            else:  # its spills are still there, and deleting gigabytes would hold up the heartbeat
+            else:  # its spills are still there, and deleting gigabytes would delay heartbeats
                 await off_loop(remove)(self._scratch)
 
     async def _run(self) -> Report | Failure:
@@ -72,5 +72,5 @@ class AttemptSupervisor:
             if isinstance(outcome, Report) or outcome.cause == "worker":
                 self._job.shuffle.drop(spool)
             else:
-                spool.distrust(outcome.sources)
+                spool.invalidate(outcome.sources)
             return outcome

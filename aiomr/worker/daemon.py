@@ -63,7 +63,7 @@ class Worker:
         self._listener: Listener | None = None
         self._session: CoordinatorSession | None = None
         self._draining = False
-        self._drained = asyncio.Event()  # it has no more part in jobs
+        self._drained = asyncio.Event()  # set once it takes no more part in jobs
 
     async def run(self) -> None:
         """Work until drained or cancelled. Raises if the coordinator refuses this worker."""
@@ -108,24 +108,24 @@ class Worker:
             await self._listener.close()
 
     async def _keep_dialling(self) -> NoReturn:
-        delay, complaint = REDIAL_DELAYS[0], ""
+        delay, last_error = REDIAL_DELAYS[0], ""
         while True:
             if self._draining:  # its attempts ended with its session
                 self._drained.set()
             try:
                 with closing(await dial(self.options.coordinator, self._key)) as connection:
                     info, welcome = await self._register(connection)
-                    delay, complaint = REDIAL_DELAYS[0], ""
+                    delay, last_error = REDIAL_DELAYS[0], ""
                     await self._work(connection, info, welcome)
             except ClusterError as error:
-                # Once it has been accepted, a worker outlasts whatever is wrong with the network.
+                # Once it has been accepted, a worker keeps retrying after any network error.
                 if not isinstance(error, Disconnected) and not self.registered.is_set():
                     raise
-                if error.message != complaint:
+                if error.message != last_error:
                     log.warning(
                         "Waiting for the coordinator at %s. %s", self.options.coordinator, error.message
                     )
-                complaint = error.message
+                last_error = error.message
             await asyncio.sleep(delay)
             delay = min(2 * delay, REDIAL_DELAYS[1])
 

@@ -1,8 +1,9 @@
-"""A threadless process that has imported the engine and forks task processes from it.
+"""The fork server: a single-threaded process that imports the engine once and forks task processes.
 
-The daemon sends three descriptors for each: its channel, its output, and a lifeline. A byte on the lifeline
-is a signal for the process's group; the end of the lifeline kills the process and all its descendants. So
-they die with the daemon, however it dies. The exit code comes back on the lifeline.
+The daemon sends three descriptors for each: its message channel, its output, and a socket called the
+lifeline. A byte on the lifeline is a signal number for the process's group. Closing the lifeline kills the
+process and all its descendants, so they die with the daemon, however it dies. The exit code comes back on
+the lifeline.
 """
 
 import gc
@@ -114,7 +115,7 @@ def _signal_group(pid: int, number: int) -> None:
 
 
 def _kill_descendants(pid: int) -> None:
-    """Those that have left the group too."""
+    """Kill the process's group, and also the descendants that have left it."""
     import psutil
 
     _signal_group(pid, signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""What a worker keeps of each job: its bundle, its map outputs, its spools and its task processes."""
+"""A worker's state for each job: its bundle, map outputs, fetched shuffle data and task processes."""
 
 import asyncio
 import zipfile
@@ -52,7 +52,7 @@ class LocalJob:
 
     async def bundle(self) -> Path:
         """The unpacked bundle, fetched once for all attempts."""
-        # A kept connection may have gone stale, or a fetch be left over from before the coordinator's return.
+        # Retry, since a pooled connection or a fetch in flight may date from before a coordinator restart.
         for tries_left in reversed(range(BUNDLE_TRIES)):
             if self._fetch is None or (self._fetch.done() and self._fetch.exception()):
                 self._fetch = asyncio.create_task(self._fetch_bundle())
@@ -86,7 +86,7 @@ class LocalJob:
         try:
             await asyncio.shield(unpacking)
         finally:
-            await unpacking  # a thread cannot be cancelled, and must not write after the sweep
+            await unpacking  # a thread cannot be cancelled, and must not write after the clean-up
 
 
 class LocalJobs:

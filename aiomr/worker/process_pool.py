@@ -1,4 +1,4 @@
-"""The daemon's handles on its task processes."""
+"""The worker's handles on its task processes, and the pool that reuses idle ones."""
 
 import asyncio
 import os
@@ -92,7 +92,7 @@ class TaskProcess:
 
 
 class ProcessPool:
-    """Keeps about one idle process a slot: used ones for their job's next attempt, else fresh ones."""
+    """Keeps about one idle process per slot: used ones for their job's next attempt, else fresh ones."""
 
     def __init__(self, server: ForkServer, slots: int) -> None:
         self._server = server
@@ -110,13 +110,13 @@ class ProcessPool:
         if usable:
             self._idle.remove(process := usable[-1])
         else:
-            # Other jobs' processes may hold their whole budget, which belongs to the slot.
+            # Other jobs' processes may hold a whole memory budget, which belongs to the slot.
             self._retire(lambda other: other is self._idle[0])
             process = await TaskProcess.fork(self._server)
         process.job = job
         return process
 
-    def give_back(self, process: TaskProcess) -> None:
+    def release(self, process: TaskProcess) -> None:
         self._idle.append(process)
         if len(self._idle) > self._slots:
             self._retire(lambda other: other is self._idle[0])
@@ -128,8 +128,8 @@ class ProcessPool:
         self._retire(lambda _: True)
         await self._retiring.finish()
 
-    def _retire(self, chosen: Callable[[TaskProcess], bool]) -> None:
-        for process in list(filter(chosen, self._idle)):
+    def _retire(self, predicate: Callable[[TaskProcess], bool]) -> None:
+        for process in list(filter(predicate, self._idle)):
             self._idle.remove(process)
             process.signal(signal.SIGKILL)
             self._retiring.start(process.close())

@@ -51,7 +51,7 @@ class CoordinatorSession:
             while True:
                 order = await self._connection.receive(_Incoming, self._welcome.timeout)
                 if isinstance(order, TaskOrder):
-                    self._obey(order)
+                    self._execute(order)
                 elif isinstance(order, ChunkOrder):
                     await self._chunks.obey(order)
                 elif isinstance(order, Dismiss):
@@ -67,7 +67,7 @@ class CoordinatorSession:
         if not order.drained:
             raise Disconnected(f"It dropped this worker: {order.reason}")
         for job in order.forget:
-            self._obey(Forget(order.worker, job))
+            self._execute(Forget(order.worker, job))
         await self._kill_all()
         self._on_drained()
 
@@ -75,17 +75,17 @@ class CoordinatorSession:
         await asyncio.gather(*map(self._kill, list(self._running)), return_exceptions=True)
 
     async def _send_heartbeats(self) -> None:
-        """Sooner than is due if there is progress to tell, so that stragglers show early."""
-        told: list[Progress] = []
+        """Send early when progress has changed, so that the scheduler finds stragglers sooner."""
+        last_sent: list[Progress] = []
         while True:
             for _ in range(CHECKS_PER_HEARTBEAT):
                 await asyncio.sleep(self._welcome.heartbeat_interval / CHECKS_PER_HEARTBEAT)
                 progress = [supervisor.progress for supervisor, _ in self._running.values()]
-                if progress != told:
+                if progress != last_sent:
                     break
-            self._connection.send(Heartbeat(told := progress))
+            self._connection.send(Heartbeat(last_sent := progress))
 
-    def _obey(self, order: TaskOrder) -> None:
+    def _execute(self, order: TaskOrder) -> None:
         match order:
             case Start():
                 self._start(order)

@@ -1,4 +1,4 @@
-"""Telling a client which of its files this worker sees too."""
+"""The shared-path probe: tells a client which of its local files this worker can see too."""
 
 import os
 

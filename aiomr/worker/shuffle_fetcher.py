@@ -1,4 +1,7 @@
-"""The receiving side of the shuffle: following a job's log of finished maps, and spooling their runs."""
+"""The receiving side of the shuffle: follows a job's log of finished maps, and fetches their runs.
+
+The runs fetched for one partition are kept in a local file, its spool.
+"""
 
 import asyncio
 import itertools
@@ -22,21 +25,21 @@ RUNS_PER_REQUEST = 256
 
 
 class PeerConnections:
-    """A worker's bounded share of connections to others."""
+    """A worker's connections to other workers, limited both per peer and in total."""
 
     def __init__(self, pool: ConnectionPool) -> None:
         self.pool = pool
         self.run_io = RunIO()
         self.timeout = SILENCE_TIMEOUT
-        self._turns = asyncio.Semaphore(PARALLEL_FETCHES)
-        self._turns_at = PeerSemaphores(CONNECTIONS_PER_PEER)
+        self._total_limit = asyncio.Semaphore(PARALLEL_FETCHES)
+        self._peer_limits = PeerSemaphores(CONNECTIONS_PER_PEER)
 
     @asynccontextmanager
     async def borrow(self, address: Address) -> AsyncIterator[Connection]:
-        """Those who queue for one silent peer hold up no fetch from another."""
+        """Takes the per-peer limit first, so that fetches queued for a silent peer delay no others."""
         async with (
-            self._turns_at[address],
-            self._turns,
+            self._peer_limits[address],
+            self._total_limit,
             self.pool.borrow(address, self.timeout) as connection,
         ):
             yield connection
@@ -70,7 +73,7 @@ class ShuffleFetcher:
                 spool.expect(output, replaced)
         for spool in self._spools.values():
             if spool.readers or spool.partition in self._wanted:
-                spool.pull()
+                spool.start_fetches()
 
     def prefetch(self, partitions: list[int]) -> None:
         """A few spools that are no longer wanted are kept, in case their reducer does come."""
@@ -80,7 +83,7 @@ class ShuffleFetcher:
         for spool in spare[:-keep]:
             self.drop(spool)
         for partition in partitions:
-            self._spool(partition).pull()
+            self._spool(partition).start_fetches()
 
     @contextmanager
     def reading(self, partition: int) -> Iterator["Spool"]:
@@ -140,7 +143,7 @@ class Spool:
         else:
             self._missing[output.address][output.index] = output
 
-    def pull(self) -> None:
+    def start_fetches(self) -> None:
         """Fetch what is missing, in the background."""
         for address, missing in self._missing.items():
             fetch = self.fetches.get(address)
@@ -149,8 +152,8 @@ class Spool:
                 self.fetches[address].add_done_callback(lambda _: self._changed.set())
 
     async def complete(self) -> Failure | None:
-        """Fetch all that can be fetched, and say what stood in the way of the rest."""
-        self.pull()
+        """Fetch all that can be fetched, and return the failure that prevented the rest."""
+        self.start_fetches()
         while needed := [self.fetches[a] for a, missing in self._missing.items() if missing]:
             if self._discarded:
                 break
@@ -162,14 +165,14 @@ class Spool:
             elif problem:
                 return problem
             else:
-                self.pull()
+                self.start_fetches()
         return Failure("killed") if self._discarded else None
 
     def sources(self) -> list[RunLocation]:
         return [self._sources[index] for index in sorted(self._sources)]
 
-    def distrust(self, maps: list[AttemptId]) -> None:
-        """Forget runs that a reducer found damaged."""
+    def invalidate(self, maps: list[AttemptId]) -> None:
+        """Forget runs that a reducer found corrupt, so that they are fetched again."""
         for bad in maps:
             if self._sources.pop(bad.index, None) and (output := self._shuffle.outputs.get(bad.index)):
                 self._missing[output.address][output.index] = output
@@ -182,7 +185,7 @@ class Spool:
             held = self._path.open("rb", buffering=0)
         except OSError:
             self._path.unlink(missing_ok=True)
-        else:  # the name goes at once, and the blocks, which may take seconds to free, with the last close
+        else:  # unlink now, and close in a thread: freeing the blocks may take seconds
             self._path.unlink()
             asyncio.get_running_loop().run_in_executor(None, held.close)
 

@@ -1,4 +1,4 @@
-"""The sending side of the shuffle: runs go out as they lie on disk, undecoded."""
+"""The sending side of the shuffle: serves runs as they are on disk, without decoding them."""
 
 import socket
 

@@ -1,4 +1,4 @@
-"""What a worker needs first: its resources and its fork server. Light to import, so that it starts early."""
+"""A worker's slot and memory settings, and its fork server's launcher. Light to import, to start early."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""What an attempt prints: capped, and sent on in batches."""
+"""An attempt's stdout and stderr, capped in size and forwarded in batches."""
 
 import asyncio
 import codecs

@@ -1,4 +1,4 @@
-"""A task process: runs one job's assignments, one after another, and tells the daemon how they go."""
+"""A task process: runs one job's attempts, one after another, and reports their progress to the worker."""
 
 import faulthandler
 import gc
@@ -27,7 +27,7 @@ PROGRESS_INTERVAL = 0.1
 
 
 def serve(channel: socket.socket) -> None:
-    sys.stdout, sys.stderr = _by_lines(1), _by_lines(2)
+    sys.stdout, sys.stderr = _line_buffered(1), _line_buffered(2)
     gc.set_threshold(50_000, 20, 100)  # records come and go by the million, and are rarely cyclic
     reporter = _Reporter(channel)
     bundle = storage = None
@@ -38,8 +38,8 @@ def serve(channel: socket.socket) -> None:
         reporter.finish(_run(attempt, Path(assignment.scratch) / STACK_FILE))
 
 
-def _by_lines(descriptor: int) -> TextIO:
-    """So that a crash loses nothing that was printed."""
+def _line_buffered(descriptor: int) -> TextIO:
+    """Line buffering, so that a crash loses nothing that was printed."""
     return open(descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
 
 
@@ -67,7 +67,7 @@ def _run(attempt: TaskAttempt, stack_file: Path) -> Report | Failure:
 
 
 class _Reporter:
-    """Sends pulses from a thread, so that the per-record loops need not know of progress."""
+    """Sends TaskProgress from a thread, so that the per-record loops need not know of progress."""
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel

@@ -1,4 +1,4 @@
-"""Runs one assignment in a task process, and explains whatever stalls or kills that process."""
+"""Runs one attempt in a task process, and turns a timeout or crash of that process into a Failure."""
 
 import asyncio
 import signal
@@ -14,7 +14,7 @@ from aiomr.worker.task_log import TaskLog
 from aiomr.worker.work_dir import make_empty
 
 STACK_DUMP_TIMEOUT = 2.0
-MAX_UNREPEATED_CRASHES = 3  # in a row, after which the records are not to blame
+MAX_UNREPEATED_CRASHES = 3  # in a row at different records, after which bad records are ruled out
 
 
 class TaskRunner:
@@ -28,7 +28,7 @@ class TaskRunner:
         self._task_log = task_log
 
     async def run(self, assignment: Assignment) -> Report | Failure:
-        """In a job that skips bad records, one that crashes the process twice running is left out."""
+        """In a job that skips bad records, one that crashes the process twice is skipped."""
         suspects: list[int] = []
         while True:
             outcome = await self._run_in_process(assignment)
@@ -59,7 +59,7 @@ class TaskRunner:
             if isinstance(outcome, Report):
                 process.read_output()
                 process.on_output = None
-                self._pool.give_back(process)
+                self._pool.release(process)
             else:
                 await process.stop()
 

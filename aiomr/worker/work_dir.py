@@ -1,4 +1,4 @@
-"""A worker's own directory, which outlasts its process so that a restarted worker keeps what it held."""
+"""A worker's work directory. It outlives the process, so a restarted worker keeps its outputs and chunks."""
 
 import itertools
 import os

@@ -85,15 +85,15 @@ def photograph(page, name):
 
 
 def unusual(page, kind):
-    return page.locator(".notable tr").filter(has=page.locator(".look", has_text=kind))
+    return page.locator(".notable tr").filter(has=page.locator(".category", has_text=kind))
 
 
-def find_colour(page, look):
-    """Where on the timeline the look's colour is painted, or None."""
+def find_colour(page, category):
+    """Where on the timeline the category's colour is painted, or None."""
     return page.locator(".timeline .chart canvas").evaluate(
-        """(canvas, look) => {
+        """(canvas, category) => {
             const context = canvas.getContext("2d");
-            context.fillStyle = getComputedStyle(canvas).getPropertyValue(`--${look}`);
+            context.fillStyle = getComputedStyle(canvas).getPropertyValue(`--${category}`);
             const wanted = `${context.fillStyle}ff`.match(/\\w\\w/g).map(hex => parseInt(hex, 16));
             const { data } = context.getImageData(0, 0, canvas.width, canvas.height);
             const found = [];
@@ -102,7 +102,7 @@ def find_colour(page, look):
             const middle = found[found.length >> 1];
             return found.length ? { x: middle % canvas.width, y: Math.floor(middle / canvas.width) } : null;
         }""",
-        look,
+        category,
     )
 
 
@@ -167,8 +167,8 @@ def check_finished(page):
 
 def check_timeline(page):
     canvas = page.locator(".timeline .chart canvas")
-    for look in "lost", "failed", "backup", "straggler":
-        assert find_colour(page, look), look
+    for category in "lost", "failed", "backup", "straggler":
+        assert find_colour(page, category), category
     canvas.click(position=(lost := find_colour(page, "lost")))
     expect(page.get_by_label("Filter the log")).to_have_value(re.compile(r"map-\d\.\d"))
     expect(page.locator(".log")).not_to_contain_text(LINE)

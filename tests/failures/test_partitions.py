@@ -1,4 +1,4 @@
-"""Links that drop packets without a word, and disks that are really full."""
+"""Network partitions that drop packets silently, and disks that are really full."""
 
 import random
 

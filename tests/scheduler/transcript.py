@@ -65,7 +65,7 @@ class Player:
     def __init__(self):
         self.scheduler, self.ticks = Scheduler(), 0
         self.replies, self.journal = [], []
-        self.ids, self.beating, self.runs_on, self.rates = {}, {}, {}, {}
+        self.ids, self.heartbeating, self.runs_on, self.rates = {}, {}, {}, {}
 
     def _tell(self, event, prefix=""):
         self._take(self.scheduler.handle(event, self.ticks / 10), prefix)
@@ -83,15 +83,15 @@ class Player:
 
     def join(self, *names, slots=1, holds="", jobs=""):
         for name in names:
-            id = self.ids[name] = self.beating[name] = self.ids.get(name, name) + "'"
+            id = self.ids[name] = self.heartbeating[name] = self.ids.get(name, name) + "'"
             info = WorkerInfo(id, name, f"host-{name}", name, int(slots), 0)
             self._tell(events.WorkerJoined(info, [parse(a) for a in holds.split(",") if a], list(jobs)))
 
     def lose(self, name):
-        self._tell(events.WorkerLost(self.beating.pop(name)))
+        self._tell(events.WorkerLost(self.heartbeating.pop(name)))
 
     def silence(self, name):
-        del self.beating[name]
+        del self.heartbeating[name]
 
     def drain(self, name):
         self._tell(events.WorkerDraining(self.ids[name]))
@@ -123,7 +123,7 @@ class Player:
         """Time passes, with ticks and heartbeats."""
         for tick in range(1, round(float(seconds) * 10) + 1):
             self.ticks += 1
-            for id in self.beating.values() if self.ticks % 10 == 0 else ():
+            for id in self.heartbeating.values() if self.ticks % 10 == 0 else ():
                 progress = [
                     Progress(attempt, min(int((self.ticks - since) * rate / 10), total), total)
                     for attempt, (since, rate, total) in self.rates.items()
@@ -137,7 +137,7 @@ class Player:
         self._tell(events.Tick())
 
     def restart(self):
-        self.scheduler, self.beating = Scheduler(), {}
+        self.scheduler, self.heartbeating = Scheduler(), {}
         self._take(self.scheduler.restore([record.entry for record in self.journal], self.ticks / 10))
 
     def client(self, name, what):

@@ -1,6 +1,6 @@
 // A job's attempts, built up from its journal's events.
 
-export const MOST_ATTEMPTS = 250000;
+export const MAX_ATTEMPTS = 250000;
 const SLOW_FACTOR = 3; // how many times longer than its peers a straggler takes, for its size
 const SLOW_SECONDS = 1;
 
@@ -23,7 +23,7 @@ export class History {
   }
 
   #start({ name, kind, index, worker, backup, time }) {
-    if (this.attempts.length >= MOST_ATTEMPTS) return void (this.cut = true);
+    if (this.attempts.length >= MAX_ATTEMPTS) return void (this.cut = true);
     const task = `${kind}-${index}`;
     const attempt = { name, task, kind, index, worker, backup, start: time, end: null, verdict: "running" };
     attempt.rerun = !backup && this.#accepted.has(task);
@@ -49,8 +49,8 @@ export class History {
     if (attempt.kind === "reduce") this.partitions.set(attempt.index, attempt);
   }
 
-  // Give each attempt its `seconds` and its `look`, which may depend on its peers.
-  judge(now, progress) {
+  // Give each attempt its `seconds` and its `category`, which may depend on its peers.
+  classify(now, progress) {
     for (const attempt of this.attempts) {
       const [done, total] = progress[attempt.name] ?? [0, 0];
       attempt.seconds = (attempt.end ?? now) - attempt.start;
@@ -60,11 +60,11 @@ export class History {
         this.partitions.set(attempt.index, attempt);
       }
     }
-    const due = { map: this.#pace("map", "bytes"), reduce: this.#pace("reduce", "read") };
+    const expected = { map: this.#pace("map", "bytes"), reduce: this.#pace("reduce", "read") };
     for (const attempt of this.attempts) {
-      const late = attempt.seconds > Math.max(SLOW_SECONDS, SLOW_FACTOR * due[attempt.kind]?.(attempt));
+      const late = attempt.seconds > Math.max(SLOW_SECONDS, SLOW_FACTOR * expected[attempt.kind]?.(attempt));
       attempt.straggler = late || attempt.backedUp;
-      attempt.look = look(attempt);
+      attempt.category = category(attempt);
     }
   }
 
@@ -77,7 +77,7 @@ export class History {
   }
 }
 
-function look({ verdict, kind, straggler, backup }) {
+function category({ verdict, kind, straggler, backup }) {
   if (verdict === "failed" || verdict === "lost") return verdict;
   if (backup) return "backup";
   if (straggler) return "straggler";
@@ -86,7 +86,7 @@ function look({ verdict, kind, straggler, backup }) {
 }
 
 export const isNotable = attempt =>
-  attempt.rerun || ["failed", "lost", "backup", "straggler"].includes(attempt.look);
+  attempt.rerun || ["failed", "lost", "backup", "straggler"].includes(attempt.category);
 
 export function story({ verdict, cause, why, backup, original, straggler, rerun }) {
   const outcome = {

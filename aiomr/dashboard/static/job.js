@@ -4,12 +4,12 @@ import { badge, h, heading, meter, region, set, table } from "./dom.js";
 import { count, date, duration, percent, plural, size } from "./format.js";
 import { History, isNotable, story } from "./history.js";
 import { Log } from "./log.js";
-import { darkness, swatch } from "./paint.js";
+import { darkMode, swatch } from "./paint.js";
 import { Partitions } from "./partitions.js";
 import { Timeline } from "./timeline.js";
 
-const MOST_NOTABLE = 200;
-const MOST_ERRORS = 20;
+const MAX_NOTABLE = 200;
+const MAX_ERRORS = 20;
 const MISHAPS = {
   failed_attempts: "failed attempt",
   lost_attempts: "lost attempt",
@@ -20,7 +20,7 @@ const MISHAPS = {
 
 let redraw = () => {};
 addEventListener("resize", () => redraw());
-darkness.addEventListener("change", () => redraw());
+darkMode.addEventListener("change", () => redraw());
 
 export function jobView(id) {
   const history = new History();
@@ -51,14 +51,14 @@ export function jobView(id) {
     phases.show(job.maps, job.reduces, job.stats);
     if (more) return;
     [loading.hidden, body.hidden] = [true, false];
-    history.judge(ended, progress);
+    history.classify(ended, progress);
     counters.show(job.counters);
     timeline.show(job.submitted, ended);
     partitions.show(job.reduces.tasks);
     const unusual = history.attempts.filter(isNotable);
-    const rows = unusual.slice(0, MOST_NOTABLE).map(a => [a.name, a.look, a.worker, duration(a.seconds), story(a)]);
-    notable.show(rows, unusual.length, darkness.matches);
-    errors.show([...Map.groupBy(unusual.filter(a => a.cause && a.why), a => a.why)].slice(0, MOST_ERRORS).map(summarise));
+    const rows = unusual.slice(0, MAX_NOTABLE).map(a => [a.name, a.category, a.worker, duration(a.seconds), story(a)]);
+    notable.show(rows, unusual.length, darkMode.matches);
+    errors.show([...Map.groupBy(unusual.filter(a => a.cause && a.why), a => a.why)].slice(0, MAX_ERRORS).map(summarise));
     profile.show(job.diagnosis.profile ?? [], job.diagnosis.task_seconds);
     log.show();
   }
@@ -111,9 +111,9 @@ function drawPhases(maps, reduces, stats) {
 }
 
 function drawNotable(attempts, total, pick) {
-  const rows = attempts.map(([name, look, ...rest]) => [
+  const rows = attempts.map(([name, category, ...rest]) => [
     set(h("button.link", name), { title: "Show its lines of the log", onclick: () => pick(name) }),
-    swatch(look),
+    swatch(category),
     ...rest,
   ]);
   return total > 0 && [
@@ -129,7 +129,7 @@ function summarise([message, attempts]) {
 
 function drawErrors(errors) {
   return errors.length > 0 && [
-    heading("Errors", errors.length === MOST_ERRORS && h("span.muted", `The first ${MOST_ERRORS} that differ`)),
+    heading("Errors", errors.length === MAX_ERRORS && h("span.muted", `The first ${MAX_ERRORS} that differ`)),
     errors.map(([who, message], at) => set(h("details", h("summary", who), h("pre", message)), { open: at < 2 })),
   ];
 }

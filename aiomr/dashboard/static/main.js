@@ -5,7 +5,7 @@ import { jobView } from "./job.js";
 import { overview } from "./overview.js";
 
 const INTERVAL = 1000;
-const PATIENCE = 10000;
+const REQUEST_TIMEOUT = 10000;
 
 const token = new URLSearchParams(location.search).get("token") ?? "";
 const main = document.querySelector("main");
@@ -26,7 +26,7 @@ async function follow(view) {
 async function ask(view) {
   try {
     const response = await fetch(`${view.path()}&token=${encodeURIComponent(token)}`, {
-      signal: AbortSignal.timeout(PATIENCE),
+      signal: AbortSignal.timeout(REQUEST_TIMEOUT),
     });
     trouble.textContent = "";
     if (response.ok) return await response.json();

@@ -1,8 +1,8 @@
-// How an attempt looks. Each unusual kind has its own sign and texture, so colour is never needed to tell.
+// Draws attempts. Each unusual category has its own sign and texture, so none depends on colour alone.
 
 import { h } from "./dom.js";
 
-export const LOOKS = {
+export const CATEGORIES = {
   map: { label: "map" },
   reduce: { label: "reduce" },
   closing: { label: "publish or clean up" },
@@ -55,54 +55,54 @@ export class Painter {
   }
 
   // A running attempt is pale beyond the `fraction` that it has done.
-  bar(look, x, y, width, height, fraction = 1) {
-    const { texture, hollow } = LOOKS[look];
+  bar(category, x, y, width, height, fraction = 1) {
+    const { texture, hollow } = CATEGORIES[category];
     if (texture || hollow) {
-      this.box(x, y, width, height, look, 0.18);
+      this.box(x, y, width, height, category, 0.18);
       if (texture) {
-        this.context.fillStyle = this.#pattern(look);
+        this.context.fillStyle = this.#pattern(category);
         this.context.fillRect(x, y, width, height);
       }
-      this.context.strokeStyle = this.colour(look);
+      this.context.strokeStyle = this.colour(category);
       this.context.strokeRect(x + 0.5, y + 0.5, Math.max(width - 1, 0.1), height - 1);
     } else {
-      if (fraction < 1) this.box(x, y, width, height, look, 0.45);
-      this.box(x, y, width * fraction, height, look);
+      if (fraction < 1) this.box(x, y, width, height, category, 0.45);
+      this.box(x, y, width * fraction, height, category);
     }
   }
 
-  // As large for an attempt of an instant as for any other.
-  sign(look, x, y) {
+  // A sign has a fixed size, so that it shows on even the shortest attempt.
+  sign(category, x, y) {
     const { context } = this;
     context.beginPath();
     context.arc(x, y, 7.5, 0, 2 * Math.PI);
-    Object.assign(context, { fillStyle: this.colour(look), strokeStyle: this.colour("card") });
+    Object.assign(context, { fillStyle: this.colour(category), strokeStyle: this.colour("card") });
     context.fill();
     context.stroke();
-    const lift = LOOKS[look].sign === "…" ? 3 : 0;
-    this.text(LOOKS[look].sign, x, y + 0.5 - lift, "card", { align: "center", font: "bold 12px" });
+    const lift = CATEGORIES[category].sign === "…" ? 3 : 0;
+    this.text(CATEGORIES[category].sign, x, y + 0.5 - lift, "card", { align: "center", font: "bold 12px" });
   }
 
-  #pattern(look) {
-    if (!this.#patterns.has(look)) {
+  #pattern(category) {
+    if (!this.#patterns.has(category)) {
       const tile = new OffscreenCanvas(6, 6).getContext("2d");
-      Object.assign(tile, { strokeStyle: this.colour(look), lineWidth: 1.2, globalAlpha: 0.7 });
-      tile.stroke(new Path2D(TEXTURES[LOOKS[look].texture]));
-      this.#patterns.set(look, this.context.createPattern(tile.canvas, "repeat"));
+      Object.assign(tile, { strokeStyle: this.colour(category), lineWidth: 1.2, globalAlpha: 0.7 });
+      tile.stroke(new Path2D(TEXTURES[CATEGORIES[category].texture]));
+      this.#patterns.set(category, this.context.createPattern(tile.canvas, "repeat"));
     }
-    return this.#patterns.get(look);
+    return this.#patterns.get(category);
   }
 }
 
-export function swatch(look) {
+export function swatch(category) {
   const canvas = h("canvas.swatch");
   const painter = new Painter(canvas, 32, 16);
-  painter.bar(look, 0, 2, LOOKS[look].sign ? 24 : 32, 12);
-  if (LOOKS[look].sign) painter.sign(look, 24, 8);
-  return h("span.look", canvas, LOOKS[look].label);
+  painter.bar(category, 0, 2, CATEGORIES[category].sign ? 24 : 32, 12);
+  if (CATEGORIES[category].sign) painter.sign(category, 24, 8);
+  return h("span.category", canvas, CATEGORIES[category].label);
 }
 
-export const darkness = matchMedia("(prefers-color-scheme: dark)");
+export const darkMode = matchMedia("(prefers-color-scheme: dark)");
 
 // A tip that follows the pointer over a canvas. `describe(x, y)` gives its lines, or nothing.
 export function withTip(canvas, describe) {

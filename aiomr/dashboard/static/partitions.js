@@ -1,4 +1,4 @@
-// How much each reducer got.
+// A chart of each reducer's input size.
 
 import { h, heading, set } from "./dom.js";
 import { count, plural, size } from "./format.js";

@@ -2,8 +2,8 @@
 
 import { h, heading, region, set } from "./dom.js";
 import { count, duration, percent, plural, size } from "./format.js";
-import { MOST_ATTEMPTS, story } from "./history.js";
-import { darkness, LOOKS, Painter, swatch, withTip } from "./paint.js";
+import { MAX_ATTEMPTS, story } from "./history.js";
+import { CATEGORIES, darkMode, Painter, swatch, withTip } from "./paint.js";
 
 const AXIS = 22;
 const GAP = 10; // between workers
@@ -12,7 +12,7 @@ const STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 30
 
 export class Timeline {
   #canvas = set(h("canvas"), { role: "img" });
-  #legend = region("div.legend", looks => looks.map(swatch));
+  #legend = region("div.legend", categories => categories.map(swatch));
   #note = h("span.muted");
   #reset = set(h("button", "Show all"), { hidden: true, onclick: () => this.#zoomTo(null) });
   #zoom = null;
@@ -47,9 +47,9 @@ export class Timeline {
     this.whole = [began, Math.max(ended, began + 0.01)];
     const summary = `${plural(attempts.length, "attempt")} on ${plural(workers.size, "worker")}`;
     this.#canvas.ariaLabel = summary;
-    this.#note.textContent = `${cut ? `The first ${count(MOST_ATTEMPTS)} attempts` : summary}. Drag to zoom.`;
-    const used = new Set(attempts.map(attempt => attempt.look));
-    this.#legend.show(Object.keys(LOOKS).filter(look => used.has(look)), darkness.matches);
+    this.#note.textContent = `${cut ? `The first ${count(MAX_ATTEMPTS)} attempts` : summary}. Drag to zoom.`;
+    const used = new Set(attempts.map(attempt => attempt.category));
+    this.#legend.show(Object.keys(CATEGORIES).filter(category => used.has(category)), darkMode.matches);
     this.element.hidden = !attempts.length;
     if (attempts.length) this.#draw();
   }
@@ -121,11 +121,11 @@ export class Timeline {
       for (const attempt of lane) {
         const start = Math.max(this.#x(attempt.start), this.left);
         const end = Math.min(this.#x(attempt.start + attempt.seconds), this.right);
-        const { sign, hollow } = LOOKS[attempt.look];
+        const { sign, hollow } = CATEGORIES[attempt.category];
         if (end < start || (!sign && end < painted)) continue;
         const [x, width] = [Math.floor(start), Math.max(1, Math.floor(end) - Math.floor(start) - (end - start > 4))];
         painted = x + width;
-        painter.bar(attempt.look, x, top, width, height, attempt.fraction);
+        painter.bar(attempt.category, x, top, width, height, attempt.fraction);
         if (sign) marked.set(attempt, { start, end, y: top + height / 2 });
         const label = sign ? attempt.name : attempt.task;
         const room = 6.2 * label.length + 6;
@@ -142,7 +142,7 @@ export class Timeline {
         painter.box(start - 1, at, 2, 3, "backup");
       }
     }
-    for (const [attempt, { start, end, y }] of marked) painter.sign(attempt.look, Math.max(end - 11, (start + end) / 2), y);
+    for (const [attempt, { start, end, y }] of marked) painter.sign(attempt.category, Math.max(end - 11, (start + end) / 2), y);
   }
 }
 

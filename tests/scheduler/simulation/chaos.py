@@ -12,7 +12,7 @@ FLAWS = [None] * 14 + ["flaky", "hangs-once", "error", "fatal", "crash", "kills-
 DOOMED = {"error": TRACEBACK, "fatal": TRACEBACK, "crash": TRACEBACK, "kills-worker": "seems to kill"}
 TIME_LIMIT = 300.0
 
-# A few hundred seeds must reach all of these, or the simulator has gone blind.
+# A few hundred seeds must reach all of these, or the simulator has lost coverage.
 RARE = [
     *BRANCHES,
     *(
@@ -60,7 +60,7 @@ def _run(world):
             coordinator.clients.add(program.plan.client)
             coordinator.handle(events.ClientJoined(program.plan.client))
     spell = random.choice([1.5, 3, 6])
-    chosen = random.choices(faults.DEADLY, k=random.randint(0, 4))
+    chosen = random.choices(faults.WORKER_LOSSES, k=random.randint(0, 4))
     for fault in chosen + random.choices(faults.OTHERS, k=random.randint(0, 8)):
         world.after(random.random() * spell, _inject, world, fault)
 

@@ -81,12 +81,12 @@ class Coordinator:
         if self._backlog is not None:
             self._backlog.append(event)
             return
-        beat = type(event) is events.WorkerHeartbeat
-        if beat and event.worker in self._connections:
+        is_heartbeat = type(event) is events.WorkerHeartbeat
+        if is_heartbeat and event.worker in self._connections:
             self._connections[event.worker].send(ACK)
         self.audit.event(event)
         batch = self.scheduler.handle(event, self.world.now)
-        if self.world.trace and (batch or not (beat or type(event) is events.Tick)):
+        if self.world.trace and (batch or not (is_heartbeat or type(event) is events.Tick)):
             self.world.trace(f"{self.world.now:8.3f} {event}", *(f"\n{'':12}{command}" for command in batch))
         if batch:
             self._carry_out(batch)

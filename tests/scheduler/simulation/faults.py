@@ -110,12 +110,12 @@ def lose_holder_too_late(world, _):
     def last_reducer(command):
         return _starts("reduce")(command) and command.attempt.index + 1 == _reducers(world, command)
 
-    def strike():
+    def inject():
         machines = [m for m in world.machines.values() if all(id.kind != "reduce" for id in m.work)]
         if holders := [m for m in machines if any(files.outputs for files in m.files.values())]:
             holders[0].crash(0.05, lose_disk=True)
 
-    world.coordinator.triggers.append((last_reducer, lambda: world.after(0.03, strike)))
+    world.coordinator.triggers.append((last_reducer, lambda: world.after(0.03, inject)))
 
 
 def _reducers(world, start):
@@ -141,8 +141,8 @@ def _for_a_while(world, machine, name, value, normal):
     world.after(world.random.uniform(0.2, 2 * world.worker_timeout), setattr, machine, name, normal)
 
 
-# A task's worker may be lost only so often before the task is blamed, so a run has few of the first kind.
-DEADLY = [crash_worker, crash_worker, lose_host, partition, pause_coordinator]
-DEADLY += [as_reducers_start, lose_holder_too_late, lose_holder_too_late, as_publishing_starts]
+# A task fails if its workers are lost too often, so a run has few faults that lose a worker.
+WORKER_LOSSES = [crash_worker, crash_worker, lose_host, partition, pause_coordinator]
+WORKER_LOSSES += [as_reducers_start, lose_holder_too_late, lose_holder_too_late, as_publishing_starts]
 OTHERS = [drain, cut, cut, delay, duplicate, straggle, straggle, sicken, fill_disk, corrupt, corrupt]
 OTHERS += [crash_coordinator, crash_coordinator_mid_batch, crash_coordinator_mid_batch, cancel, lose_client]

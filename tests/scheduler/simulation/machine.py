@@ -47,7 +47,7 @@ class Machine:
         self.sick = self.disk_full = self.repeats = False
         self._heard = 0.0
         world.machines[name] = self
-        world.after(world.random.random() * world.heartbeat, self._beat)
+        world.after(world.random.random() * world.heartbeat, self._send_heartbeat)
 
     def boot(self):
         self.alive = True
@@ -87,9 +87,9 @@ class Machine:
         self.id, self.draining = None, False
         self.work.clear()
 
-    def _beat(self):
+    def _send_heartbeat(self):
         world = self.world
-        world.after(world.heartbeat, self._beat)
+        world.after(world.heartbeat, self._send_heartbeat)
         if self.id and world.now - self._heard > world.worker_timeout:
             self._hang_up()
         if not self.id:
