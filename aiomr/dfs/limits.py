@@ -1,4 +1,4 @@
-"""The store's defaults, caps and waits. Times are in seconds."""
+"""The store's defaults, limits and timeouts. Times are in seconds."""
 
 from aiomr.units import GiB, KiB, MiB
 
@@ -16,11 +16,11 @@ KEPT_TOMBSTONES = 250_000  # deleted files whose chunks are still recognised whe
 KEPT_REQUESTS = 10_000  # changes that are recognised when a client asks for them again
 PAGE = 5000  # items in one message of a long list
 
-RESERVE = 64 * MiB  # of a worker's disk, which chunks leave free
-MAX_LOAD = 128 * MiB  # that repair may be reading or writing on one worker
+RESERVE = 64 * MiB  # of a worker's disk, kept free of chunks
+MAX_LOAD = 128 * MiB  # that replication may be reading or writing on one worker at a time
 MIN_WEIGHT = 16 * MiB  # what a small chunk counts for in that load
 TOLERANCE = 0.05  # how far, as a share of the mean, a worker's use may stray before chunks move
-REVIEWS = 5000  # chunks looked at in one tick
+REVIEWS_PER_TICK = 5000  # chunks whose replicas are checked in one tick
 LOOKAHEAD = 200  # chunks considered in one search for something to copy
 SHORT_LOOKAHEAD = 4  # the same, between ticks, when one copy has ended
 
@@ -31,7 +31,7 @@ REPLICATION_TIMEOUT = 600.0  # for a worker to copy or verify a chunk
 REPLICATION_RETRY = 1.0
 BALANCE_INTERVAL = 1.0  # while there is nothing to move
 
-RETRY_TIMEOUT = 90.0  # of a client, with a coordinator or workers that are away
-ROOM_WAIT = 3.0  # of a writer, for heartbeats to tell of space that has just been freed
-READ_TIMEOUT = 10.0  # of silence, before a reader turns to another copy
+RETRY_TIMEOUT = 90.0  # for a client to keep retrying an unreachable coordinator or worker
+ROOM_WAIT = 3.0  # of a writer, for heartbeats to report space that has just been freed
+READ_TIMEOUT = 10.0  # of silence, before a reader turns to another replica
 WRITE_TIMEOUT = 30.0  # of silence, for each worker further down a pipeline

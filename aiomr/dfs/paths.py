@@ -13,7 +13,7 @@ from aiomr.dfs.limits import MAX_DEPTH, MAX_NAME, MAX_PATH
 from aiomr.errors import UsageError
 
 SCHEME = "aiomr://"
-TEMPORARY = ".tmp"  # holds a directory for each client, which goes when that client's lease ends
+TEMPORARY = ".tmp"  # holds a directory for each client, deleted when that client's lease ends
 
 # Both are safe in a file name.
 CHUNK_PATTERN = r"^[ft][0-9a-f]{24}-(0|[1-9][0-9]{0,6})\Z"

@@ -1,4 +1,4 @@
-"""What clients, workers and the coordinator say to each other about the store."""
+"""The store's protocol: the messages between clients, workers and the coordinator."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ class DfsMessage(Struct, frozen=True, tag=lambda name: f"store.{name}"):
 
 
 class Peer(Struct, frozen=True, array_like=True):
-    """A worker, as those who read and write need to know it."""
+    """A worker's identity and address, as readers and writers need them."""
 
     id: str  # of its work directory and host, so it outlasts the process
     name: str
@@ -47,20 +47,20 @@ class RetryLater(DfsMessage, frozen=True):
 
 
 class Stat(DfsMessage, frozen=True):
-    """Answered with Entries: one, or none."""
+    """Answered with a Listing of one entry, or none."""
 
     path: StorePath
 
 
 class List(DfsMessage, frozen=True):
-    """Answered with Entries in order of path, as they were at one instant."""
+    """Answered with a Listing in order of path, which is a snapshot of one instant."""
 
     path: StorePath
     recursive: bool = False
 
 
 class FileStatus(Struct, frozen=True, array_like=True):
-    path: StorePath  # from the one that was asked about
+    path: StorePath  # relative to the path in the request
     id: str
     is_directory: bool
     size: int = 0
@@ -95,7 +95,7 @@ class Remove(DfsMessage, frozen=True):
 class Destination(Struct, frozen=True):
     path: StorePath
     is_directory: bool
-    parents: bool  # whether missing ones are made
+    parents: bool  # whether missing parent directories are made
     replace: bool
 
 
@@ -117,7 +117,7 @@ class Resume(DfsMessage, frozen=True):
 
 
 class Place(DfsMessage, frozen=True):
-    """Answered with the Pipeline of workers that should still get this chunk."""
+    """Answered with a WritePipeline: the workers that should still get a replica of this chunk."""
 
     chunk: ChunkId
     size: ChunkSize
@@ -126,18 +126,18 @@ class Place(DfsMessage, frozen=True):
     failed: list[str] = []
 
 
-class Pipeline(DfsMessage, frozen=True):
+class WritePipeline(DfsMessage, frozen=True, tag="store.Pipeline"):
     peers: list[Peer]
 
 
 class Item(Struct, frozen=True, array_like=True):
-    path: StorePath  # from the destination
+    path: StorePath  # relative to the destination
     file: FileId | None = None  # None for a directory
     size: Count = 0
 
 
 class Commit(DfsMessage, frozen=True):
-    """Make all these appear at once. A directory comes before what it holds."""
+    """Make all the items appear atomically. A directory comes before what it holds."""
 
     token: str
     destination: Destination
@@ -187,9 +187,9 @@ class Health(DfsMessage, frozen=True, tag="store.Health"):  # the dashboard's JS
     files: int
     chunks: int
     bytes: int  # counting each file once
-    missing: int  # chunks with no good copy on a live worker
+    missing: int  # chunks with no good replica on a live worker
     short: int  # chunks with some, but fewer than `wanted`
-    damaged: int  # copies that failed their checksums and have not been replaced
+    damaged: int  # replicas that failed their checksums and have not been replaced
     replicas: int
     wanted: int  # `replicas`, or as many workers as there are
     copying: int
@@ -198,7 +198,7 @@ class Health(DfsMessage, frozen=True, tag="store.Health"):  # the dashboard's JS
 
 
 class Fsck(DfsMessage, frozen=True):
-    """Answered with Findings."""
+    """Answered with FsckReport."""
 
     delete_unknown: bool = False
 
@@ -244,11 +244,11 @@ class WriteChunk(DfsMessage, frozen=True):
     rest: list[Peer]
 
 
-NO_ROOM = "there is no room"  # the one refusal that is no fault
+NO_ROOM = "there is no room"  # the only refusal that does not indicate a fault
 
 
 class Written(DfsMessage, frozen=True):
-    """By workers' ids. Those beyond an unreachable one are not mentioned."""
+    """Each worker's outcome, by id. Workers that follow an unreachable one in the pipeline are left out."""
 
     stored: list[str]
     refused: dict[str, str]
@@ -264,7 +264,7 @@ class ReadChunk(DfsMessage, frozen=True):
 
 
 class ReportBadChunk(DfsMessage, frozen=True):
-    """A reader found this copy bad. Answered with Ok once the worker has looked for itself."""
+    """A reader found this replica corrupt. Answered with Ok once the worker has verified it too."""
 
     chunk: ChunkId
 
@@ -274,7 +274,7 @@ class Scrub(DfsMessage, frozen=True):
 
 
 class Scrubbed(DfsMessage, frozen=True):
-    size: int  # since the last of these
+    size: int  # bytes verified since the previous message
     damaged: int
     more: bool
 
@@ -303,7 +303,7 @@ class Inventory(DfsMessage, frozen=True):
 
 
 class ChunkStored(DfsMessage, frozen=True):
-    """It has just written or read the whole chunk, and found it good."""
+    """The worker has just written or read the whole chunk, and its checksums matched."""
 
     chunk: ChunkId
     size: int
@@ -314,7 +314,7 @@ class Damaged(DfsMessage, frozen=True):
 
 
 class Dropped(DfsMessage, frozen=True):
-    """It has no copy of these, good or damaged."""
+    """The worker has no replica of these chunks, good or damaged."""
 
     chunks: list[ChunkId]
 
@@ -325,14 +325,14 @@ class CopyFailed(DfsMessage, frozen=True):
 
 
 class Leave(DfsMessage, frozen=True):
-    """It takes no more chunks, and waits for Release."""
+    """The worker is draining: it takes no more chunks, and waits for Release."""
 
 
 ChunkReport = Space | ChunkStored | Damaged | Dropped | CopyFailed | Leave
 
 
 class Copy(DfsMessage, frozen=True):
-    """Fetch a chunk from the first source that has it. Answered with Holding or Failed."""
+    """Fetch a chunk from the first source that has it. Answered with ChunkStored or CopyFailed."""
 
     chunk: ChunkId
     size: int
@@ -340,7 +340,7 @@ class Copy(DfsMessage, frozen=True):
 
 
 class Verify(DfsMessage, frozen=True):
-    """Answered with Holding, Damaged, Dropped or Failed."""
+    """Answered with ChunkStored, Damaged, Dropped or CopyFailed."""
 
     chunk: ChunkId
 
@@ -352,7 +352,7 @@ class Delete(DfsMessage, frozen=True):
 
 
 class Release(DfsMessage, frozen=True):
-    stranded: int  # last copies that it keeps, because no other worker is left
+    stranded: int  # last replicas that the worker keeps, because no other worker is left
 
 
 ChunkOrder = Copy | Verify | Delete | Release

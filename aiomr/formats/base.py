@@ -1,4 +1,4 @@
-"""What every format is, and what their error messages share."""
+"""The base classes of input and output formats, and helpers for their error messages."""
 
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -55,7 +55,7 @@ def name_of(file: BinaryIO) -> str:
 
 
 def place(file: BinaryIO, offset: int) -> str:
-    """Where something is, to open a message with."""
+    """A position in a file, as the start of an error message."""
     return f"{name_of(file)}, byte {offset}"
 
 

@@ -1,4 +1,4 @@
-"""WholeFiles and FixedRecords."""
+"""The binary formats: WholeFiles and FixedRecords."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

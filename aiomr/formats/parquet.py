@@ -173,7 +173,7 @@ def _arrow_table(
 
 
 def _column(values: list[Any], given: Any, found: Any) -> Any:
-    """Infer and then cast, because pyarrow would cut 1.5 to 1, or a datetime to a date, without a word."""
+    """Infer and then cast, because pyarrow would cut 1.5 to 1, or a datetime to a date, silently."""
     import pyarrow as pa
 
     kinds = set(map(type, values)) - {type(None)}

@@ -1,4 +1,4 @@
-"""From an input's raw file to the records of one piece."""
+"""The record reader: turns an input's raw file into the records of one piece of a split."""
 
 import copy
 import sys

@@ -1,4 +1,4 @@
-"""Records: any pairs, exactly as written."""
+"""The Records format, which stores any pairs with their types, like Hadoop's SequenceFile."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

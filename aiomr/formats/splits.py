@@ -60,16 +60,16 @@ def plan_splits(
     memory: int = 2 * _LARGEST_SPLIT,
 ) -> list[list[Piece]]:
     """The pieces of each map task, in input order. Every file has a piece, even an empty file."""
-    stretches = list(_stretches(files))
+    segments = list(_segments(files))
     if split_size is not None:
-        _check_split_size(stretches, split_size)
-        return [split for spans in stretches for split in _fill(spans, split_size)]
-    total = sum(map(_weight, stretches))
+        _check_split_size(segments, split_size)
+        return [split for spans in segments for split in _fill(spans, split_size)]
+    total = sum(map(_weight, segments))
     count = max(_task_count(total, max(slots, 1), memory), -(-len(files) // _MAX_PIECES))
     if count == 1:
         return [[Piece(index, 0, file.size) for index, file in enumerate(files)]] if files else []
     equal = [
-        split for spans in stretches for split in _share(spans, max(1, round(count * _weight(spans) / total)))
+        split for spans in segments for split in _share(spans, max(1, round(count * _weight(spans) / total)))
     ]
     return [
         [span.piece for span in split[at : at + _MAX_PIECES]]
@@ -99,8 +99,8 @@ def _weight(spans: list[_Span]) -> int:
     return sum(span.weight + _OPENING_WEIGHT for span in spans)
 
 
-def _stretches(files: Sequence[SplittableFile]) -> Iterator[list[_Span]]:
-    """The whole input, broken at each boundary inside a splittable file."""
+def _segments(files: Sequence[SplittableFile]) -> Iterator[list[_Span]]:
+    """The whole input, in segments that end at each chunk or block boundary inside a splittable file."""
     spans: list[_Span] = []
     for index, file in enumerate(files):
         splittable = can_split(file.format, file.name)
@@ -163,8 +163,8 @@ def _fill(spans: list[_Span], split_size: int) -> list[list[Piece]]:
     return splits
 
 
-def _check_split_size(stretches: list[list[_Span]], split_size: int) -> None:
-    count = sum(span.weight // split_size for spans in stretches for span in spans if span.splittable)
+def _check_split_size(segments: list[list[_Span]], split_size: int) -> None:
+    count = sum(span.weight // split_size for spans in segments for span in spans if span.splittable)
     if count > MAX_SPLITS:
         raise UsageError(
             f"A split size of {split_size:,} makes {count:,} map tasks; the limit is {MAX_SPLITS:,}.",

@@ -1,4 +1,4 @@
-"""Binary files that stand in front of other files. None of them closes the file behind it."""
+"""Wrappers around binary files. None of them closes the file that it wraps."""
 
 import io
 from collections.abc import Callable, Iterator

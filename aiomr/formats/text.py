@@ -1,4 +1,4 @@
-"""Lines and TSV."""
+"""The plain text formats: Lines and TSV."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The plain values, and the text, that a job's objects stand for in an output."""
+"""Converting a job's objects to the plain values, text and JSON that an output holds."""
 
 import math
 import sys

@@ -27,11 +27,11 @@ class Buffer:
     """Gathers values by key. At the budget it calls `spill`, which must call `drain`."""
 
     def __init__(
-        self, shuffle: Partitioning, combine: Any, budget: int, always_combine: bool, classes: ClassTable
+        self, partitioning: Partitioning, combine: Any, budget: int, always_combine: bool, classes: ClassTable
     ):
         self.records = self.work = 0
         self.combining: Any = None
-        self._shuffle = shuffle
+        self._partitioning = partitioning
         self._combine = combine
         self._budget = budget
         self._always_combine = always_combine
@@ -42,8 +42,8 @@ class Buffer:
 
     def extend(self, pairs: Iterable[tuple[Any, Any]], spill: Callable[[], None]) -> None:
         for key, value in pairs:
-            data, marks = encode_checked(key, self._shuffle)
-            if self._shuffle.sort_values:
+            data, marks = encode_checked(key, self._partitioning)
+            if self._partitioning.sort_values:
                 tail, value_marks = encode_key(value)
                 data, encoded = data + tail, b"\0" + value_marks
             else:
@@ -53,7 +53,7 @@ class Buffer:
             if self._size >= self._budget:
                 spill()
             if data not in self._entries:
-                self._entries[data] = _Entry(marks, partition_of(data, self._shuffle), [])
+                self._entries[data] = _Entry(marks, partition_of(data, self._partitioning), [])
                 self._size += len(data) + _KEY_OVERHEAD
             self._entries[data].values.append(encoded)
             self._size += len(encoded) + _VALUE_OVERHEAD
@@ -72,7 +72,7 @@ class Buffer:
             if heading := self._heading(data):
                 headings.setdefault(heading, entry.marks)
         writer = RecordWriter(file)
-        for partition in range(self._shuffle.reducers):
+        for partition in range(self._partitioning.reducers):
             for data in sorted(partitions[partition]):
                 marks, _, values = self._entries[data]
                 if (heading := self._heading(data)) in headings:
@@ -87,8 +87,8 @@ class Buffer:
         self._entries = {}
 
     def _heading(self, data: bytes) -> bytes:
-        if self._shuffle.group_by or self._shuffle.sort_values:
-            return data[: prefix_size(data, self._shuffle.group_by or 0)]
+        if self._partitioning.group_by or self._partitioning.sort_values:
+            return data[: prefix_size(data, self._partitioning.group_by or 0)]
         return b""
 
     def _combined(self, data: bytes, marks: bytes, values: list[bytes]) -> Iterable[bytes]:

@@ -1,4 +1,4 @@
-"""Let values name their classes, so that a stream carries each class once.
+"""The class table: values name their classes by id, so that a file stores each class only once.
 
 A job's classes exist only as cloudpickled definitions. A writer stores `table.export()` ahead of the values
 that it encoded with `table`, and a reader calls `adopt` before it decodes them.
@@ -15,7 +15,7 @@ from aiomr.errors import DataError
 from aiomr.runs.limits import Corrupt
 
 ID_SIZE = 8
-MAX_CLASSES = 256  # Past this, which takes making classes in a loop, a value carries its own.
+MAX_CLASSES = 256  # Beyond this (a job that makes classes in a loop), each value carries its own class.
 PICKLED, NAMED_TUPLE, DATACLASS = range(3)
 
 
@@ -28,7 +28,7 @@ _definitions: dict[bytes, Definition] = {}
 
 
 class ClassTable:
-    """The classes of one stream of values. `len` grows whenever `export` would change."""
+    """The classes of the values in one run or file. `len` grows whenever `export` would change."""
 
     def __init__(self) -> None:
         self.described: dict[type, tuple[int, bytes]] = {}

@@ -30,7 +30,7 @@ class Collector:
     def __init__(
         self,
         path: StrPath,
-        shuffle: Partitioning,
+        partitioning: Partitioning,
         combine: Any,
         budget: int,
         scratch_dir: StrPath,
@@ -38,13 +38,13 @@ class Collector:
     ) -> None:
         if combine is Identity:
             combine = None
-        if combine is not None and shuffle.sort_values:
+        if combine is not None and partitioning.sort_values:
             raise ValueError("sort_values cannot have a combiner")
         self.failed: BaseException | None = None
         self._path = path
-        self._reducers = shuffle.reducers
+        self._reducers = partitioning.reducers
         self._classes = ClassTable()
-        self._buffer = Buffer(shuffle, combine, budget, always_combine, self._classes)
+        self._buffer = Buffer(partitioning, combine, budget, always_combine, self._classes)
         self._merge = MultipassMerge(budget, scratch_dir, self._classes, merge_into)
         self._scratch = SpillFiles(scratch_dir)
         self._spills: list[str] = []
@@ -52,12 +52,12 @@ class Collector:
 
     @property
     def work(self) -> int:
-        """Rises whenever anything moves. Any thread may read it."""
+        """Rises with any progress. Any thread may read it."""
         return self._buffer.work + self._merge.work + (self._output.size if self._output else 0)
 
     @property
     def combining(self) -> Any:
-        """The key that the combiner has in hand, or had when it failed; otherwise None."""
+        """The key that the combiner is working on, or was when it failed; otherwise None."""
         return self._buffer.combining
 
     def extend(self, pairs: Iterable[tuple[Any, Any]]) -> None:

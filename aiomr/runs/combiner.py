@@ -1,4 +1,4 @@
-"""The combiner's contract, which both kinds of buffer keep."""
+"""The combiner's contract, which the compiled buffer and its Python twin both enforce."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain

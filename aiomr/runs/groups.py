@@ -25,10 +25,12 @@ class Groups:
     `largest` is the key and size of the largest finished group, or None.
     """
 
-    def __init__(self, runs: Sequence[Run], shuffle: Partitioning, budget: int, scratch_dir: StrPath) -> None:
+    def __init__(
+        self, runs: Sequence[Run], partitioning: Partitioning, budget: int, scratch_dir: StrPath
+    ) -> None:
         self.records_read = self.groups = 0
         self.largest: tuple[Any, int] | None = None
-        self._shuffle = shuffle
+        self._partitioning = partitioning
         self._classes = ClassTable()
         self._merge = MultipassMerge(budget, scratch_dir, self._classes, merge_into)
         self._runs = list(runs)
@@ -41,7 +43,7 @@ class Groups:
 
     @property
     def work(self) -> int:
-        """Rises whenever anything moves. Any thread may read it."""
+        """Rises with any progress. Any thread may read it."""
         return self.records_read + self._merge.work
 
     def __iter__(self) -> "Groups":
@@ -89,7 +91,7 @@ class Groups:
         data, _, encoded, _ = self._head
         if not decode:
             value = None
-        elif self._shuffle.sort_values:
+        elif self._partitioning.sort_values:
             value = decode_key(data[prefix_size(data, 0) :], encoded[1:])
         else:
             value = decode_value(encoded, self._classes)
@@ -108,12 +110,12 @@ class Groups:
             data, marks, _, _ = self._head
             refuse_mixed_directions(self._prefix, data)
             self._prefix = data
-            self._key = decode_key(data + bytes([END]) if self._shuffle.group_by else data, marks)
+            self._key = decode_key(data + bytes([END]) if self._partitioning.group_by else data, marks)
             if self._has_value():  # A combiner may have dropped all that stood under a heading.
                 self._values = Values(self)
                 self.groups += 1
                 return
-        for cut in (cuts := self._shuffle.cuts or [])[bisect_right(cuts, self._prefix) :][:1]:
+        for cut in (cuts := self._partitioning.cuts or [])[bisect_right(cuts, self._prefix) :][:1]:
             refuse_mixed_directions(self._prefix, cut)  # The next reducer's first key.
         self.close()
 

@@ -1,4 +1,4 @@
-"""The compiled data path where all of it is built, and otherwise the plain Python twins."""
+"""Selects the data path's implementation: the compiled modules if all are built, else their Python twins."""
 
 from typing import TYPE_CHECKING
 

@@ -181,32 +181,34 @@ def prefix_size(data: bytes, fields: int) -> int:
     return 0
 
 
-def encode_checked(key: Any, shuffle: Partitioning) -> tuple[bytes, bytes]:
-    """Like `encode_key`, for a key that must have the fields that the shuffle needs."""
+def encode_checked(key: Any, partitioning: Partitioning) -> tuple[bytes, bytes]:
+    """Like `encode_key`, for a key that must have the fields that the partitioning needs."""
     data, marks = encode_key(key)
-    if not prefix_size(data, shuffle.least_fields):
-        raise shuffle.too_few_fields(key)
+    if not prefix_size(data, partitioning.least_fields):
+        raise partitioning.too_few_fields(key)
     return data, marks
 
 
-def route(key: Any, shuffle: Partitioning) -> bytes:
+def route(key: Any, partitioning: Partitioning) -> bytes:
     """The comparable bytes of the part of the key that picks its reducer."""
-    data, _ = encode_checked(key, shuffle)
-    return data[: prefix_size(data, shuffle.route_fields)]
+    data, _ = encode_checked(key, partitioning)
+    return data[: prefix_size(data, partitioning.route_fields)]
 
 
 def without_desc(data: bytes) -> bytes:
     return b"".join(bytes([tag]) + body for tag, body, _ in tokens(data))
 
 
-def partition_of(data: bytes, shuffle: Partitioning) -> int:
-    """The partition of an encoded key. Marks play no part, so equal keys cannot be parted."""
-    prefix = data[: prefix_size(data, shuffle.route_fields)]
-    if shuffle.partition is not None:
-        return shuffle.ask_partition(decode_key(prefix + bytes([END]) if shuffle.route_fields else prefix))
-    if shuffle.cuts is not None:
-        return bisect_right(shuffle.cuts, prefix)
-    return _hash(without_desc(prefix)) * shuffle.reducers >> 32
+def partition_of(data: bytes, partitioning: Partitioning) -> int:
+    """The partition of an encoded key. Marks play no part, so equal keys always share a partition."""
+    prefix = data[: prefix_size(data, partitioning.route_fields)]
+    if partitioning.partition is not None:
+        return partitioning.ask_partition(
+            decode_key(prefix + bytes([END]) if partitioning.route_fields else prefix)
+        )
+    if partitioning.cuts is not None:
+        return bisect_right(partitioning.cuts, prefix)
+    return _hash(without_desc(prefix)) * partitioning.reducers >> 32
 
 
 def _hash(data: bytes) -> int:
@@ -219,7 +221,7 @@ def _hash(data: bytes) -> int:
 
 
 def refuse_mixed_directions(before: bytes, after: bytes) -> None:
-    """Given neighbours in sorted order, fail if they part at a field that only one of them has in Desc.
+    """Given sorted neighbours, fail if they first differ at a field that only one of them has in Desc.
 
     Otherwise `x` and `Desc(x)` would reach `reduce` as the same key, twice. None may stand beside either.
     """

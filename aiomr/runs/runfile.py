@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 MAGIC, VERSION = b"aiomrRUN", 1
 _ENTRY = struct.Struct("<QQQ")  # offset, length, records
 _FOOTER = struct.Struct("<8sII16s")  # magic, version, partitions, digest
-_SEAL_SIZE = 8
+_CHECKSUM_SIZE = 8
 _DATA, _CLASSES = range(2)  # The kinds of block.
 
 
@@ -57,7 +57,7 @@ class RunFileWriter:
 
     def end_run(self, records: int) -> None:
         entry = _ENTRY.pack(self._run_start, self.size - self._run_start, records)
-        self._entries.append(_seal(entry, len(self._entries)))
+        self._entries.append(_add_checksum(entry, len(self._entries)))
         self._content.update(records.to_bytes(8))
         self.records += records
         self._run_start = self.size
@@ -65,7 +65,7 @@ class RunFileWriter:
 
     def finish(self) -> None:
         footer = _FOOTER.pack(MAGIC, VERSION, len(self._entries), self._content.digest())
-        self._file.write(b"".join(self._entries) + _seal(footer, 0))
+        self._file.write(b"".join(self._entries) + _add_checksum(footer, 0))
         self.digest = self._content.hexdigest()
 
 
@@ -142,7 +142,7 @@ def _reading(path: StrPath, position: int = 0) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-            raise  # Our own trouble, and no fault of the run's.
+            raise  # A fault of this process or machine, not of the run.
         raise CorruptRun(f"Cannot read the run file {path}: {error.strerror}.", position=position) from None
 
 
@@ -152,19 +152,21 @@ def _size(file: BinaryIO) -> int:
 
 def _read_footer(file: BinaryIO, path: StrPath) -> tuple[int, int]:
     """Where the index starts, and how many partitions it has."""
-    end = file.seek(max(0, _size(file) - _FOOTER.size - _SEAL_SIZE))
-    magic, version, partitions, _ = _unseal(_FOOTER, file.read(_FOOTER.size + _SEAL_SIZE), 0, path)
-    start = end - partitions * (_ENTRY.size + _SEAL_SIZE)
+    end = file.seek(max(0, _size(file) - _FOOTER.size - _CHECKSUM_SIZE))
+    magic, version, partitions, _ = _unpack_checked(
+        _FOOTER, file.read(_FOOTER.size + _CHECKSUM_SIZE), 0, path
+    )
+    start = end - partitions * (_ENTRY.size + _CHECKSUM_SIZE)
     if (magic, version) != (MAGIC, VERSION) or start < 0:
         raise CorruptRun(f"{path} is not a run file of version {VERSION}.")
     return start, partitions
 
 
 def _read_entries(file: BinaryIO, path: StrPath, start: int, partitions: range) -> list[Run]:
-    step = _ENTRY.size + _SEAL_SIZE
+    step = _ENTRY.size + _CHECKSUM_SIZE
     data = os.pread(file.fileno(), len(partitions) * step, start + partitions.start * step)
     runs = [
-        Run(path, *_unseal(_ENTRY, data[i * step : (i + 1) * step], p, path))
+        Run(path, *_unpack_checked(_ENTRY, data[i * step : (i + 1) * step], p, path))
         for i, p in enumerate(partitions)
     ]
     if any(run.offset + run.length > start for run in runs):
@@ -172,11 +174,11 @@ def _read_entries(file: BinaryIO, path: StrPath, start: int, partitions: range) 
     return runs
 
 
-def _seal(data: bytes, seed: int) -> bytes:
+def _add_checksum(data: bytes, seed: int) -> bytes:
     return data + xxhash.xxh3_64_digest(data, seed)
 
 
-def _unseal(layout: struct.Struct, sealed: bytes, seed: int, path: StrPath) -> tuple[Any, ...]:
-    if len(sealed) < layout.size or _seal(sealed[: layout.size], seed) != sealed:
+def _unpack_checked(layout: struct.Struct, stored: bytes, seed: int, path: StrPath) -> tuple[Any, ...]:
+    if len(stored) < layout.size or _add_checksum(stored[: layout.size], seed) != stored:
         raise CorruptRun(f"The index of the run file {path} is damaged.")
-    return layout.unpack_from(sealed)
+    return layout.unpack_from(stored)

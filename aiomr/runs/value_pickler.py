@@ -1,4 +1,4 @@
-"""All that the data path knows of cloudpickle. It is imported when a value first needs it."""
+"""Pickling values with cloudpickle. This module is imported only when a value first needs it."""
 
 import io
 from collections.abc import Callable

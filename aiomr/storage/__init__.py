@@ -1,7 +1,7 @@
-"""One blocking interface to inputs and outputs, on local files, S3 and HDFS.
+"""One blocking interface to inputs and outputs, on local files, the cluster's store, S3 and HDFS.
 
 The client turns what the user typed into `File`s with `expand`, tasks read them with `open_file`,
-and an `Output` takes the parts that attempts write and publishes the winners as a whole.
+and an `Output` takes the parts that attempts write and publishes those of the accepted attempts together.
 """
 
 from aiomr.storage.backend import Backend, Block, File

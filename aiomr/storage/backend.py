@@ -1,4 +1,4 @@
-"""What a kind of storage must provide.
+"""The interface that each storage backend implements, and the files and entries that it returns.
 
 A URL here is an absolute local path or `scheme://...`, with names as they are, never percent-encoded.
 Backends report trouble as `OSError`, with the URL as its filename.
@@ -25,7 +25,7 @@ class File(Struct, frozen=True):
     """An input as it was when the job was submitted."""
 
     url: str  # what a worker opens
-    name: str  # the path as the user spells it
+    name: str  # the path as the user wrote it
     size: int
     version: str  # differs once the file has been changed or replaced
     blocks: tuple[Block, ...] = ()  # empty if unknown
@@ -54,7 +54,7 @@ class Backend(ABC):
     publishes_atomically = True
 
     def canonical(self, url: str) -> str:
-        """The one spelling of `url`."""
+        """The canonical form of `url`, which is the same however it was written."""
         scheme, _, path = url.partition("://")
         return f"{scheme}://{path.rstrip('/')}"
 
@@ -68,7 +68,7 @@ class Backend(ABC):
 
     @abstractmethod
     def open(self, file: File) -> BinaryIO:
-        """A seekable, buffered reader. `ranged.open_ranged` makes one from reads of a range."""
+        """A seekable, buffered reader. `range_reader.open_ranged` makes one from range requests."""
 
     def locate(self, files: list[File]) -> list[File]:
         """The same files, with their blocks where those are known. May refuse an unreadable one."""
@@ -76,7 +76,7 @@ class Backend(ABC):
 
     @abstractmethod
     def committer(self, url: str, job_id: str) -> OutputCommitter:
-        """The staging area for a job's output at the canonical `url`. Touches nothing yet."""
+        """The committer for a job's output at the canonical `url`. Touches nothing yet."""
 
 
 def join(directory: str, name: str) -> str:

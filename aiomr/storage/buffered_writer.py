@@ -33,7 +33,7 @@ class NamedFileIO(io.FileIO):
 
 @contextmanager
 def closing_writer(raw: io.RawIOBase) -> Iterator[BinaryIO]:
-    """Buffer `raw` and close it. After a failure the buffer is dropped, lest flushing it fail too."""
+    """Buffer `raw` and close it. After a failure the buffer is dropped, since a flush could fail too."""
     file = io.BufferedWriter(raw, WRITE_BUFFER)
     try:
         yield file

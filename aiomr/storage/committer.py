@@ -9,7 +9,7 @@ from msgspec import Struct
 
 
 class CommitMessage(Struct, array_like=True):
-    """One attempt's part. The token, by which its `Staging` finds it again, is set by that staging."""
+    """Describes one attempt's part. The committer sets the token, and later finds the part by it."""
 
     index: int
     attempt: int
@@ -18,19 +18,19 @@ class CommitMessage(Struct, array_like=True):
 
 
 class OutputCommitter(ABC):
-    """Where one job's parts wait unseen, and the steps by which they become its output."""
+    """Keeps one job's parts in a hidden staging area, and then publishes them as its output."""
 
     @abstractmethod
     def create(self, overwrite: bool) -> None:
-        """Make the area, and note in it whether the job may replace an older output."""
+        """Make the staging area, and record in it whether the job may replace an older output."""
 
     @abstractmethod
     def write(self, commit_message: CommitMessage) -> AbstractContextManager[BinaryIO]:
-        """Take a part and fill in its receipt. A failure leaves nothing."""
+        """Write a part and fill in its commit message. A failure leaves nothing behind."""
 
     @abstractmethod
     def publish(self, commit_messages: Sequence[CommitMessage], manifest: dict[str, Any]) -> None:
-        """See `Output.publish`. The manifest is complete, and the receipts are in part order."""
+        """See `Output.publish`. The manifest is complete, and the commit messages are in part order."""
 
     @abstractmethod
     def discard(self) -> None:

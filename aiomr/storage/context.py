@@ -1,4 +1,4 @@
-"""What URLs mean to one client or task. Clients of two clusters read different files at `aiomr://a`."""
+"""Resolves URLs to backends for one client or task, since `aiomr://a` differs from cluster to cluster."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From what the user typed to the files that tasks read."""
+"""Expanding input paths, directories and globs into files, and opening those files."""
 
 import fnmatch
 import os
@@ -20,7 +20,7 @@ MAX_DEPTH = 200
 _WILDCARD = re.compile(r"[*?\[]")
 _LATE_PART = re.compile(r"\bpart-([1-9][0-9]{5})\Z")
 _HIDDEN = ("_", ".")
-_REMEDIES = {
+_HINTS = {
     "dangling link": "Repair or remove the link.",
     "pipe or device": "Name it as an input of its own, or save its contents to a file first.",
 }
@@ -53,7 +53,7 @@ def expand(pattern: Path, base: Path | None = None, storage: StorageContext = DE
     backend = storage.backend_for(pattern)
     try:
         files = _Search(backend).files(pattern, base)
-        return backend.locate(sorted(files, key=_place_in_order))
+        return backend.locate(sorted(files, key=_sort_key))
     except OSError as error:
         raise UsageError(
             f"Cannot read the input {error.filename or pattern}: {error.strerror or error}.",
@@ -63,7 +63,7 @@ def expand(pattern: Path, base: Path | None = None, storage: StorageContext = DE
         raise UsageError(error.message, error.hint) from None
 
 
-def _place_in_order(file: File) -> str:
+def _sort_key(file: File) -> str:
     """By name, except that part-100000 follows part-99999: a colon sorts after every digit."""
     return _LATE_PART.sub(r"part-:\1", file.name) if "part-" in file.name else file.name
 
@@ -91,7 +91,7 @@ def _require_unchanged(backend: Backend, file: File) -> None:
 
 
 class _Search:
-    """One pattern's walk. Each entry travels with its name in the user's spelling."""
+    """Expands one pattern. Each entry is paired with its name as the user would write it."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -141,10 +141,10 @@ class _Search:
             if entry.kind == "file":
                 yield entry.as_file(name)
             elif entry.kind != "directory":
-                raise UsageError(f"The input {name} is a {entry.kind}.", _REMEDIES[entry.kind])
+                raise UsageError(f"The input {name} is a {entry.kind}.", _HINTS[entry.kind])
 
     def _walk(self, entry: Entry, name: str, above: tuple[str, ...] = ()) -> Iterator[tuple[Entry, str]]:
-        """`entry` and all below it, short of any link back to a directory on the way there."""
+        """`entry` and all below it, without following a link back to an ancestor directory."""
         if entry.kind != "directory":
             yield entry, name
         elif (identity := entry.version or entry.url) not in above:

@@ -1,4 +1,4 @@
-"""`_SUCCESS`, which says which job wrote an output and which parts make it whole."""
+"""The manifest, `_SUCCESS`, which says which job wrote an output and lists its parts."""
 
 import errno
 import json
@@ -12,7 +12,7 @@ from aiomr.storage.backend import Backend, Entry, join
 from aiomr.storage.committer import CommitMessage
 
 SUCCESS = "_SUCCESS"
-PUBLISHING = "_PUBLISHING"  # a manifest that stands in an output while its parts arrive one by one
+PUBLISHING = "_PUBLISHING"  # a manifest that marks an output as incomplete while its parts arrive one by one
 FORMAT_KEY = "aiomr_format"
 FORMAT = 1
 MAX_BYTES = 1 << 30  # a million splits and parts take a seventh of this

@@ -18,7 +18,7 @@ from aiomr.storage.schemes import absolute
 
 
 class PartWriter:
-    """Gives a binary file to write one part to. After a clean exit, `receipt` identifies the part."""
+    """Gives a binary file to write one part to. After a clean exit, `commit_message` identifies it."""
 
     commit_message: bytes
 
@@ -52,7 +52,7 @@ class Output:
 
     @classmethod
     def named(cls, url: str, job_id: str, storage: StorageContext) -> "Output":
-        """One that the user chose, and so expects to last."""
+        """An output that the user named, which must not lie among the store's temporary files."""
         output = cls(url, job_id, storage)
         if output.url.startswith(paths.SCHEME):
             paths.require_permanent(paths.parse(output.url))
@@ -78,21 +78,21 @@ class Output:
             raise UsageError(error.message, error.hint) from None
 
     def write_part(self, index: int, attempt: int) -> PartWriter:
-        """Write one attempt's version of a part, which nobody sees unless its receipt is published."""
+        """Write one attempt's version of a part, which stays hidden unless it is published."""
         return PartWriter(self._committer, index, attempt)
 
     def publish(self, commit_messages: Sequence[bytes], manifest: dict[str, Any]) -> None:
-        """Make the parts with these receipts, one for each index from 0, the output.
+        """Publish the parts that these commit messages name, one for each index from 0.
 
-        May be repeated with the same receipts after any interruption, and even at the same time.
+        May be repeated with the same messages after any interruption, and even concurrently.
         Raises `DataError` if a part is lost or something else has taken the output's place.
         """
-        winners = sorted(
+        accepted = sorted(
             (msgspec.msgpack.decode(r, type=CommitMessage) for r in commit_messages), key=lambda r: r.index
         )
-        if [winner.index for winner in winners] != list(range(len(winners))):
+        if [message.index for message in accepted] != list(range(len(accepted))):
             raise ValueError(f"{self.url} needs one receipt for each part, counted from 0")
-        self._committer.publish(winners, manifests.build(self.job_id, winners, manifest))
+        self._committer.publish(accepted, manifests.build(self.job_id, accepted, manifest))
 
     def discard(self) -> None:
         """Remove the staging area, keeping the old output or, if it was published, the new one."""

@@ -1,4 +1,4 @@
-"""What stands in the way of publishing an output."""
+"""Checks that an output may be written or replaced, and the errors for when it cannot be published."""
 
 from aiomr.errors import DataError
 from aiomr.storage.backend import Backend
@@ -6,7 +6,7 @@ from aiomr.storage.manifest import PUBLISHING, SUCCESS, find
 
 
 def require_no_conflict(backend: Backend, url: str, overwrite: bool) -> None:
-    """The check before the start, made again at the end."""
+    """Repeat, just before publishing, the check that was made when the job started."""
     if found := output_conflict(backend, url, overwrite):
         message, hint = found
         raise DataError(f"{message} It appeared or changed while the job ran.", hint)

@@ -1,4 +1,4 @@
-"""A seekable file made of requests for ranges, for storage at the other end of a network."""
+"""A seekable reader of a remote file, made of range requests."""
 
 import errno
 import io
@@ -28,7 +28,7 @@ Fetch = Callable[[int, int], Body]
 def open_ranged(file: File, fetch: Fetch, broken: tuple[type[Exception], ...] = (OSError,)) -> BinaryIO:
     """`fetch(start, end)` requests a range, with its own retries. A body that ends early, or raises one
     of `broken`, is requested again from where it stopped."""
-    return io.BufferedReader(_Ranges(file, fetch, broken), BUFFER)
+    return io.BufferedReader(_RangeReader(file, fetch, broken), BUFFER)
 
 
 def tries() -> Iterator[None]:
@@ -39,8 +39,8 @@ def tries() -> Iterator[None]:
         yield
 
 
-class _Ranges(Seekable):
-    """Requests grow while reading goes straight on, and start small again after a seek."""
+class _RangeReader(Seekable):
+    """Requests grow while reading is sequential, and start small again after a seek."""
 
     def __init__(self, file: File, fetch: Fetch, broken: tuple[type[Exception], ...]) -> None:
         super().__init__(file.url, file.size)
@@ -50,7 +50,7 @@ class _Ranges(Seekable):
         self._body: Body | None = None
         self._body_end = 0
 
-    def _forget_ahead(self) -> None:
+    def _drop_read_ahead(self) -> None:
         self._drop_body()
         self._request_size = BUFFER
 

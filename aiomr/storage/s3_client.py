@@ -1,4 +1,4 @@
-"""Requests to S3, addressed by URL and failing with `OSError`, and multipart uploads made of them."""
+"""An S3 client that takes URLs and raises `OSError`, and multipart uploads on top of it."""
 
 import base64
 import errno
@@ -14,7 +14,15 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from msgspec import Struct
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
 CONNECTIONS = 16
+
+# S3 takes up to 10,000 pieces, all but the last of 5 MiB or more. Doubling makes room for 490 GB.
+FIRST_PIECE = 8 << 20
+PIECES_PER_DOUBLING = 2000
+_MARK = "aiomr-upload"
 
 _CONFIG = Config(
     connect_timeout=10,
@@ -87,15 +95,6 @@ def _as_os_error(url: str) -> Iterator[None]:
         raise OSError(errno.EIO, str(error), url) from error
 
 
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
-
-# S3 takes up to 10,000 pieces, all but the last of 5 MiB or more. Doubling makes room for 490 GB.
-FIRST_PIECE = 8 << 20
-PIECES_PER_DOUBLING = 2000
-_MARK = "aiomr-upload"
-
-
 class MultipartUpload(Struct):
     url: str
     id: str
@@ -106,14 +105,14 @@ class MultipartUpload(Struct):
     def start(cls, client: S3Client, url: str, mark: str) -> "MultipartUpload":
         return cls(url, client.call("create_multipart_upload", url, Metadata={_MARK: mark})["UploadId"], mark)
 
-    def became(self, head: Any) -> bool:
+    def matches(self, head: Any) -> bool:
         """Whether the object with these headers is this upload, whole."""
         if head is None or head["ContentLength"] != self.size:
             return False
         return any(name.lower() == _MARK and mark == self.mark for name, mark in head["Metadata"].items())
 
     def pieces(self, client: S3Client) -> list[dict[str, Any]]:
-        """What completes the upload. Empty unless it is pending, with all its bytes."""
+        """The list of pieces that completes the upload. Empty unless it is pending, with all its bytes."""
         try:
             pages = client.pages("list_parts", self.url, Key=parse(self.url)[1], UploadId=self.id)
             pieces = [piece for page in pages for piece in page.get("Parts", ())]

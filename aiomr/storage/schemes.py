@@ -1,4 +1,4 @@
-"""Which backend serves a URL."""
+"""URL schemes, and the registry of the backends that serve them."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from aiomr.storage.backend import Backend
 from aiomr.storage.backends.local import LocalBackend
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_OTHER_SPELLINGS = {
+_SCHEME_HINTS = {
     "s3a": "Write it as s3://BUCKET/KEY.",
     "s3n": "Write it as s3://BUCKET/KEY.",
     "hdfs": "Write it as webhdfs://HOST:PORT/PATH, with the NameNode's HTTP port (usually 9870).",
@@ -65,14 +65,14 @@ def shared_backend(url: str) -> Backend:
             known = ", ".join(f"{name}://" for name in sorted([*_factories, "aiomr"]) if name != "file")
             raise UsageError(
                 f"Cannot use {url}: aiomr does not know {scheme}://.",
-                _OTHER_SPELLINGS.get(scheme, f"Use a local path or one of {known}."),
+                _SCHEME_HINTS.get(scheme, f"Use a local path or one of {known}."),
             )
         _backends[scheme] = _factories[scheme]()
     return _backends[scheme]
 
 
 def absolute(path: str, base: str | os.PathLike[str] | None = None) -> str:
-    """The URL that `path` means, in any process. The last name stays: it may tell the compression."""
+    """The URL that `path` means, in any process. The last name is not resolved: it shows the compression."""
     if match := _SCHEME.match(path):
         scheme, rest = match[1].lower(), path[match.end() :]
         if scheme != "file":

@@ -1,4 +1,4 @@
-"""The words of a Hadoop Streaming command line."""
+"""Parsing a Hadoop Streaming command line."""
 
 import re
 from collections import defaultdict

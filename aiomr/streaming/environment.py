@@ -1,4 +1,4 @@
-"""The variables that Hadoop gives a script."""
+"""The environment variables that Hadoop gives a script."""
 
 import os
 import re

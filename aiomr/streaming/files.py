@@ -108,5 +108,5 @@ def _make_executable(directory: Path) -> None:
     for parent, _, names in os.walk(directory):
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path):
-                with suppress(FileNotFoundError):  # another attempt's passing file, as in __pycache__
+                with suppress(FileNotFoundError):  # another attempt's temporary file, as in __pycache__
                     os.chmod(path, 0o555)

@@ -1,4 +1,4 @@
-"""Between lines and pairs. The twin of `_protocol.pyx`. A block is whole lines, each ending in LF."""
+"""Lines to pairs and back. The twin of `_protocol.pyx`. A block is whole lines, each ending in LF."""
 
 from collections.abc import Iterator
 

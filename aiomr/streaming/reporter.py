@@ -21,7 +21,7 @@ class Reporter:
         self._unbroken = 0
         self._recent = self._status = b""
 
-    def beat(self) -> None:
+    def note_progress(self) -> None:
         self._task._work += 1
 
     def take(self, data: bytes) -> bool:
@@ -32,7 +32,7 @@ class Reporter:
             block = self._lines.add(b"")
         reports = self._report.findall(block) if self._prefix in block else []
         if reports:
-            block = self._report.sub(b"", block) + self._follow(reports)
+            block = self._report.sub(b"", block) + self._apply(reports)
         if block:
             self._recent = (self._recent + block[-_RECENT:])[-_RECENT:]
             sys.stderr.write(_text(block))
@@ -42,18 +42,18 @@ class Reporter:
         status = f"Its last status: {_text(self._status)}\n" if self._status else ""
         return status + (f"Its standard error ended with:\n{_text(self._recent)}" if self._recent else "")
 
-    def _follow(self, reports: list[bytes]) -> bytes:
-        """Gives a complaint about each report that means nothing."""
-        complaints = b""
+    def _apply(self, reports: list[bytes]) -> bytes:
+        """Apply counter and status reports. Returns a warning line for each malformed one."""
+        warnings = b""
         for report, times in Counter(reports).items():
             if counter := _COUNTER.fullmatch(report):
                 name = " ".join(_text(b"%b.%b" % counter.group(1, 2)).split())
                 self._task.count(name, times * int(counter[3]))
             elif not report.startswith(b"status:"):
-                complaints += b"Neither counter:GROUP,NAME,AMOUNT nor status:TEXT: %b\n" % report
+                warnings += b"Neither counter:GROUP,NAME,AMOUNT nor status:TEXT: %b\n" % report
         statuses = (report for report in reversed(reports) if report.startswith(b"status:"))
         self._status = next(statuses, self._status).removeprefix(b"status:").strip()[:_RECENT]
-        return complaints
+        return warnings
 
 
 def _text(data: bytes) -> str:

@@ -174,7 +174,7 @@ class Script:
 
     def _note_progress(self) -> None:
         self._moved = time.monotonic()
-        self._reporter.beat()
+        self._reporter.note_progress()
 
     def _check_exit(self) -> None:
         if (code := self._process.poll()) is None:

@@ -50,7 +50,7 @@ _HADOOPS_OWN = re.compile(r"(mapred|mapreduce|stream|yarn|dfs|fs|io|ipc|hadoop|m
 
 
 class Settings:
-    """Remembers which settings were asked for, so that none is passed over in silence."""
+    """Remembers which settings were asked for, so that none is silently ignored."""
 
     def __init__(self, given: list[tuple[str, str]]) -> None:
         self.values = {OLD_NAMES.get(name, name): value for name, value in given}

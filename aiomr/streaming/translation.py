@@ -1,4 +1,4 @@
-"""From a Hadoop Streaming command line to a job."""
+"""Translating a Hadoop Streaming command line into a job."""
 
 import os
 import re

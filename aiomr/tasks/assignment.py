@@ -1,4 +1,4 @@
-"""What passes between a task process and whoever runs it. Light to import."""
+"""The messages and files that pass between a task process and its runner. Cheap to import."""
 
 import re
 import socket
@@ -42,7 +42,7 @@ class Assignment(Struct, frozen=True, tag=True):
 class TaskProgress(Struct, frozen=True, tag=True):
     done: int
     total: int
-    work: int  # changes whenever anything has moved
+    work: int  # changes whenever the attempt makes any progress
     stack: str
 
 
@@ -70,7 +70,7 @@ def crash_stack(scratch: Path) -> str:
 
 
 def crashed_record(scratch: Path) -> int | None:
-    """Which record `map` had in hand, if the job skips bad records."""
+    """Which record `map` was processing when it crashed, if the job skips bad records."""
     try:
         return memoryview((scratch / CURSOR_FILE).read_bytes()).cast("q")[0] or None
     except (FileNotFoundError, IndexError, TypeError):

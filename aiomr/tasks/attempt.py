@@ -67,7 +67,7 @@ class TaskAttempt:
                 self._task.close()
 
     def progress(self) -> tuple[int, int, int]:
-        """See `BaseTask.progress`. Any thread may ask."""
+        """See `BaseTask.progress`. Safe to call from any thread."""
         context, task = self._context, self._task
         done, total, work = task.progress() if task else (0, 0, 0)
         if context:
@@ -118,7 +118,7 @@ class TaskAttempt:
         assignment, task = self._assignment, self._task
         if isinstance(error, AttemptFailed):  # one of aiomr's own jobs has explained it
             return error.failure
-        if damage := _damage_behind(error):
+        if damage := _find_corrupt_run(error):
             source = assignment.sources[damage.position] if assignment.sources else None
             if source is None:  # one of this map's own spills
                 return worker_fault(OSError(damage.message), assignment.worker, assignment.scratch)
@@ -136,7 +136,7 @@ class TaskAttempt:
         return Failure(failure.cause, self._loader.as_submitted(failure.message))
 
 
-def _damage_behind(error: BaseException | None) -> CorruptRun | None:
+def _find_corrupt_run(error: BaseException | None) -> CorruptRun | None:
     """User code may have turned the engine's error into one of its own."""
     for _ in range(100):
         if error is None or isinstance(error, CorruptRun):

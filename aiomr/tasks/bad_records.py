@@ -1,4 +1,4 @@
-"""`--skip-bad-records`: leave out records on which `map` raises or crashes, and all it made of them."""
+"""`--skip-bad-records`: leave out records on which `map` raises or crashes, and their pairs."""
 
 import mmap
 import sys
@@ -17,7 +17,7 @@ _IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None)))
 
 
 class BadRecordSkipper:
-    """Stands in for `map`."""
+    """Wraps `map`, and is called in its place."""
 
     def __init__(
         self,
@@ -47,8 +47,8 @@ class BadRecordSkipper:
         try:
             returned = self._function(key, value)
             items = () if returned is None else as_iterator(returned, "map")
-            return [self._captured(as_pair(item, "map")) for item in items]
-        except DataError:  # the engine's complaint about the job, not the job's about a record
+            return [self._snapshot(as_pair(item, "map")) for item in items]
+        except DataError:  # a mistake in the job that the engine found, not a bad record
             raise
         except Exception as error:
             self._skip(traceback.format_exception_only(error)[-1].strip(), error)
@@ -56,10 +56,10 @@ class BadRecordSkipper:
         finally:
             self._cursor[0] = 0
 
-    def _captured(self, item: Any) -> Any:
-        """`item` as it is now, since it waits for the end of its record while `map` may change it."""
+    def _snapshot(self, item: Any) -> Any:
+        """A copy of `item` to hold until its record ends, since `map` may still change the original."""
         if type(item) is tuple:
-            return tuple(map(self._captured, item))
+            return tuple(map(self._snapshot, item))
         if type(item) in _IMMUTABLE:
             return item
         return decode_value(encode_value(item, self._classes), self._classes)

@@ -1,4 +1,4 @@
-"""What map and reduce tasks share: one stream of pairs, from the setup hook to the cleanup hook."""
+"""The base class of map and reduce tasks: one iterator of pairs, from the setup hook to the cleanup hook."""
 
 import reprlib
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -37,7 +37,7 @@ def brief(value: Any) -> str:
 
 
 class BaseTask:
-    """One attempt's work. It knows which record it is on, for errors and progress. Any thread may ask."""
+    """One attempt's work. It tracks the current record for errors and progress, which any thread may read."""
 
     def __init__(self, context: TaskContext, program: Program) -> None:
         self.job = program.job
@@ -59,7 +59,7 @@ class BaseTask:
         return replace(report, counters=counters, stats=report.stats | self._context._stats)
 
     def progress(self) -> tuple[int, int, int]:
-        """How much is done, of how much, and a number that changes whenever anything moves."""
+        """The amount done, the total, and a number that changes whenever the task makes any progress."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -80,11 +80,11 @@ class BaseTask:
             if not self._finished:
                 raise RuntimeError("The output format's write() returned before it had taken every pair.")
         except BaseException as error:
-            self._abandon(error)
+            self._throw_into_input(error)
             raise
 
     def where(self) -> str:
-        """What is being worked on, to open an error with."""
+        """The start of an error message, which names the hook and record being worked on."""
         raise NotImplementedError
 
     def _run(self) -> Report:
@@ -118,8 +118,8 @@ class BaseTask:
         hook = getattr(self.job, name)
         return self._begin(name, lambda *_: hook(), [(None, None)])
 
-    def _abandon(self, error: BaseException) -> None:
-        """Let the open input see the error: it may know better, as when its file has changed."""
+    def _throw_into_input(self, error: BaseException) -> None:
+        """Throw the error into the open input, which may raise a better one, as when its file has changed."""
         try:
             self._segments.throw(error)
         except BaseException as raised:

@@ -1,4 +1,4 @@
-"""A job as it reaches a worker: a header, the spec, the program, local modules and side data.
+"""The bundle, in which a job reaches a worker: a header, the spec, the program, local modules and side data.
 
 A bundle waits on the coordinator's disk through restarts and upgrades. Its pickles name the engine's classes
 and hold bytecode, so its header, which is JSON and never changes, is checked before anything is unpickled.
@@ -70,7 +70,7 @@ class _Pairs(Struct):
 
 
 class _ProgramUnpickler(pickle.Unpickler):
-    """Tells side data where this copy of the bundle lies."""
+    """Binds the paths of side data to this copy of the bundle."""
 
     def __init__(self, file: BinaryIO, directory: Path) -> None:
         super().__init__(file)

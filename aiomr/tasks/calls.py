@@ -9,9 +9,9 @@ from aiomr.tasks.loop_fusion import Loop
 
 
 class Calls:
-    """Iterates over the pairs that `function(key, value)` yields for each record. None passes them on.
+    """Iterates over the pairs that `function(key, value)` yields for each record.
 
-    `loop`, which is `looped(function)`, does the same sooner.
+    With no `function` the records pass through. `loop`, from `fuse_loop(function)`, is a faster equivalent.
     While `in_record`, the record is `key` and `value`, and `results` is what the function returned for it.
     """
 

@@ -1,4 +1,4 @@
-"""`self.task`, with all that the engine's own code needs to know about an attempt."""
+"""The task context: a job's `self.task`, with what the engine's own code needs to know about the attempt."""
 
 from contextlib import ExitStack
 
@@ -20,7 +20,7 @@ class TaskContext(Task):
         self._storage = storage
         self._scratch = assignment.scratch
         self._closing = ExitStack()  # closed when the attempt ends, however it ends
-        self._stats: Stats = {}  # these replace the engine's, for a job whose records are blocks of them
+        self._stats: Stats = {}  # override the engine's, for a job that handles records in blocks
         self._work = 0  # raise it to show progress that the engine cannot see
 
     @property

@@ -1,4 +1,4 @@
-"""What a hook may give back. These are the slow paths of `Calls` and of its compiled twin."""
+"""Checks on what a hook returns or yields. These are the slow paths of `Calls` and of its compiled twin."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -27,5 +27,5 @@ def as_pair(item: Any, hook: str) -> Pair:
 
 
 def stop_escaped(hook: str) -> RuntimeError:
-    """Left as it is, a StopIteration would pass for the end of the input."""
+    """Left as it is, a StopIteration would be mistaken for the end of the input."""
     return RuntimeError(f"{hook} raised StopIteration")

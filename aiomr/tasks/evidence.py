@@ -1,4 +1,4 @@
-"""What a finished attempt tells the diagnosis. Nothing here is done for each record."""
+"""The evidence that a finished attempt reports for the job's diagnosis. Nothing here runs per record."""
 
 from typing import Any
 

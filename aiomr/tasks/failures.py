@@ -1,4 +1,4 @@
-"""From an exception in an attempt to what the user reads: their own frames, and where in the data."""
+"""Turning an attempt's exception into a failure message, with the user's frames and the place in the data."""
 
 import errno
 import inspect
@@ -25,16 +25,16 @@ class AttemptFailed(Exception):
 
 
 def is_machine_fault(error: BaseException) -> bool:
-    """Whether the engine's own file work met a full or broken disk."""
+    """Whether the engine's own file I/O hit a full or broken disk."""
     if not isinstance(error, OSError) or error.errno not in _MACHINE_FAULTS:
         return False
-    if error.errno == errno.EIO and "://" in str(error.filename):  # as any worker would have found
+    if error.errno == errno.EIO and "://" in str(error.filename):  # remote storage: not this worker's fault
         return False
     return is_engine_file(traceback.extract_tb(error.__traceback__)[-1].filename)
 
 
 def describe(error: BaseException, where: str, results: Iterator[object] | None) -> Failure:
-    """`results` is what the hook in hand returned: a generator shows the `yield` that the engine refused."""
+    """`results` is what the current hook returned: a generator shows the `yield` that the engine refused."""
     if isinstance(error, AiomrError):
         frames = _user_frames(traceback.extract_tb(error.__traceback__))
         if not frames and inspect.isgenerator(results) and results.gi_frame:

@@ -1,4 +1,4 @@
-"""An input with a format and a name of its own."""
+"""`Input`, a job input with its own format and name, and the reading of whole files as pairs."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +10,7 @@ from aiomr.job import Pair
 from aiomr.storage import File, expand, open_file
 from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
 
-# An Input that a program iterates or checks by itself belongs to no client, so it follows the latest one.
+# An Input that a program iterates or checks by itself has no client, so it uses the latest client's storage.
 _latest_storage = DEFAULT_STORAGE
 
 

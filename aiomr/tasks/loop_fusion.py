@@ -1,6 +1,6 @@
-"""Compile a hook with the loop over its records inside it.
+"""Loop fusion: recompile a hook with the loop over its records inside it.
 
-Making and ending a generator for each record is a third of the work of a short `map`. This spares it:
+Making and ending a generator for each record is a third of the work of a short `map`. Fusion avoids that:
 
     def map(self, key, line):           def map(self, records):
         words = line.split()                for key, line in records:
@@ -31,14 +31,14 @@ Loop = Callable[[Iterator[Pair]], Iterator[Any]]
 
 NO_LINE = 0  # the line number of the code that is added
 
-_SELF, _RECORDS = ".self", ".records"  # no source can spell these
+_SELF, _RECORDS = ".self", ".records"  # not valid names, so they cannot clash
 _KIND = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-_SEE_THE_FRAME = frozenset(
+_FRAME_INSPECTORS = frozenset(
     ("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "breakpoint", "set_trace")
 )
 
 
-class _Unsuited(Exception):
+class _CannotFuse(Exception):
     pass
 
 
@@ -51,7 +51,7 @@ def fuse_loop(hook: object) -> Loop | None:
         return None
     if code.co_cellvars:  # a closure that outlives its record must keep that record's variables
         return None
-    if _SEE_THE_FRAME.intersection(code.co_names):
+    if _FRAME_INSPECTORS.intersection(code.co_names):
         return None
     source = "".join(linecache.getlines(code.co_filename))
     if not (loop := _with_loop(code, code.co_filename, source)):
@@ -68,7 +68,7 @@ def _with_loop(code: CodeType, file: str, source: str) -> CodeType | None:
                 return None
             _add_loop(_definition(code, module), code)
             loop = _compile_like(code, module, file)
-    except (_Unsuited, SyntaxError, ValueError, RecursionError):
+    except (_CannotFuse, SyntaxError, ValueError, RecursionError):
         return None
     return loop if _outer_names(loop) == _outer_names(code) else None
 
@@ -80,7 +80,7 @@ def _compile_like(code: CodeType, module: ast.Module, file: str) -> CodeType:
         if (found.co_qualname, found.co_firstlineno) == (code.co_qualname, code.co_firstlineno):
             return found
         pending += (constant for constant in found.co_consts if isinstance(constant, CodeType))
-    raise _Unsuited
+    raise _CannotFuse
 
 
 def _definition(code: CodeType, module: ast.Module) -> ast.FunctionDef:
@@ -89,11 +89,11 @@ def _definition(code: CodeType, module: ast.Module) -> ast.FunctionDef:
             first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
             if (node.name, first_line) == (code.co_name, code.co_firstlineno):
                 return node
-    raise _Unsuited
+    raise _CannotFuse
 
 
 def _add_loop(function: ast.FunctionDef, code: CodeType) -> None:
-    """Each record starts with no variables set, and lets go of its objects at its end, as a call does."""
+    """Each record starts with no variables set, and releases its objects at its end, as a call does."""
     self, key, value, *variables = code.co_varnames
     _ReturnToBreak().generic_visit(function)
     each: list[ast.stmt] = [ast.While(ast.Constant(True), [*function.body, ast.Break()], [])]
@@ -122,7 +122,7 @@ class _ReturnToBreak(ast.NodeTransformer):
             return node
         if isinstance(node, ast.Return):
             if self._loops:  # where `break` means something else
-                raise _Unsuited
+                raise _CannotFuse
             return [ast.Expr(node.value or ast.Constant(None)), ast.Break()]
         is_loop = isinstance(node, ast.For | ast.While)
         self._loops += is_loop

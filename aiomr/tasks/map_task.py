@@ -23,8 +23,8 @@ class MapTask(BaseTask):
     def __init__(self, context: TaskContext, program: Program) -> None:
         super().__init__(context, program)
         self.size = self._spec.split_size(context.index)
-        passes_on = getattr(self.job.map, "__func__", None) is Job.map
-        self._function: Callable[[Any, Any], Any] | None = None if passes_on else self.job.map
+        is_identity = getattr(self.job.map, "__func__", None) is Job.map
+        self._function: Callable[[Any, Any], Any] | None = None if is_identity else self.job.map
         self._files = self._spec.files
         self._pieces = self._spec.splits[context.index]
         self._formats = program.input_formats
@@ -106,7 +106,7 @@ class MapTask(BaseTask):
         return f"map failed on {self._describe_record()}"
 
     def _describe_record(self) -> str:
-        """The record in hand, and its place."""
+        """The current record, and its place in the input."""
         key, value, file = self.calls.key, self.calls.value, self.job.task.input_file
         if self._by_offset:
             return f"{file} at offset {key}, with the record {brief(value)}"

@@ -1,4 +1,4 @@
-"""Tell the kernel which bytes a task is about to read, and which it has done with.
+"""Page cache hints: tell the kernel which bytes a task is about to read, and which it no longer needs.
 
 These are only hints. They do nothing for a remote file, or on a system that takes no such advice.
 """
@@ -13,12 +13,12 @@ from aiomr.units import KiB, MiB
 
 _TAKES_ADVICE = hasattr(os, "posix_fadvise")
 _MAX_READ_AHEAD = 256 * MiB  # for one piece, or for all of a reducer's runs
-_MIN_READ_AHEAD = 128 * KiB  # the kernel reads this far unasked
+_MIN_READ_AHEAD = 128 * KiB  # the kernel reads this far ahead by itself
 _STEP = MiB  # Linux cuts a longer request short
 
 # Linux starts to write files out once they fill a tenth of memory. Releasing a smaller shuffle would
 # force writes that are otherwise never made.
-_ROOM = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10
+_WRITEBACK_THRESHOLD = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10
 
 
 def read_ahead(file: BinaryIO, start: int, end: int) -> None:
@@ -43,7 +43,7 @@ def is_crowded_by(shuffle_bytes: int, slots: int) -> bool:
 
     The job's input, runs and output then take turns in the same memory.
     """
-    return shuffle_bytes * min(1, (os.cpu_count() or 1) / slots) > _ROOM
+    return shuffle_bytes * min(1, (os.cpu_count() or 1) / slots) > _WRITEBACK_THRESHOLD
 
 
 def release(path: str | os.PathLike[str], start: int, end: int) -> None:

@@ -14,8 +14,8 @@ from aiomr.tasks.failures import sendable
 
 T = TypeVar("T")
 
-# Of its caller's time, for a library function to be listed. From Python 3.12 on, cProfile also sees other
-# threads, and this leaves out the calls of the one that reports progress.
+# The share of its caller's time that a library function needs to be listed. From Python 3.12 on, cProfile
+# also sees other threads, and this leaves out the calls of the one that reports progress.
 _MIN_SHARE = 0.01
 _LIBRARIES = tuple(
     {f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib", "purelib", "platlib")}

@@ -28,7 +28,7 @@ class ReduceTask(BaseTask):
         read_runs_ahead(self.runs)
         self.size = sum(run.records for run in self.runs)
         self.groups = Groups(self.runs, spec.partitioning(self.job), spec.budget, context._scratch)
-        self.makes_numbers = True  # going by its first pairs
+        self.makes_numbers = True  # whether the output's values are numbers, judged by the first pairs
 
     def progress(self) -> tuple[int, int, int]:
         return self.groups.records_read, self.size, self.pairs + self.groups.work

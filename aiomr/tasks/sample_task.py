@@ -1,4 +1,4 @@
-"""`total_order`: sample the map's output, and cut it into ranges of equal weight."""
+"""The sample task of `total_order`, and the cutting of its sample into key ranges of equal weight."""
 
 import random
 from collections import defaultdict
@@ -16,7 +16,7 @@ from aiomr.tasks.spec import Program, SampleStage
 
 KEYS_PER_REDUCER = 4000
 MAX_KEYS = 2_000_000
-RECORDS_PER_WINDOW = 25  # few, since neighbours in a sorted input all say the same
+RECORDS_PER_WINDOW = 25  # few, since neighbours in a sorted input have nearly the same keys
 
 _PROBE = 16 * 1024
 
@@ -36,7 +36,7 @@ class SampleTask(MapTask):
         self._records_per_byte = stage.keys / total
         self._capacity = max(100, int(4 * self._records_per_byte * self.size))
         self._random = random.Random(context.index)
-        self._scale = 1.0  # how many records the one in hand stands for
+        self._scale = 1.0  # how many records the current one stands for
 
     def drain(self, consume: Callable[[Iterator[Pair]], None]) -> None:
         super().drain(lambda pairs: consume(iter(self._sample(pairs))))
@@ -45,7 +45,7 @@ class SampleTask(MapTask):
         return super()._write_output(Records())
 
     def _sample(self, pairs: Iterable[Pair]) -> list[tuple[bytes, float]]:
-        """Routes with their weights. When too many are held, each is kept with a chance of a half."""
+        """Keys' routes (see `Partitioning`) with their weights. When too many are held, about half go."""
         kept: list[tuple[bytes, float]] = []
         chance, draw = 1.0, self._random.random
         for key, _ in pairs:

@@ -1,4 +1,4 @@
-"""All that is fixed when a job is submitted."""
+"""The job spec and the program: all that is fixed when a job is submitted."""
 
 from typing import Any, NamedTuple, Protocol
 

@@ -41,6 +41,6 @@ def apply(tree, request):
             return _with(_without(tree, source), target, moved, replace)
 
 
-def tree_of(catalog):
-    entries = catalog.answer(m.List((), recursive=True), 0, catalog._now or 0)[0].entries
+def tree_of(manager):
+    entries = manager.answer(m.List((), recursive=True), 0, manager._now or 0)[0].entries
     return {entry.path: None if entry.is_directory else entry.id for entry in entries}

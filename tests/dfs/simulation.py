@@ -1,6 +1,6 @@
-"""The real catalog among simulated workers and clients, with every choice drawn from one seed.
+"""The real namespace manager among simulated workers and clients, with every choice drawn from one seed.
 
-Faults destroy a copy only while another good one is safe, so any loss is the catalog's doing.
+Faults destroy a replica only while another good one is safe, so any loss is the manager's fault.
 """
 
 import itertools
@@ -36,7 +36,7 @@ class Simulation:
         self.journal, self.tree, self.sizes = {}, {}, {}
         self.done = set()  # tokens
         self.tombstones = set()  # ever, by any journal
-        self.harmed = set()  # chunks of which a fault has destroyed a copy
+        self.harmed = set()  # chunks of which a fault has destroyed a replica
         self.orphans = set()  # files of which a restored journal knows nothing
         self.backup = None
         self.faulty = True
@@ -77,16 +77,16 @@ class Simulation:
 
     def start_coordinator(self):
         stored = msgspec.msgpack.encode(list(self.journal.values()))
-        self.catalog = NamespaceManager(
+        self.manager = NamespaceManager(
             msgspec.msgpack.decode(stored, type=list[NamespaceRecord]), self.replicas, CHUNK, TIMEOUT
         )
         for session in self.sessions:
             session.heeded = False
         self.tell(events.DfsTick())
-        assert model.tree_of(self.catalog) == self.tree, "a restart changed the namespace"
+        assert model.tree_of(self.manager) == self.tree, "a restart changed the namespace"
 
     def tell(self, event):
-        self.carry_out(self.catalog.handle(event, self.now))
+        self.carry_out(self.manager.handle(event, self.now))
 
     def carry_out(self, commands):
         for command in commands:
@@ -199,7 +199,7 @@ class Simulation:
             worker.session = None
 
     def echo(self):
-        """Reports that nobody waits for, as when a write was sent twice or an errand was given up on."""
+        """Reports that nobody waits for, as when a write was sent twice or a replication task timed out."""
         worker = self.some_worker()
         for chunk in self.random.sample(list(worker.chunks), min(len(worker.chunks), 5)):
             worker.report(worker.check(chunk))
@@ -226,7 +226,7 @@ class Simulation:
                 del self.workers[worker.peer.id]
 
     def can_spare(self, worker, chunk):
-        """Not if word that this copy is good, or an order to delete the other, is on its way."""
+        """Not if word that this replica is good, or an order to delete the other, is on its way."""
         deleted = set()
         for session in self.sessions:
             if session.worker is worker and m.ChunkStored(chunk, worker.chunks[chunk]) in session.up:
@@ -282,7 +282,7 @@ class Simulation:
     def ask(self, request, connection):
         for _ in range(50):
             yield
-            reply, commands = self.catalog.answer(request, connection, self.now)
+            reply, commands = self.manager.answer(request, connection, self.now)
             self.carry_out(commands)
             if isinstance(request, m.Change):
                 self.check_change(request, reply)
@@ -315,7 +315,7 @@ class Simulation:
             self.seen[type(request).__name__] += 1
         elif isinstance(reply, m.Error) and reply.code != "ESTALE":
             assert model.apply(self.tree, request) is None, f"{request} was refused: {reply}"
-        assert model.tree_of(self.catalog) == self.tree, f"the namespace is wrong after {request}"
+        assert model.tree_of(self.manager) == self.tree, f"the namespace is wrong after {request}"
 
     def check_release(self, worker, release):
         if release.stranded:
@@ -323,20 +323,20 @@ class Simulation:
             self.seen["stranded"] += 1
             return
         for chunk in set(self.acknowledged()) - self.harmed:
-            known = chunk in self.catalog.state.chunk_map.workers[worker.peer.id].chunks
+            known = chunk in self.manager.state.chunk_map.workers[worker.peer.id].chunks
             assert not known or self.good_copies(chunk) != [worker], "released with a last copy"
 
     def check_safety(self):
         for chunk in self.acknowledged():
             assert self.good_copies(chunk), f"the acknowledged chunk {chunk} is lost"
         for session in (session for session in self.sessions if session.heeded):
-            counted = self.catalog.state.chunk_map.workers[session.worker.peer.id].chunks
+            counted = self.manager.state.chunk_map.workers[session.worker.peer.id].chunks
             deleted = [c for order in session.down if isinstance(order, m.Delete) for c in order.chunks]
             assert not counted.keys() & deleted, "a copy that is about to be deleted is counted on"
-        holders, health = self.catalog.state.chunk_map.workers.values(), self.catalog.health()
+        holders, health = self.manager.state.chunk_map.workers.values(), self.manager.health()
         for holder in holders:
             pending = [
-                e for e in self.catalog.state.replicator.pending.values() if holder in (e.worker, e.source)
+                e for e in self.manager.state.replicator.pending.values() if holder in (e.worker, e.source)
             ]
             assert sum(task.weight for task in pending) < limits.MAX_LOAD + CHUNK, "not throttled"
         chunks = [chunk for file in filter(None, self.tree.values()) for chunk, _ in self.chunks_of(file)]
@@ -362,8 +362,8 @@ class Simulation:
             busy = self.clients or self.seen.total() > orders or any(s.up or s.down for s in self.sessions)
             quiet = 0 if busy else quiet + 1
             if quiet == 3 * TIMEOUT + 2:
-                self.catalog.state.time += limits.RESTART_UPLOAD_WAIT * bool(
-                    self.catalog.state.upload_tracker.uploads
+                self.manager.state.time += limits.RESTART_UPLOAD_WAIT * bool(
+                    self.manager.state.upload_tracker.uploads
                 )
             if quiet > 3 * TIMEOUT + 4:
                 return
@@ -383,9 +383,9 @@ class Simulation:
             assert held <= {*self.tree.values(), *self.orphans}, "garbage is left"
             assert not worker.damaged & set(self.acknowledged()), "a damaged copy is left"
             self.seen["unknown kept"] += bool(held & self.orphans)
-        assert not self.catalog.state.replicator.pending
+        assert not self.manager.state.replicator.pending
         assert not any(
-            holder.load or holder.deleting for holder in self.catalog.state.chunk_map.workers.values()
+            holder.load or holder.deleting for holder in self.manager.state.chunk_map.workers.values()
         )
 
 

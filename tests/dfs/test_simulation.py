@@ -23,29 +23,34 @@ def test_a_seed_repeats():
 BUGS = {
     "a surplus goes unverified": (
         replication.Replicator._verify,
-        "self._send(keeper, Verify(chunk))",
-        "self.confirmed(keeper, chunk); self._end(chunk); return True",
+        "self._send(verifier, Verify(chunk))",
+        "self.confirmed(verifier, chunk); self._end(chunk); return True",
         "last copy of",
     ),
     "a stale report revives a deleted copy": (
-        membership._take_in,
+        membership._record_replica,
         "if chunk in worker.deleting",
         "if False",
         "counted on",
     ),
     "unknown chunks are deleted": (
-        membership._take_in,
+        membership._record_replica,
         "file_of(chunk) in state.upload_tracker.tombstones",
         "not state.is_wanted(chunk)",
         "last copy of",
     ),
     "a returning worker keeps its garbage": (
-        membership._take_in,
+        membership._record_replica,
         "file_of(chunk) in state.upload_tracker.tombstones",
         "False",
         "garbage",
     ),
-    "a drain does not wait": (membership._consider_release, "_last_copies(state, worker)", "[]", "released"),
+    "a drain does not wait": (
+        membership._release_if_drained,
+        "_last_replicas(state, worker)",
+        "[]",
+        "released",
+    ),
     "a lost worker's chunks are forgotten": (
         membership.tick,
         "review_soon(chunks)",

@@ -50,11 +50,11 @@ class Harness:
         self.scratch = directory / "scratch"
         self.scratch.mkdir(exist_ok=True)
 
-    def collector(self, shuffle=None, combine=None, budget=LARGE, always_combine=False):
+    def collector(self, partitioning=None, combine=None, budget=LARGE, always_combine=False):
         self.path = self.directory / f"{next(self._numbers)}.run"
         with mock.patch("aiomr.runs.collector.Buffer", self.impl.Buffer):
             collector = Collector(
-                self.path, shuffle or Partitioning(1), combine, budget, self.scratch, always_combine
+                self.path, partitioning or Partitioning(1), combine, budget, self.scratch, always_combine
             )
         return collector
 
@@ -66,19 +66,20 @@ class Harness:
             self.collected = collector.finish()
         return read_index(self.path)
 
-    def groups(self, runs, shuffle=None, budget=LARGE):
-        return self.impl.Groups(runs, shuffle or Partitioning(1), budget, self.scratch)
+    def groups(self, runs, partitioning=None, budget=LARGE):
+        return self.impl.Groups(runs, partitioning or Partitioning(1), budget, self.scratch)
 
-    def partitions(self, splits, shuffle, combine=None, budget=LARGE, **options):
+    def partitions(self, splits, partitioning, combine=None, budget=LARGE, **options):
         """Each reducer's list of (key, list of values)."""
-        maps = [self.collect(split, shuffle, combine, budget, **options) for split in splits]
+        maps = [self.collect(split, partitioning, combine, budget, **options) for split in splits]
         return [
-            [(k, list(v)) for k, v in self.groups(runs, shuffle, budget)] for runs in zip(*maps, strict=True)
+            [(k, list(v)) for k, v in self.groups(runs, partitioning, budget)]
+            for runs in zip(*maps, strict=True)
         ]
 
-    def grouped(self, *splits, combine=None, budget=LARGE, reducers=1, always_combine=False, **shuffle):
+    def grouped(self, *splits, combine=None, budget=LARGE, reducers=1, always_combine=False, **partitioning):
         parts = self.partitions(
-            splits, Partitioning(reducers, **shuffle), combine, budget, always_combine=always_combine
+            splits, Partitioning(reducers, **partitioning), combine, budget, always_combine=always_combine
         )
         return [group for part in parts for group in part]
 

@@ -91,11 +91,11 @@ def traces_left_by(work, watched):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_records_leak_nothing(tmp_path, name):
     engine = Harness(implementation("compiled"), tmp_path)
-    records, pairs, combine, shuffle, reduce = WORKLOADS[name]
+    records, pairs, combine, partitioning, reduce = WORKLOADS[name]
 
     def work(count):
-        for run in engine.collect(islice(cycle(pairs), count or records), shuffle, combine, 4 << 20):
-            deque(engine.groups([run], shuffle).pairs(reduce), 0)
+        for run in engine.collect(islice(cycle(pairs), count or records), partitioning, combine, 4 << 20):
+            deque(engine.groups([run], partitioning).pairs(reduce), 0)
 
     watched = [
         None,

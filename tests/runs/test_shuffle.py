@@ -52,7 +52,7 @@ def test_group_by_sorts_on_the_whole_key(engine, splits, budget):
     same(engine.grouped(*splits, budget=budget, group_by=1), expected)
 
 
-SHUFFLES = [
+PARTITIONINGS = [
     Partitioning(5),
     Partitioning(5, partition_by=1),
     Partitioning(3, group_by=2, partition_by=1),
@@ -66,16 +66,16 @@ SHUFFLES = [
 @examples(80)
 @given(
     st.lists(st.tuples(st.tuples(few_keys | few_keys.map(Desc), few_keys), few_keys), max_size=20),
-    st.sampled_from(SHUFFLES),
+    st.sampled_from(PARTITIONINGS),
     budgets,
     budgets,
 )
 def test_with_no_combiner_the_file_is_the_same_whoever_writes_it_and_wherever_it_spills(
-    tmp_path, pairs, shuffle, budget, other_budget
+    tmp_path, pairs, partitioning, budget, other_budget
 ):
     twin, compiled = (Harness(implementation(kind), tmp_path) for kind in ("python", "compiled"))
-    twin.collect(pairs, shuffle, budget=budget)
-    compiled.collect(pairs, shuffle, budget=other_budget)
+    twin.collect(pairs, partitioning, budget=budget)
+    compiled.collect(pairs, partitioning, budget=other_budget)
     assert twin.path.read_bytes() == compiled.path.read_bytes()
     assert twin.collected.digest == compiled.collected.digest
 
@@ -141,8 +141,8 @@ def test_a_value_is_captured_before_the_next_is_pulled(engine):
 
 
 def test_a_bad_pair_fails_in_its_own_turn_and_the_collector_carries_on(engine):
-    shuffle = Partitioning(2, partition_by=1)
-    collector = engine.collector(shuffle)
+    partitioning = Partitioning(2, partition_by=1)
+    collector = engine.collector(partitioning)
     pairs = iter([(("a",), 1), (("a", []), 2), ("a", 3), (("a",), (i for i in ())), (("a",), 5)])
     for left, message in (3, "A list cannot"), (2, "needs keys that are tuples"), (1, "cannot be pickled"):
         with pytest.raises(DataError, match=message):

@@ -13,7 +13,7 @@ from tests.servers.s3 import BUCKET
 
 
 class Place:
-    """`put`, `get` and `delete` take names below `url`. `names` lists every file and `litter` all else."""
+    """`put`, `get` and `delete` take names below `url`. `names` lists every file and `leftovers` all else."""
 
     url: str
 
@@ -28,7 +28,7 @@ class Place:
         return [data for name, data in sorted(self.contents(directory).items()) if name.startswith("part-")]
 
     def stage(self, job, parts, overwrite=False, directory="out"):
-        """An output whose parts have been written, and their receipts."""
+        """An output whose parts have been written, and their commit messages."""
         output = Output(self / directory, job)
         output.prepare(overwrite, [])
         return output, [write(output, index, 0, data) for index, data in enumerate(parts)]
@@ -67,7 +67,7 @@ class LocalPlace(Place):
     def names(self):
         return sorted(str(path.relative_to(self.path)) for path in self.path.rglob("*") if path.is_file())
 
-    def litter(self):
+    def leftovers(self):
         return [path.name for path in self.path.glob(".*")]
 
     def lose_staged_parts(self):
@@ -76,7 +76,7 @@ class LocalPlace(Place):
 
 
 class StorePlace(Place):
-    """Goes by the store's own client, which tests/store checks against the workers' disks."""
+    """Goes by the store's own client, which tests/dfs checks against the workers' disks."""
 
     def __init__(self, store):
         self.store, self.top = store, os.urandom(6).hex()
@@ -99,7 +99,7 @@ class StorePlace(Place):
         found = self.store.client.entries((self.top,), recursive=True)
         return sorted("/".join(entry.path) for entry in found if not entry.is_directory)
 
-    def litter(self):
+    def leftovers(self):
         return [name for entry in self.store.client.entries((self.top,)) if (name := entry.path[0])[0] == "."]
 
     def lose_staged_parts(self):
@@ -137,7 +137,7 @@ class S3Place(Place):
             if upload["Key"].startswith(self.prefix)
         ]
 
-    def litter(self):
+    def leftovers(self):
         """A process killed just as it starts an upload leaves an empty one, of which nobody can know."""
         stored = [upload["Key"] for upload in self.uploads() if self.client.list_parts(**upload).get("Parts")]
         return stored + [name for name in self.names() if name.startswith(".") or "_PUBLISHING" in name]
@@ -155,10 +155,10 @@ class HDFSPlace(Place):
 
     def request(self, method, name, query, body=None):
         url = f"{self.address}{quote(posixpath.join(self.path, name))}?user.name={USER}&op={query}"
-        patiently = {"timeout": 60, "retries": False}  # a second CREATE would collide with the first
-        reply = urllib3.request(method, url, **patiently)
+        no_retries = {"timeout": 60, "retries": False}  # a second CREATE would collide with the first
+        reply = urllib3.request(method, url, **no_retries)
         if reply.status == 307:
-            reply = urllib3.request(method, reply.headers["Location"], body=body, **patiently)
+            reply = urllib3.request(method, reply.headers["Location"], body=body, **no_retries)
         assert reply.status in (200, 201), reply.data
         return reply
 
@@ -188,7 +188,7 @@ class HDFSPlace(Place):
             n for name, kind in found for n in ([name] if kind == "FILE" else self.names(f"{name}/"))
         )
 
-    def litter(self):
+    def leftovers(self):
         return [name for name in self.listing("") if name.startswith(".")]
 
     def lose_staged_parts(self):

@@ -1,6 +1,6 @@
 """Publishing and writing, cut off at every step, on every backend.
 
-A step is any request that changes remote storage. Locally and in the store, looks count too.
+A step is any request that changes remote storage. Locally and in the store, reads count too.
 """
 
 import itertools
@@ -108,7 +108,7 @@ class Scene:
 
     def assert_ends_with(self, parts):
         assert (self.seen() or []) == self.place.parts() == parts
-        assert self.place.litter() == []
+        assert self.place.leftovers() == []
 
 
 def mostly(old):
@@ -216,7 +216,7 @@ def test_an_attempt_leaves_nothing_whenever_its_job_ends(new_place, steps):
                 write(output, 0, 0, b"data")
 
         if paused := steps.pause(step, attempt, output.discard):
-            assert place.names() == place.litter() == []
+            assert place.names() == place.leftovers() == []
         return paused
 
     assert len(list(itertools.takewhile(lambda step: trial(new_place(), step), itertools.count()))) >= 1

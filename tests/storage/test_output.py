@@ -33,7 +33,7 @@ def test_only_winners_are_published(place):
         "parts": [{"name": "part-00000", "size": 4}, {"name": "part-00001", "size": 0}],
         "counters": {"n": 2**70},
     }
-    assert place.litter() == []
+    assert place.leftovers() == []
 
 
 def test_an_output_with_no_parts(place):
@@ -53,13 +53,13 @@ def test_a_large_part_from_a_writer_that_closes_the_file(place):
 
 def test_a_failed_attempt_leaves_nothing(place):
     output, _ = place.stage("job", [])
-    before = place.names(), place.litter()
+    before = place.names(), place.leftovers()
     part = output.write_part(0, 0)
     with pytest.raises(ZeroDivisionError), part as file:
         file.write(bytes(9 << 20))
         raise ZeroDivisionError
-    assert not hasattr(part, "receipt")
-    assert (place.names(), place.litter()) == before
+    assert not hasattr(part, "commit_message")
+    assert (place.names(), place.leftovers()) == before
 
 
 def test_an_attempt_that_outlives_its_job_leaves_nothing(place):
@@ -69,7 +69,7 @@ def test_an_attempt_that_outlives_its_job_leaves_nothing(place):
         file.write(b"late")
     with pytest.raises(OSError):
         write(output, 0, 1, b"later")
-    assert place.names() == place.litter() == []
+    assert place.names() == place.leftovers() == []
 
 
 def test_overwriting(place):
@@ -87,7 +87,7 @@ def test_overwriting(place):
     second.discard()
     first.discard()
     assert place.parts() == [b"a", b"y"]
-    assert place.litter() == []
+    assert place.leftovers() == []
     with pytest.raises(DataError, match="does not hold the output of job first"):
         first.parts()
 
@@ -120,7 +120,7 @@ def test_other_files_are_never_overwritten(place, published, name, message):
     running.discard()
     assert place.get(name) == b"precious"
     assert place.parts() == [b"old"] * published
-    assert place.litter() == []
+    assert place.leftovers() == []
 
 
 def test_an_output_that_appears_meanwhile_needs_overwrite_too(place):
@@ -130,7 +130,7 @@ def test_an_output_that_appears_meanwhile_needs_overwrite_too(place):
         slow.publish(commit_messages, {})
     slow.discard()
     assert place.parts() == [b"fast"]
-    assert place.litter() == []
+    assert place.leftovers() == []
 
 
 def test_an_output_may_not_be_or_hold_an_input(place):

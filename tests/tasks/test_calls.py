@@ -8,7 +8,7 @@ from aiomr import DataError
 from aiomr.tasks import base_task, calls
 
 
-@pytest.fixture(params=[calls.Calls, base_task.Calls], ids=["twin", "chosen"])
+@pytest.fixture(params=[calls.Calls, base_task.Calls], ids=["twin", "selected"])
 def Calls(request):
     return request.param
 

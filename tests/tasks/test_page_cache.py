@@ -76,7 +76,7 @@ def test_an_empty_range_or_a_missing_file_is_not_released(released, path):
 
 
 def test_only_this_machines_share_of_a_shuffle_counts(monkeypatch):
-    monkeypatch.setattr(page_cache, "_ROOM", GiB)
+    monkeypatch.setattr(page_cache, "_WRITEBACK_THRESHOLD", GiB)
     cores = os.cpu_count()
     assert is_crowded_by(2 * GiB, slots=1)
     assert not is_crowded_by(GiB, slots=1)
@@ -111,7 +111,7 @@ def run_in_two_splits(job, path):
 
 
 def test_a_large_shuffle_releases_its_input_and_then_its_runs(released, path, lines, monkeypatch):
-    monkeypatch.setattr(page_cache, "_ROOM", MiB)
+    monkeypatch.setattr(page_cache, "_WRITEBACK_THRESHOLD", MiB)
     result = run_in_two_splits(Regroup(), path)
     assert sorted(key for key, _ in result) == sorted(lines)
     assert released[:2] == [(0, MiB), (MiB, 2 * MiB)]
@@ -120,6 +120,6 @@ def test_a_large_shuffle_releases_its_input_and_then_its_runs(released, path, li
 
 @pytest.mark.parametrize(("job", "room"), [(Regroup(), 4 * MiB), (CountLines(), MiB)])
 def test_a_small_shuffle_leaves_its_input_for_the_next_job(released, path, lines, monkeypatch, job, room):
-    monkeypatch.setattr(page_cache, "_ROOM", room)
+    monkeypatch.setattr(page_cache, "_WRITEBACK_THRESHOLD", room)
     assert run_in_two_splits(job, path).stats["map_input_records"] == len(lines)
     assert released == []

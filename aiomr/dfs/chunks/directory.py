@@ -46,7 +46,7 @@ def read_blocks(path: Path, first: int, length: int) -> bytes:
 
 
 def verify(path: Path, chunk: str, size: int) -> None:
-    """Raises `Corrupt`, or `OSError` for trouble that says nothing about the data."""
+    """Raises `CorruptChunk`, or `OSError` for a failure that says nothing about the data."""
     try:
         with path.open("rb") as file:
             if file.read(len(chunk_format.HEADER)) != chunk_format.HEADER or not size:
@@ -117,7 +117,7 @@ class ChunkDirectory:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """An empty file for an arriving chunk, which is deleted unless it has been admitted."""
+        """An empty file for an arriving chunk, which is deleted unless it is passed to `commit`."""
         path = self.directory / f"{new_id()}{TRASH}"
         path.touch(exist_ok=False)
         try:
@@ -126,22 +126,22 @@ class ChunkDirectory:
             with suppress(OSError):
                 path.unlink()
 
-    def admit(self, draft: Path, chunk: str, size: int) -> None:
+    def commit(self, draft: Path, chunk: str, size: int) -> None:
         draft.rename(self.path(chunk))
         self.chunks[chunk] = size
         if chunk in self.damaged:
             self.damaged.remove(chunk)
             self.path(chunk + DAMAGED).unlink(missing_ok=True)
 
-    def set_aside(self, chunk: str) -> None:
-        """A damaged copy is no longer served, but stays until the chunk is whole elsewhere."""
+    def quarantine(self, chunk: str) -> None:
+        """A damaged replica is no longer served, but is kept until the chunk is replicated elsewhere."""
         del self.chunks[chunk]
         self.damaged.add(chunk)
         with suppress(OSError):
             self.path(chunk).rename(self.path(chunk + DAMAGED))
 
     def trash(self, chunk: str) -> list[Path]:
-        """Give up a chunk. Deleting the files that this returns is slow, and left to the caller."""
+        """Remove a chunk from the index. Unlinking the returned files is slow, and left to the caller."""
         trashed = []
         self.chunks.pop(chunk, None)
         for name in [chunk, chunk + DAMAGED] if chunk in self.damaged else [chunk]:

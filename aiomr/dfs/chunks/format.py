@@ -1,6 +1,6 @@
 """The chunk format: a header, then blocks of data, each followed by its checksum. See docs/store.md.
 
-The writer makes the checksums, and they travel and rest with the data until a reader verifies them.
+The writer computes the checksums. They are sent and stored with the data, and the reader verifies them.
 """
 
 import struct
@@ -29,7 +29,7 @@ def block_count(size: int) -> int:
 
 
 def stored_size(size: int) -> int:
-    """Of a chunk's blocks, with their checksums."""
+    """The size of a chunk's blocks, with their checksums."""
     return size + CHECKSUM * block_count(size)
 
 
@@ -59,7 +59,7 @@ def add_checksums(chunk: str, data: Buffer) -> Iterator[bytes]:
 
 
 def verify_blocks(chunk: str, size: int, first: int, count: int, stored: Buffer) -> list[memoryview]:
-    """The data of up to `count` blocks from `first` on, in a chunk of `size` bytes. Raises `Corrupt`."""
+    """The data of up to `count` blocks from `first` on, in a chunk of `size` bytes. Raises CorruptChunk."""
     if len(stored) != span(size, first, count):
         raise CorruptChunk("it has the wrong length")
     view, blocks = memoryview(stored), []

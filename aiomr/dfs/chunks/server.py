@@ -1,4 +1,4 @@
-"""A worker's chunks: taking them in and passing them on, serving, verifying and deleting them."""
+"""A worker's chunk server: it receives and forwards writes, serves reads, and verifies and deletes chunks."""
 
 import errno
 import logging
@@ -63,7 +63,7 @@ class ChunkServer:
                 connection.send(m.Scrubbed(0, 0, more=False))
 
     async def verify(self, chunk: str) -> m.ChunkReport:
-        """Read a whole chunk. Bad news is reported as well as returned."""
+        """Check a whole chunk. A damaged or missing one is also reported to the coordinator."""
         path, outcome = self.disk.path(chunk), None
         if chunk in self.disk.chunks:
             size, before = self.disk.chunks[chunk], _inode(path)
@@ -80,7 +80,7 @@ class ChunkServer:
         log.warning("Cannot use the chunk %s: %s.", path, _describe(outcome))
         report: m.ChunkReport
         if isinstance(outcome, CorruptChunk):
-            self.disk.set_aside(chunk)
+            self.disk.quarantine(chunk)
             report = m.Damaged(chunk)
         elif isinstance(outcome, FileNotFoundError):
             self.disk.trash(chunk)
@@ -126,14 +126,14 @@ class ChunkServer:
             relay = _Relay(request)
             await relay.open(self._pool, stack)
 
-            async def passed_on() -> AsyncIterator[bytes]:
+            async def forwarded() -> AsyncIterator[bytes]:
                 async for batch in _batches(upstream, chunk_format.stored_size(request.size), WRITE_TIMEOUT):
                     await relay.send(batch)
                     yield batch
 
-            batches, fault = passed_on(), None
+            batches, fault = forwarded(), None
             try:
-                await self._keep(request.chunk, request.size, batches)
+                await self._store(request.chunk, request.size, batches)
             except (CorruptChunk, OSError) as error:
                 fault = f"{self.peer.name} cannot write to {self.disk.directory}: {_describe(error)}"
                 fault = m.NO_ROOM if isinstance(error, _NoRoom) else fault
@@ -159,12 +159,12 @@ class ChunkServer:
 
         async with self._pool.borrow(Address.parse(source.address)) as connection:
             try:
-                await self._keep(chunk, size, fetched(connection))
+                await self._store(chunk, size, fetched(connection))
             except CorruptChunk:
                 await connection.ask(m.ReportBadChunk(chunk), m.Ok)
                 raise
 
-    async def _keep(self, chunk: str, size: int, batches: AsyncIterator[bytes]) -> None:
+    async def _store(self, chunk: str, size: int, batches: AsyncIterator[bytes]) -> None:
         if not self.disk.is_prepared:
             self.disk.prepare()
         if self.disk.space().free < size + RESERVE:  # the coordinator's figure may be a moment old
@@ -174,12 +174,12 @@ class ChunkServer:
             await chunk_directory.receive(draft, chunk, size, batches, durable)
             if self.leaving:
                 raise OSError(errno.ESHUTDOWN, "it is draining")
-            self.disk.admit(draft, chunk, size)
+            self.disk.commit(draft, chunk, size)
         if durable:
             await off_loop(self.disk.make_durable)()
         if chunk in self.disk.chunks:
             self._report(m.ChunkStored(chunk, size))
-        if self.leaving:  # it may have been released meanwhile, so this copy must not be counted on
+        if self.leaving:  # it may have been released meanwhile, so this replica must not be counted on
             raise OSError(errno.ESHUTDOWN, "it is draining")
 
 
@@ -188,7 +188,7 @@ class _NoRoom(OSError):
 
 
 class _Relay:
-    """The rest of a pipeline. Its failures are noted, never raised."""
+    """Forwards a chunk to the rest of its write pipeline. Failures are recorded, never raised."""
 
     def __init__(self, request: m.WriteChunk) -> None:
         self._request = request

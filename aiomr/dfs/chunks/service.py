@@ -1,4 +1,4 @@
-"""A worker's part in the store: it reports its chunks to the coordinator, obeys orders, and scrubs."""
+"""A worker's part in the store: it reports its chunks, runs the coordinator's orders, and scrubs."""
 
 import asyncio
 import itertools
@@ -26,7 +26,7 @@ REOPEN_DELAY = 1.0  # after the chunks' directory has failed
 LEAVE_TIMEOUT = 5.0  # seconds that a draining worker waits for a coordinator that is away
 PIPELINES = 4096  # to one peer. A low bound could deadlock pipelines that cross.
 SCRUB_RATE = 8 * MiB  # a second
-SCRUB_SEEK = MiB  # what finding a chunk counts for
+SCRUB_SEEK = MiB  # the cost of seeking to a chunk, as bytes read
 SCRUB_DELAY = 60.0
 SCRUB_INTERVAL = 24 * 3600.0  # between the starts of two passes, at least
 
@@ -44,7 +44,7 @@ class ChunkService:
         self._connection: Connection | None = None
         self._leaving = False
         self._release: m.Release | None = None
-        self._changed = asyncio.Event()  # the connection or the release
+        self._changed = asyncio.Event()  # set when the connection changes or the release arrives
 
     async def attend(self, connection: Connection, peer: m.Peer, welcome: Welcome) -> None:
         """Take part in one session until cancelled. If the chunks' directory is lost, end the session."""
@@ -83,7 +83,7 @@ class ChunkService:
         await self._chunks.answer(connection, request)
 
     async def leave(self) -> None:
-        """Take no more chunks, and wait until none of them is a last copy, or none can be handed over."""
+        """Take no more chunks, and wait until none of them is a last replica, or none can be handed over."""
         self._leaving = True
         if self._chunks is None:
             return
@@ -110,20 +110,20 @@ class ChunkService:
         self._pool.close()
 
     def _report(self, report: m.ChunkReport) -> None:
-        """With no session it is dropped: the next one starts with an inventory."""
+        """Between sessions a report is dropped, since the next session starts with an inventory."""
         if self._connection:
             self._connection.send(report)
 
     async def _join(self, connection: Connection, peer: m.Peer, cluster: str) -> ChunkServer:
         """Send the inventory. While the directory cannot be read, the worker only runs tasks."""
-        complaint = ""
+        last_error = ""
         while True:
             try:
                 chunks = await self._open(peer, cluster)
                 self._send_inventory(connection, chunks)
                 return chunks
             except OSError as error:
-                if complaint != (complaint := str(error)):
+                if last_error != (last_error := str(error)):
                     log.warning("Cannot keep chunks in %s: %s.", self._root, error.strerror)
             await asyncio.sleep(REOPEN_DELAY)
 
@@ -133,7 +133,7 @@ class ChunkService:
                 self._chunks.retire()
             disk = await off_loop(ChunkDirectory)(self._root, cluster)
             if self._chunks is None:
-                self._background.start(self._keep_scrubbing())
+                self._background.start(self._scrub_forever())
             self._chunks = ChunkServer(disk, peer, self._pool, self._report)
         self._chunks.peer = msgspec.structs.replace(peer, directory=str(self._chunks.disk.directory))
         self._chunks.leaving = self._leaving
@@ -151,7 +151,7 @@ class ChunkService:
     async def _verify(self, chunks: ChunkServer, chunk: str) -> None:
         self._report(await chunks.verify(chunk))
 
-    async def _keep_scrubbing(self) -> None:
+    async def _scrub_forever(self) -> None:
         """In random order, so that a worker that is often restarted still gets to every chunk."""
         await asyncio.sleep(SCRUB_DELAY)
         while True:

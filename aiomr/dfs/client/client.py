@@ -51,7 +51,7 @@ class DfsClient:
                 entries += page.entries
             return entries
 
-        return self._converse(read_pages)
+        return self._with_coordinator(read_pages)
 
     def make_directories(self, path: StorePath) -> None:
         self.ask(m.MakeDirectories(new_id(), path), m.Ok)
@@ -72,11 +72,11 @@ class DfsClient:
         return health
 
     def run_fsck(self, delete_unknown: bool = False) -> m.FsckReport:
-        findings: m.FsckReport = self.ask(m.Fsck(delete_unknown), m.FsckReport)
-        return findings
+        report: m.FsckReport = self.ask(m.Fsck(delete_unknown), m.FsckReport)
+        return report
 
     def backup(self) -> bytearray:
-        return self._converse(
+        return self._with_coordinator(
             lambda connection: connection.receive_data(
                 connection.ask(m.Backup(), m.Data, self.retry_timeout).size
             )
@@ -94,10 +94,10 @@ class DfsClient:
             raise ClusterError(f"Cannot verify the chunks on {worker.name} at {error}.") from None
 
     def ask(self, request: m.DfsMessage, expected: Any) -> Any:
-        return self._converse(lambda connection: connection.ask(request, expected, REPLY_TIMEOUT))
+        return self._with_coordinator(lambda connection: connection.ask(request, expected, REPLY_TIMEOUT))
 
-    def persist(self, exchange: Callable[[], T | m.RetryLater]) -> T:
-        """Repeat an exchange with the coordinator while it is away, or says to."""
+    def with_retries(self, exchange: Callable[[], T | m.RetryLater]) -> T:
+        """Repeat an exchange while the coordinator is unreachable or answers RetryLater."""
         wait = Backoff(self)
         while True:
             try:
@@ -114,30 +114,30 @@ class DfsClient:
             if not wait.again(reply.reason):
                 raise OSError(errno.ETIMEDOUT, f"Gave up after {self.retry_timeout:g} s: {reply.reason}")
 
-    def _converse(self, talk: Callable[[BlockingConnection], T]) -> T:
+    def _with_coordinator(self, action: Callable[[BlockingConnection], T]) -> T:
         def exchange() -> T:
             with self.connections.borrow(self.address) as connection:
-                return talk(connection)
+                return action(connection)
 
-        return self.persist(exchange)
+        return self.with_retries(exchange)
 
 
 class Backoff:
-    """Growing pauses, up to the client's patience."""
+    """Exponential backoff, until the client's retry timeout."""
 
     def __init__(self, client: DfsClient) -> None:
         self._client = client
         self._began = time.monotonic()
         self._pause = PAUSES[0]
-        self._told = False
+        self._notified = False
 
     def again(self, reason: str, at_most: float = math.inf) -> bool:
         """Pause, unless it is time to give up."""
         waited = time.monotonic() - self._began
         if waited >= min(self._client.retry_timeout, at_most):
             return False
-        if waited > NOTICE_AFTER and not self._told:
-            self._told = True
+        if waited > NOTICE_AFTER and not self._notified:
+            self._notified = True
             self._client.on_wait(reason)
         time.sleep(self._pause)
         self._pause = min(2 * self._pause, PAUSES[1])

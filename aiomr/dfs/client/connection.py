@@ -33,7 +33,7 @@ class BlockingConnection:
     def __init__(self, address: Address, key: Key) -> None:
         self.address = address
         self._idle = False
-        with self._translating():
+        with self._as_unreachable():
             plain = socket.create_connection(address, DIAL_TIMEOUT)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
@@ -66,12 +66,12 @@ class BlockingConnection:
         """The timeout holds for each wait until the next `send`."""
         encoded = frames.encode(message)
         self._idle = False
-        with self._translating():
+        with self._as_unreachable():
             self._socket.settimeout(timeout)
             self._socket.sendall(encoded)
 
     def send_data(self, data: bytes) -> None:
-        with self._translating():
+        with self._as_unreachable():
             self._socket.sendall(frames.header(frames.DATA, len(data)) + data)
 
     def receive(self, expected: Any) -> Any:
@@ -111,7 +111,7 @@ class BlockingConnection:
 
     def _read_into(self, view: memoryview) -> None:
         read = self._socket.read
-        with self._translating():
+        with self._as_unreachable():
             while view:
                 count: Any = read(len(view), view)
                 if not count:
@@ -119,7 +119,7 @@ class BlockingConnection:
                 view = view[count:]
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _as_unreachable(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Reading a stored file. Every block is verified, and a bad or silent copy gives way to the next."""
+"""Reading a stored file. Every block is verified, and a corrupt or unreachable replica is skipped."""
 
 import errno
 import os
@@ -20,13 +20,13 @@ from aiomr.net.address import Address
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-LOCATED = 64  # chunks asked about at a time
+LOCATE_BATCH = 64  # chunks located in one request
 LOCAL_BLOCKS, REMOTE_BLOCKS = 16, 64  # the most that one read fetches
 AVOID_SECONDS = 60.0  # seconds for which a worker that did not answer is the last choice
 
 
 class DfsReader(Seekable):
-    """Fetches more at a time while reading goes straight on, and starts small again after a seek."""
+    """Reads further ahead while reading is sequential, and starts small again after a seek."""
 
     def __init__(self, client: DfsClient, url: str, file: str, size: int) -> None:
         super().__init__(url, size)
@@ -38,7 +38,7 @@ class DfsReader(Seekable):
         self._holders: dict[int, list[m.Peer]] = {}
         self._awaiting = False
 
-    def _forget_ahead(self) -> None:
+    def _drop_read_ahead(self) -> None:
         self._blocks, self._ahead = [], 1
 
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
@@ -65,11 +65,11 @@ class DfsReader(Seekable):
         first, skip = divmod(offset, BLOCK)
         count = min(max(self._ahead, chunk_format.block_count(skip + wanted)), REMOTE_BLOCKS)
         self._ahead = 4 * count
-        blocks = self._read_any_copy(index, first, count)
+        blocks = self._read_any_replica(index, first, count)
         blocks[0] = blocks[0][skip:]
         self._blocks = blocks[::-1]
 
-    def _read_any_copy(self, index: int, first: int, count: int) -> list[memoryview]:
+    def _read_any_replica(self, index: int, first: int, count: int) -> list[memoryview]:
         chunk = chunk_id(self._file, index)
         size = min(self._chunk_size, self._size - index * self._chunk_size)
         wait, faults = Backoff(self._client), dict[str, str]()
@@ -79,19 +79,19 @@ class DfsReader(Seekable):
             holders = self._holders[index]
             while holders:
                 try:
-                    return self._read_copy(holders[0], chunk, size, first, count)
+                    return self._read_replica(holders[0], chunk, size, first, count)
                 except (CorruptChunk, Unreachable, OSError) as error:
                     peer = holders.pop(0)
                     faults[peer.name] = getattr(error, "strerror", None) or str(error)
-                    self._complain(peer, chunk, error)
+                    self._report_failure(peer, chunk, error)
             self._locate(index)
             problem = f"no live worker has a good copy of chunk {index}"
-            hopeful = self._holders[index] or self._awaiting
-            if not hopeful or not wait.again(f"{problem} of {self.name}"):
+            worth_retrying = self._holders[index] or self._awaiting
+            if not worth_retrying or not wait.again(f"{problem} of {self.name}"):
                 tried = "".join(f"; on {name}, {fault}" for name, fault in faults.items())
                 raise OSError(errno.EIO, f"{problem.capitalize()}{tried}", self.name)
 
-    def _read_copy(self, peer: m.Peer, chunk: str, size: int, first: int, count: int) -> list[memoryview]:
+    def _read_replica(self, peer: m.Peer, chunk: str, size: int, first: int, count: int) -> list[memoryview]:
         stored: chunk_format.Buffer
         if peer.name == self._client.worker:
             few = min(count, LOCAL_BLOCKS)
@@ -106,7 +106,7 @@ class DfsReader(Seekable):
             )
         return chunk_format.verify_blocks(chunk, size, first, count, stored)
 
-    def _complain(self, peer: m.Peer, chunk: str, error: Exception) -> None:
+    def _report_failure(self, peer: m.Peer, chunk: str, error: Exception) -> None:
         if isinstance(error, Unreachable):
             self._client.failed_at[peer.id] = time.monotonic()
         elif isinstance(error, CorruptChunk):
@@ -119,7 +119,7 @@ class DfsReader(Seekable):
             holders.sort(key=self._rank)
 
     def _locate(self, first: int) -> None:
-        located = self._client.locate([self._file], first, LOCATED)
+        located = self._client.locate([self._file], first, LOCATE_BATCH)
         [layout] = located.layouts
         if layout is None:
             raise OSError(errno.ENOENT, "The file has been removed or replaced", self.name)

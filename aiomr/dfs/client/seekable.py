@@ -1,4 +1,4 @@
-"""The position in a file that is read from afar."""
+"""The base class of readers of remote files, which keeps the position and implements `seek`."""
 
 import errno
 import io
@@ -24,10 +24,10 @@ class Seekable(io.RawIOBase):
         if position < 0:
             raise OSError(errno.EINVAL, "Negative seek position", self.name)
         if position != self._position:
-            self._forget_ahead()
+            self._drop_read_ahead()
             self._position = position
         return position
 
-    def _forget_ahead(self) -> None:
+    def _drop_read_ahead(self) -> None:
         """Drop what was fetched or requested beyond the position."""
         raise NotImplementedError

@@ -25,10 +25,10 @@ THREADS = 8
 IN_FLIGHT = 128 * MiB  # a put holds about this much in memory, and one chunk more
 PIECE = 4 * MiB
 
-Advance = Callable[[int], None]  # told of bytes as they are done, from any thread
+Advance = Callable[[int], None]  # called with each count of bytes copied, from any thread
 
 
-def _unwatched(size: int) -> None:
+def _ignore_progress(size: int) -> None:
     pass
 
 
@@ -76,7 +76,7 @@ def put(
     source: LocalTree | BinaryIO,
     path: StorePath,
     replace: bool,
-    advance: Advance = _unwatched,
+    advance: Advance = _ignore_progress,
 ) -> None:
     """All of it appears at `path` at once, with any missing parents, or nothing does."""
     if isinstance(source, LocalTree):
@@ -139,7 +139,7 @@ def get(
     path: StorePath,
     entries: list[m.FileStatus],
     target: Path,
-    advance: Advance = _unwatched,
+    advance: Advance = _ignore_progress,
 ) -> None:
     """Copy a `listing` to `target`, where it appears whole or not at all. A file replaces a file."""
     for entry in entries:
@@ -180,7 +180,7 @@ def get(
 
 
 def _run_in_parallel(steps: Iterable[tuple[int, Callable[[], None]]]) -> None:
-    """Run steps on threads, with only so much of their weight under way. The first failure ends it."""
+    """Run (weight, step) pairs on threads, about IN_FLIGHT weight at a time, until the first failure."""
     pool = ThreadPoolExecutor(THREADS, "aiomr-store")
     running: deque[tuple[int, Future[None]]] = deque()
     try:

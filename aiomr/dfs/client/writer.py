@@ -1,4 +1,4 @@
-"""Writing files. Nothing shows until `commit`, which makes a file or a whole tree appear at once."""
+"""Writing files. Nothing is visible until `commit`, which makes a file or a whole tree appear at once."""
 
 import errno
 import io
@@ -30,7 +30,7 @@ def check_count(entries: int, name: str) -> None:
 
 
 class Upload:
-    """Leaving the `with` block without a commit abandons it. Threads may store chunks side by side."""
+    """Leaving the `with` block without a commit abandons it. Threads may store chunks concurrently."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Upload:
         files: Sequence[StorePath] = ((),),
         directories: Sequence[StorePath] = (),
     ) -> None:
-        """The paths start from the destination, which is itself `()`."""
+        """The paths are relative to the destination, which is itself `()`."""
         self.url = paths.url_of(destination.path)
         check_count(len(files) + len(directories), self.url)
         for path in *directories, *files:
@@ -49,9 +49,8 @@ class Upload:
         self._directories = sorted(directories)
         self._ids = {path: paths.new_file_id(destination.path) for path in files}
         self._sizes = dict.fromkeys(files, 0)
-        self._connection: BlockingConnection | None = (
-            None  # the coordinator takes its closing for the writer's death
-        )
+        # The coordinator treats the closing of this connection as the writer's death.
+        self._connection: BlockingConnection | None = None
         self._lock = threading.Lock()
         self._open = False
 
@@ -114,7 +113,7 @@ class Upload:
                 raise OSError(errno.ECANCELED, "The upload has ended", self.url)
             failed = [*total.refused, *total.unreachable]
             place = m.Place(chunk, len(data), self._client.worker, total.stored, failed)
-            if not (peers := self._ask(place, m.Pipeline).peers):
+            if not (peers := self._ask(place, m.WritePipeline).peers):
                 return total
             written = self._send(chunk, data, peers)
             total.stored.extend(written.stored)
@@ -150,7 +149,7 @@ class Upload:
                 return self._connection.ask(request, expected | m.RetryLater, REPLY_TIMEOUT)
 
         try:
-            return self._client.persist(exchange)
+            return self._client.with_retries(exchange)
         except OSError as error:
             error.filename = error.filename or self.url
             raise

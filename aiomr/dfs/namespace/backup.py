@@ -24,7 +24,7 @@ def encode(records: Iterable[NamespaceRecord]) -> bytes:
 
 
 def is_backup(path: Path) -> bool:
-    """Whether it starts like one, or is empty."""
+    """Whether the file starts like a backup, or is empty."""
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -17,23 +17,23 @@ class ChunkServerState(Struct, eq=False):
     space: Space
     leaving: bool = False
     released: bool = False
-    chunks: dict[str, int] = {}  # its good copies, and their sizes
+    chunks: dict[str, int] = {}  # its good replicas, and their sizes
     damaged: dict[str, None] = {}
-    deleting: set[str] = set()  # until it confirms, what it says of these is stale
+    deleting: set[str] = set()  # its reports on these are stale until it confirms their deletion
     used: int = 0
     permanent: int = 0  # the part of `used` that is not temporary
-    promised: int = 0  # bytes that have lately been sent its way
-    load: int = 0  # the weight of the errands that it has a part in
+    scheduled: int = 0  # bytes assigned to it since its last heartbeat that have not yet arrived
+    load: int = 0  # the weight of the replication tasks in which it is the source or the target
 
     def fill(self, size: int) -> float:
         return size / max(self.space.capacity, 1)
 
     def has_room(self, size: int) -> bool:
-        return not self.leaving and self.space.free - self.promised >= size + RESERVE
+        return not self.leaving and self.space.free - self.scheduled >= size + RESERVE
 
-    def took(self, size: int) -> None:
-        """A chunk has arrived. A fast disk takes gigabytes before the next heartbeat tells what is free."""
-        self.promised = max(self.promised - size, 0)
+    def record_arrival(self, size: int) -> None:
+        """Update the free space now, since a fast disk can take gigabytes before the next heartbeat."""
+        self.scheduled = max(self.scheduled - size, 0)
         self.space = replace(self.space, free=max(self.space.free - size, 0))
 
 
@@ -41,25 +41,25 @@ class ChunkMap:
     def __init__(self, replicas: int) -> None:
         self.replicas = replicas
         self.workers: dict[str, ChunkServerState] = {}
-        self.replica_counts: Counter[int] = Counter()  # how many chunks of files have so many copies
-        self.wanted = 0  # copies of each chunk
+        self.replica_counts: Counter[int] = Counter()  # how many chunks of files have each number of replicas
+        self.wanted = 0  # replicas of each chunk
         self.wanted_hosts = 0
-        self._copies: dict[str, dict[str, list[ChunkServerState]]] = {}  # by file, then by chunk
+        self._holders: dict[str, dict[str, list[ChunkServerState]]] = {}  # by file, then by chunk
         self._lengths: dict[str, int] = {}  # in chunks, of each file in the namespace
 
-    def copies(self, chunk: str) -> Sequence[ChunkServerState]:
-        of_file = self._copies.get(file_of(chunk))
+    def replicas_of(self, chunk: str) -> Sequence[ChunkServerState]:
+        of_file = self._holders.get(file_of(chunk))
         return of_file.get(chunk, ()) if of_file else ()
 
     def chunks_of(self, file: str) -> list[str]:
-        """Those that have a copy."""
-        return list(self._copies.get(file, ()))
+        """The file's chunks that have a replica."""
+        return list(self._holders.get(file, ()))
 
     def all_chunks(self) -> Iterator[str]:
-        return (chunk for of_file in self._copies.values() for chunk in of_file)
+        return (chunk for of_file in self._holders.values() for chunk in of_file)
 
     def is_listed(self, chunk: str) -> bool:
-        """Whether it is part of a file in the namespace."""
+        """Whether the chunk is part of a file in the namespace."""
         return index_of(chunk) < self._lengths.get(file_of(chunk), 0)
 
     def list_file(self, file: FileRecord) -> None:
@@ -74,34 +74,34 @@ class ChunkMap:
         worker.damaged.pop(chunk, None)
         if chunk not in worker.chunks:
             worker.chunks[chunk] = size
-            copies = self._copies.setdefault(file_of(chunk), {}).setdefault(chunk, [])
-            copies.append(worker)
-            self._count(worker, chunk, size, len(copies) - 1, len(copies))
+            holders = self._holders.setdefault(file_of(chunk), {}).setdefault(chunk, [])
+            holders.append(worker)
+            self._count(worker, chunk, size, len(holders) - 1, len(holders))
 
     def remove(self, worker: ChunkServerState, chunk: str) -> None:
         worker.damaged.pop(chunk, None)
         if chunk in worker.chunks:
-            of_file = self._copies[file_of(chunk)]
-            copies = of_file[chunk]
-            copies.remove(worker)
-            self._count(worker, chunk, -worker.chunks.pop(chunk), len(copies) + 1, len(copies))
-            if not copies:
+            of_file = self._holders[file_of(chunk)]
+            holders = of_file[chunk]
+            holders.remove(worker)
+            self._count(worker, chunk, -worker.chunks.pop(chunk), len(holders) + 1, len(holders))
+            if not holders:
                 del of_file[chunk]
             if not of_file:
-                del self._copies[file_of(chunk)]
+                del self._holders[file_of(chunk)]
 
     def staying(self) -> list[ChunkServerState]:
         return [worker for worker in self.workers.values() if not worker.leaving]
 
-    def recount(self) -> bool:
-        """Call when workers have come or gone. Says whether what is wanted of every chunk has risen."""
+    def update_wanted(self) -> bool:
+        """Call when workers have joined or left. True if chunks now need more replicas or more hosts."""
         before, staying = (self.wanted, self.wanted_hosts), self.staying()
         self.wanted = min(self.replicas, len(staying))
         self.wanted_hosts = min(self.wanted, hosts(staying))
         return self.wanted > before[0] or self.wanted_hosts > before[1]
 
     def _counts(self, file: FileRecord) -> Iterator[int]:
-        return (len(self.copies(chunk_id(file.id, index))) for index in range(file.chunks))
+        return (len(self.replicas_of(chunk_id(file.id, index))) for index in range(file.chunks))
 
     def _count(self, worker: ChunkServerState, chunk: str, size: int, before: int, after: int) -> None:
         worker.used += size

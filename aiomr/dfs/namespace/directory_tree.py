@@ -1,4 +1,4 @@
-"""The tree of directories and files. Each change is checked first, and then made whole."""
+"""The tree of directories and files. Each change is checked first, and then applied in full."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ Node = DirectoryRecord | FileRecord
 _TOP = DirectoryRecord(ROOT, ROOT, "")
 
 
-def refusal(code: int, path: StorePath, text: str = "") -> OSError:
+def path_error(code: int, path: StorePath, text: str = "") -> OSError:
     return OSError(code, text or os.strerror(code), paths.url_of(path))
 
 
@@ -27,7 +27,7 @@ class DirectoryTree:
         write: Callable[[SaveRecord | EraseRecord], None],
         deleted: Callable[[FileRecord], None],
     ) -> None:
-        """`deleted` is told of each file that goes, and must replace its record."""
+        """`deleted` is called for each file that is removed, and must replace its record."""
         self.files: dict[str, FileRecord] = {}
         self.bytes = 0
         self._children: dict[str, dict[str, Node]] = {ROOT: {}}
@@ -70,15 +70,15 @@ class DirectoryTree:
         path = destination.path
         paths.check(path)
         if not path:
-            raise refusal(errno.EEXIST, path, "The top of the store cannot be replaced")
+            raise path_error(errno.EEXIST, path, "The top of the store cannot be replaced")
         if path == (paths.TEMPORARY,):
-            raise refusal(errno.EPERM, path, "That name is kept for temporary files")
+            raise path_error(errno.EPERM, path, "That name is kept for temporary files")
         self._check_directories(path[:-1], destination.parents)
         if old := self.find(path):
             if not destination.replace:
-                raise refusal(errno.EEXIST, path)
+                raise path_error(errno.EEXIST, path)
             if isinstance(old, DirectoryRecord) != destination.is_directory:
-                raise refusal(errno.ENOTDIR if destination.is_directory else errno.EISDIR, path)
+                raise path_error(errno.ENOTDIR if destination.is_directory else errno.EISDIR, path)
 
     def add(self, commit: Commit) -> list[FileRecord]:
         top = commit.destination.path
@@ -105,16 +105,16 @@ class DirectoryTree:
     ) -> None:
         node = self.find(source)
         if node is None:
-            raise refusal(errno.ENOENT, source)
+            raise path_error(errno.ENOENT, source)
         if source == target:
             return
         if target[: len(source)] == source:
-            raise refusal(errno.EINVAL, source, "It would lie inside itself")
+            raise path_error(errno.EINVAL, source, "It would lie inside itself")
         if paths.in_temporary(source) != paths.in_temporary(target) or source == (paths.TEMPORARY,):
-            raise refusal(errno.EXDEV, source, f"Nothing can be moved into or out of {paths.TEMPORARY}")
+            raise path_error(errno.EXDEV, source, f"Nothing can be moved into or out of {paths.TEMPORARY}")
         self.check(Destination(target, isinstance(node, DirectoryRecord), parents, may_replace))
         if (old := self.find(target)) and self._children.get(old.id):
-            raise refusal(errno.ENOTEMPTY, target)
+            raise path_error(errno.ENOTEMPTY, target)
         self.remove(target)
         parent = self.make_directories(target[:-1], token)
         del self._children[node.parent][node.name]
@@ -123,7 +123,7 @@ class DirectoryTree:
     def remove(self, path: StorePath) -> None:
         """Remove a file or a whole tree, if it is there."""
         if not path:
-            raise refusal(errno.EPERM, path, "The top of the store cannot be removed")
+            raise path_error(errno.EPERM, path, "The top of the store cannot be removed")
         if top := self.find(path):
             del self._children[top.parent][top.name]
             deleted = [top]
@@ -141,11 +141,11 @@ class DirectoryTree:
         for depth, name in enumerate(path, 1):
             node = self._children[directory].get(name)
             if isinstance(node, FileRecord):
-                raise refusal(errno.ENOTDIR, path[:depth])
+                raise path_error(errno.ENOTDIR, path[:depth])
             if node is None:
                 if may_make:
                     return
-                raise refusal(errno.ENOENT, path[:depth])
+                raise path_error(errno.ENOENT, path[:depth])
             directory = node.id
 
     def _save(self, node: Node) -> None:
@@ -169,7 +169,7 @@ def _check_items(commit: Commit) -> None:
     for item in commit.items:
         paths.check(top + item.path)
         if item.path in is_directory or (item.path and not is_directory.get(item.path[:-1])):
-            raise refusal(errno.EINVAL, top + item.path, "It is named twice, or before its directory")
+            raise path_error(errno.EINVAL, top + item.path, "It is named twice, or before its directory")
         is_directory[item.path] = item.file is None
     if is_directory.get(()) != commit.destination.is_directory or len(set(files)) != len(files):
-        raise refusal(errno.EINVAL, top, "The upload is not one tree of distinct files")
+        raise path_error(errno.EINVAL, top, "The upload is not one tree of distinct files")

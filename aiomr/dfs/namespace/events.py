@@ -1,6 +1,6 @@
-"""What the catalog is told, and what it asks for. `worker` is always a `Peer.id`.
+"""The namespace manager's input events and output commands. `worker` is always a `Peer.id`.
 
-A batch's `Save`s and `Erase`s are durable before any other command is carried out or any reply is sent.
+A batch's `SaveRecord`s and `EraseRecord`s are durable before any other command runs or any reply is sent.
 """
 
 from msgspec import Struct
@@ -49,7 +49,7 @@ class Send(Struct, frozen=True):
 
 
 class ExpectClient(Struct, frozen=True):
-    """This client has temporary files, so a `LeaseEnded` must come for it even if it never connects."""
+    """This client has temporary files, so a `ClientExpired` must follow even if it never connects."""
 
     client: str
 

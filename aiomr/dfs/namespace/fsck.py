@@ -1,4 +1,4 @@
-"""Questions about the store's state, which change nothing."""
+"""Read-only queries of the namespace: listings, chunk locations, health and the fsck report."""
 
 from collections import Counter
 
@@ -28,8 +28,8 @@ def locate(state: NamespaceState, request: m.Locate) -> m.Located:
 
     def layout(file: FileRecord) -> m.Layout:
         indexes = range(request.first, min(request.first + request.count, file.chunks))
-        copies = (state.chunk_map.copies(chunk_id(file.id, index)) for index in indexes)
-        return m.Layout(file.chunk_size, [[positions[worker] for worker in holders] for holders in copies])
+        chunks = (state.chunk_map.replicas_of(chunk_id(file.id, index)) for index in indexes)
+        return m.Layout(file.chunk_size, [[positions[worker] for worker in holders] for holders in chunks])
 
     files = map(state.namespace.files.get, request.files)
     layouts = [layout(file) if file else None for file in files]
@@ -45,7 +45,7 @@ def health(state: NamespaceState) -> m.Health:
         chunks=chunk_map.replica_counts.total(),
         bytes=state.namespace.bytes,
         missing=chunk_map.replica_counts[0],
-        short=sum(chunk_map.replica_counts[copies] for copies in range(1, chunk_map.wanted)),
+        short=sum(chunk_map.replica_counts[count] for count in range(1, chunk_map.wanted)),
         damaged=sum(chunk_map.is_listed(chunk) for worker in workers for chunk in worker.damaged),
         replicas=chunk_map.replicas,
         wanted=chunk_map.wanted,
@@ -67,26 +67,26 @@ def health(state: NamespaceState) -> m.Health:
 
 
 def unknown_chunks(state: NamespaceState) -> list[str]:
-    """Those of files that the journal has never heard of, or has forgotten."""
+    """Chunks of files that the journal never recorded, or no longer remembers."""
     files, uploads = state.namespace.files, state.upload_tracker.uploads
     return [c for c in state.chunk_map.all_chunks() if file_of(c) not in files and file_of(c) not in uploads]
 
 
 def report(state: NamespaceState) -> m.FsckReport:
     summary, unknown = health(state), unknown_chunks(state)
-    troubles = _unhealthy_files(state) if summary.missing or summary.short or summary.damaged else []
-    troubles.sort(key=lambda trouble: not trouble.missing)
-    size = sum(worker.chunks[chunk] for chunk in unknown for worker in state.chunk_map.copies(chunk))
-    return m.FsckReport(summary, troubles[: limits.PAGE], len(troubles), len(unknown), size)
+    unhealthy = _unhealthy_files(state) if summary.missing or summary.short or summary.damaged else []
+    unhealthy.sort(key=lambda file: not file.missing)
+    size = sum(worker.chunks[chunk] for chunk in unknown for worker in state.chunk_map.replicas_of(chunk))
+    return m.FsckReport(summary, unhealthy[: limits.PAGE], len(unhealthy), len(unknown), size)
 
 
 def _unhealthy_files(state: NamespaceState) -> list[m.UnhealthyFile]:
-    chunk_map, troubles = state.chunk_map, []
+    chunk_map, unhealthy = state.chunk_map, []
     damaged = Counter(file_of(chunk) for worker in chunk_map.workers.values() for chunk in worker.damaged)
     for path, file in state.namespace.walk(state.namespace.find(())):
         if isinstance(file, FileRecord):
-            counts = [len(chunk_map.copies(chunk_id(file.id, index))) for index in range(file.chunks)]
+            counts = [len(chunk_map.replicas_of(chunk_id(file.id, index))) for index in range(file.chunks)]
             faults = counts.count(0), sum(0 < count < chunk_map.wanted for count in counts), damaged[file.id]
             if any(faults):
-                troubles.append(m.UnhealthyFile(url_of(path), file.chunks, *faults))
-    return troubles
+                unhealthy.append(m.UnhealthyFile(url_of(path), file.chunks, *faults))
+    return unhealthy

@@ -1,4 +1,4 @@
-"""The coordinator's side of the store, as a pure state machine: no I/O, clock or randomness."""
+"""The namespace manager: the store's decisions, as a pure state machine with no I/O, clock or randomness."""
 
 import errno
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from aiomr.dfs import limits
 from aiomr.dfs import protocol as m
 from aiomr.dfs.namespace import events, fsck, membership
 from aiomr.dfs.namespace import replica_placement as placement
-from aiomr.dfs.namespace.directory_tree import refusal
+from aiomr.dfs.namespace.directory_tree import path_error
 from aiomr.dfs.namespace.events import DfsCommand, ExpectClient
 from aiomr.dfs.namespace.records import NamespaceRecord
 from aiomr.dfs.namespace.state import NamespaceState
@@ -20,7 +20,7 @@ class NamespaceManager:
     def __init__(
         self, records: Sequence[NamespaceRecord], replicas: int, chunk_size: int, worker_timeout: float
     ) -> None:
-        """`records` is the journal's, oldest first."""
+        """`records` come from the journal, oldest first."""
         rejoin_wait = min(max(worker_timeout, limits.REJOIN_WAIT[0]), limits.REJOIN_WAIT[1])
         self.state = NamespaceState(records, replicas, chunk_size, rejoin_wait)
         self._now: float | None = None
@@ -31,7 +31,7 @@ class NamespaceManager:
         return fsck.health(self.state)
 
     def handle(self, event: events.DfsEvent, now: float) -> list[DfsCommand]:
-        state = self._at(now)
+        state = self._advance_clock(now)
         match event:
             case events.DfsTick():
                 self._tick()
@@ -39,13 +39,13 @@ class NamespaceManager:
                 membership.join(state, inventory)
             case events.ChunkServerReported(id, report) if worker := state.chunk_map.workers.get(id):
                 load = worker.load
-                membership.hear(state, worker, report)
+                membership.handle_report(state, worker, report)
                 if worker.load < load:
                     state.replicator.dispatch(state.time, limits.SHORT_LOOKAHEAD)
             case events.ChunkServerLost(id) if worker := state.chunk_map.workers.get(id):
                 membership.lose(state, worker)
             case events.ClientDisconnected(connection):
-                state.upload_tracker.let_go(connection, state.time + 3 * state.rejoin_wait)
+                state.upload_tracker.disconnect(connection, state.time + 3 * state.rejoin_wait)
             case events.ClientExpired(client):
                 state.namespace.remove((TEMPORARY, client))
         return state.take_commands()
@@ -54,7 +54,7 @@ class NamespaceManager:
         self, request: m.NamespaceRequest, connection: int, now: float
     ) -> tuple[m.DfsMessage, list[DfsCommand]]:
         """The reply, which must wait until the commands' records are durable."""
-        state = self._at(now)
+        state = self._advance_clock(now)
         try:
             reply = self._answer(request, connection) or m.Ok()
         except OSError as error:
@@ -63,7 +63,7 @@ class NamespaceManager:
             )
         return reply, state.take_commands()
 
-    def _at(self, now: float) -> NamespaceState:
+    def _advance_clock(self, now: float) -> NamespaceState:
         if self._now is not None:
             self.state.time += min(max(now - self._now, 0), limits.MAX_STEP)
         self._now = now
@@ -128,40 +128,40 @@ class NamespaceManager:
         if any(
             file in state.upload_tracker.tombstones or file in state.namespace.files for file in request.files
         ):
-            raise refusal(errno.ESTALE, request.destination.path, _GIVEN_UP)
+            raise path_error(errno.ESTALE, request.destination.path, _GIVEN_UP)
         for file in request.files:
             state.upload_tracker.hold(file, connection)
         return m.Begun(state.chunk_size)
 
-    def _place(self, request: m.Place) -> m.Pipeline | m.RetryLater:
+    def _place(self, request: m.Place) -> m.WritePipeline | m.RetryLater:
         state, chunk_map = self.state, self.state.chunk_map
         if file_of(request.chunk) not in state.upload_tracker.uploads:
             raise OSError(errno.ESTALE, _GIVEN_UP)
         holders = [chunk_map.workers[id] for id in request.stored if id in chunk_map.workers]
-        able = [
+        eligible = [
             w for id, w in chunk_map.workers.items() if id not in request.failed and w.has_room(request.size)
         ]
         needed = chunk_map.replicas - len(holders)
-        chosen = placement.targets(request.chunk, able, holders, needed, request.near)
+        chosen = placement.targets(request.chunk, eligible, holders, needed, request.near)
         if len(chosen) < needed and state.unreported:
             return m.RetryLater("workers have yet to report since the coordinator started")
         if not request.stored and not chunk_map.staying():
             return m.RetryLater("the cluster has no worker")
         for worker in chosen:
-            worker.promised += request.size
-        return m.Pipeline([worker.peer for worker in chosen])
+            worker.scheduled += request.size
+        return m.WritePipeline([worker.peer for worker in chosen])
 
     def _commit(self, commit: m.Commit) -> m.RetryLater | None:
-        """A file appears only when workers themselves have reported all of it."""
+        """A file appears only when the workers themselves have reported every chunk of it."""
         state, top = self.state, commit.destination.path
         for item in commit.items:
             if item.file is None:
                 continue
             if item.file not in state.upload_tracker.uploads:
-                raise refusal(errno.ESTALE, top + item.path, _GIVEN_UP)
+                raise path_error(errno.ESTALE, top + item.path, _GIVEN_UP)
             for index, offset in enumerate(range(0, item.size, commit.chunk_size)):
                 chunk, size = chunk_id(item.file, index), min(commit.chunk_size, item.size - offset)
-                if not any(worker.chunks[chunk] == size for worker in state.chunk_map.copies(chunk)):
+                if not any(worker.chunks[chunk] == size for worker in state.chunk_map.replicas_of(chunk)):
                     return m.RetryLater(f"no live worker holds chunk {index} of {url_of(top + item.path)}")
         for file in state.namespace.add(commit):
             state.upload_tracker.close(file.id)
@@ -170,8 +170,8 @@ class NamespaceManager:
         return None
 
     def _run_fsck(self, delete_unknown: bool) -> m.FsckReport:
-        findings = fsck.report(self.state)
+        report = fsck.report(self.state)
         if delete_unknown:
             for file in dict.fromkeys(map(file_of, fsck.unknown_chunks(self.state))):
                 self.state.tombstone(file)
-        return findings
+        return report

@@ -1,4 +1,4 @@
-"""Workers that join the store, report on their chunks, drain and go."""
+"""Worker membership in the store: joining, chunk reports, draining and loss."""
 
 from aiomr.dfs.namespace.chunk_map import ChunkServerState
 from aiomr.dfs.namespace.records import EraseRecord, MemberRecord, SaveRecord
@@ -29,10 +29,10 @@ def join(state: NamespaceState, inventory: Inventory) -> None:
     state.unreported.discard(peer.id)
     worker = chunk_map.workers[peer.id] = ChunkServerState(peer, inventory.space, inventory.leaving)
     for chunk in inventory.damaged:
-        _take_in(state, worker, chunk, None)
+        _record_replica(state, worker, chunk, None)
     for chunk, size in inventory.chunks.items():
-        _take_in(state, worker, chunk, size)
-    state.replicator.review_soon(chunk_map.all_chunks() if chunk_map.recount() else worker.chunks)
+        _record_replica(state, worker, chunk, size)
+    state.replicator.review_soon(chunk_map.all_chunks() if chunk_map.update_wanted() else worker.chunks)
     state.replicator.review_soon(worker.damaged)
     if worker.chunks:
         state.note(f"Worker {peer.name} holds {plural(len(worker.chunks), 'chunk')}.")
@@ -44,32 +44,34 @@ def join(state: NamespaceState, inventory: Inventory) -> None:
 
 
 def lose(state: NamespaceState, worker: ChunkServerState) -> None:
-    """Repair gives it a while to come back, except for chunks that are down to one copy."""
+    """Re-replication waits a while for the worker to return, unless a chunk is down to one replica."""
     chunk_map = state.chunk_map
     chunks = list(worker.chunks)
     for chunk in chunks:
         chunk_map.remove(worker, chunk)
     del chunk_map.workers[worker.peer.id]
-    chunk_map.recount()
+    chunk_map.update_wanted()
     state.away[worker.peer.id] = state.time + state.rejoin_wait, chunks
     state.replicator.lost(worker)
-    state.replicator.review_soon(c for c in chunks if sum(not w.leaving for w in chunk_map.copies(c)) <= 1)
+    state.replicator.review_soon(
+        c for c in chunks if sum(not w.leaving for w in chunk_map.replicas_of(c)) <= 1
+    )
 
 
-def hear(state: NamespaceState, worker: ChunkServerState, report: ChunkReport) -> None:
+def handle_report(state: NamespaceState, worker: ChunkServerState, report: ChunkReport) -> None:
     replicator = state.replicator
     match report:
         case Space():
-            worker.space, worker.promised = report, 0
+            worker.space, worker.scheduled = report, 0
         case ChunkStored(chunk, size):
             if chunk not in worker.chunks:
-                worker.took(size)
-            if _take_in(state, worker, chunk, size):
+                worker.record_arrival(size)
+            if _record_replica(state, worker, chunk, size):
                 replicator.confirmed(worker, chunk)
             replicator.answered(worker, chunk)
         case Damaged(chunk):
             state.note(f"The copy of chunk {chunk} on {worker.peer.name} is damaged.")
-            _take_in(state, worker, chunk, None)
+            _record_replica(state, worker, chunk, None)
             replicator.answered(worker, chunk)
         case Dropped(chunks):
             for chunk in chunks:
@@ -82,11 +84,11 @@ def hear(state: NamespaceState, worker: ChunkServerState, report: ChunkReport) -
             replicator.failed(worker, chunk, state.time)
         case Leave():
             worker.leaving = True
-            state.chunk_map.recount()
-            if last := _last_copies(state, worker):
+            state.chunk_map.update_wanted()
+            if last := _last_replicas(state, worker):
                 state.note(f"Worker {worker.peer.name} holds the last copy of {plural(len(last), 'chunk')}.")
                 replicator.review_soon(last)
-            _consider_release(state, worker)
+            _release_if_drained(state, worker)
 
 
 def tick(state: NamespaceState) -> None:
@@ -98,11 +100,11 @@ def tick(state: NamespaceState) -> None:
             state.replicator.review_soon(chunks)
     for worker in state.chunk_map.workers.values():
         if worker.leaving and not worker.load:
-            _consider_release(state, worker)
+            _release_if_drained(state, worker)
 
 
-def _take_in(state: NamespaceState, worker: ChunkServerState, chunk: str, size: int | None) -> bool:
-    """Learn of a copy, which is damaged if it has no size. Says whether it counts."""
+def _record_replica(state: NamespaceState, worker: ChunkServerState, chunk: str, size: int | None) -> bool:
+    """Record a reported replica, which is damaged if `size` is None. True if it counts as a good replica."""
     if chunk in worker.deleting:
         return False
     if file_of(chunk) in state.upload_tracker.tombstones:
@@ -116,16 +118,19 @@ def _take_in(state: NamespaceState, worker: ChunkServerState, chunk: str, size: 
     return True
 
 
-def _last_copies(state: NamespaceState, worker: ChunkServerState) -> list[str]:
-    copies = state.chunk_map.copies
-    return [c for c in worker.chunks if all(w.leaving for w in copies(c)) and state.is_wanted(c)]
+def _last_replicas(state: NamespaceState, worker: ChunkServerState) -> list[str]:
+    replicas_of = state.chunk_map.replicas_of
+    return [c for c in worker.chunks if all(w.leaving for w in replicas_of(c)) and state.is_wanted(c)]
 
 
-def _consider_release(state: NamespaceState, worker: ChunkServerState) -> None:
-    """With nobody left to take its chunks, the whole cluster is being shut down, and it may go with them."""
+def _release_if_drained(state: NamespaceState, worker: ChunkServerState) -> None:
+    """Release a draining worker once it holds no last replica.
+
+    If no other worker is left to take its chunks, the whole cluster is shutting down, so it is released too.
+    """
     if worker.released:
         return
-    last = _last_copies(state, worker)
+    last = _last_replicas(state, worker)
     if not last or not (state.chunk_map.staying() or state.unreported):
         worker.released = True
         state.send(worker, Release(len(last)))

@@ -1,6 +1,6 @@
 """The namespace as it is stored, in the journal and in backups: at most one record for each id.
 
-A file's id is first an `Upload`, then a `File`, and at last `Condemned`.
+A file's id has first an `UploadRecord`, then a `FileRecord`, and finally a `TombstoneRecord`.
 """
 
 from typing import Annotated
@@ -46,13 +46,13 @@ class FileRecord(_Record, frozen=True, tag="file"):
 
 
 class TombstoneRecord(_Record, frozen=True, tag="condemned"):
-    """Deleted or abandoned. Only this record lets the last copy of a chunk be deleted."""
+    """A deleted or abandoned file. Only this record lets the last replica of a chunk be deleted."""
 
     id: FileId
 
 
 class RequestRecord(_Record, frozen=True, tag="answered"):
-    """A request that has been carried out. Its client may not have heard so."""
+    """A request that has been carried out. Its client may have missed the reply, and send it again."""
 
 
 class MemberRecord(_Record, frozen=True, tag="member"):

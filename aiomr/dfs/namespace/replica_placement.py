@@ -1,4 +1,4 @@
-"""Where copies go, which one is dropped when there are too many, and which move to even out use."""
+"""Replica placement: where new replicas go, which surplus one is deleted, and which move to rebalance."""
 
 import itertools
 import zlib
@@ -16,15 +16,15 @@ def targets(
     count: int,
     near: str | None = None,
 ) -> list[ChunkServerState]:
-    """The writer's own worker, then hosts that have no copy, and among equals the emptiest."""
+    """Prefers the writer's own worker, then hosts that have no replica, and among equals the emptiest."""
     chosen: list[ChunkServerState] = []
     left = [worker for worker in candidates if worker not in holders]
     taken = {worker.peer.host for worker in holders}
 
     def rank(worker: ChunkServerState) -> tuple[bool, bool, float, int]:
         peer = worker.peer
-        scatter = zlib.crc32(f"{peer.id}{chunk}".encode()) % 1009
-        return peer.name != near, peer.host in taken, worker.fill(worker.used + worker.promised), scatter
+        tiebreak = zlib.crc32(f"{peer.id}{chunk}".encode()) % 1009
+        return peer.name != near, peer.host in taken, worker.fill(worker.used + worker.scheduled), tiebreak
 
     while left and len(chosen) < count:
         chosen.append(best := min(left, key=rank))
@@ -33,8 +33,8 @@ def targets(
     return chosen
 
 
-def most_dispensable(holders: Sequence[ChunkServerState]) -> ChunkServerState:
-    """The fullest of those whose going leaves the most hosts."""
+def replica_to_delete(holders: Sequence[ChunkServerState]) -> ChunkServerState:
+    """The holder whose loss leaves the most hosts covered, and among equals the fullest."""
     return max(holders, key=lambda w: (hosts([o for o in holders if o is not w]), w.fill(w.permanent)))
 
 
@@ -56,14 +56,14 @@ def moves(chunk_map: ChunkMap, source: ChunkServerState, target: ChunkServerStat
     moved = 0
     for chunk in list(itertools.islice(source.chunks, LOOKAHEAD)):
         size = source.chunks[chunk] = source.chunks.pop(chunk)  # to the back: the next search sees others
-        copies = chunk_map.copies(chunk)
+        holders = chunk_map.replicas_of(chunk)
         if (
             source.fill(source.permanent - moved - size) >= target.fill(target.permanent + moved + size)
-            and target not in copies
-            and len(copies) == chunk_map.replicas
+            and target not in holders
+            and len(holders) == chunk_map.replicas
             and chunk_map.is_listed(chunk)
             and not is_temporary(chunk)
-            and hosts([target, *(w for w in copies if w is not source)]) >= hosts(copies)
+            and hosts([target, *(w for w in holders if w is not source)]) >= hosts(holders)
         ):
             moved += size
             yield chunk

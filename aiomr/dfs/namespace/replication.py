@@ -1,6 +1,7 @@
-"""Keeps each chunk at the right number of copies, in the right places, a few chunks at a time.
+"""Re-replication and rebalancing: keeps each chunk's replicas right in number and place, a few at a time.
 
-A move is a copy that makes a surplus. A surplus copy is deleted only just after another has been verified.
+A chunk is moved by copying it, which leaves a surplus replica. A surplus replica is deleted only just after
+another has been verified.
 """
 
 import itertools
@@ -38,9 +39,10 @@ class Replicator:
         self._send = send
         self._delete = delete
         self._unreviewed: OrderedDict[str, None] = OrderedDict()
-        # By the number of copies that are staying, which is the order of urgency. The last is for surpluses.
+        # Indexed by the number of replicas on workers that are not draining, so the most urgent come first.
+        # The last queue is for chunks with surplus replicas.
         self._queues: list[OrderedDict[str, None]] = [OrderedDict() for _ in range(chunk_map.replicas + 2)]
-        self._failed: dict[str, set[str]] = {}  # the workers on which a chunk's errands have failed
+        self._failed: dict[str, set[str]] = {}  # the workers on which a chunk's tasks have failed
         self._backing_off: deque[tuple[float, str]] = deque()
         self._next_balance = 0.0
 
@@ -57,18 +59,18 @@ class Replicator:
             self._queues[urgency][chunk] = None
             return
         self._failed.pop(chunk, None)
-        if self._chunk_map.is_listed(chunk) and self._chunk_map.copies(chunk):
+        if self._chunk_map.is_listed(chunk) and self._chunk_map.replicas_of(chunk):
             for worker in self._chunk_map.workers.values():
                 if chunk in worker.damaged:
                     self._delete(worker, chunk)
 
     def confirmed(self, worker: ChunkServerState, chunk: str) -> None:
-        """The worker has just found its copy good, so others may go."""
+        """The worker has just verified its replica, so surplus ones may be deleted."""
         while not worker.leaving and self._chunk_map.is_listed(chunk):
             staying = self._staying(chunk)
             if len(staying) <= self._chunk_map.replicas:
                 return
-            if (surplus := placement.most_dispensable(staying)) is worker:
+            if (surplus := placement.replica_to_delete(staying)) is worker:
                 return
             self._delete(surplus, chunk)
 
@@ -94,14 +96,14 @@ class Replicator:
                 self.failed(task.worker, chunk, time)
         while self._backing_off and self._backing_off[0][0] <= time:
             self.review(self._backing_off.popleft()[1])
-        for _ in range(min(len(self._unreviewed), limits.REVIEWS)):
+        for _ in range(min(len(self._unreviewed), limits.REVIEWS_PER_TICK)):
             self.review(self._unreviewed.popitem(last=False)[0])
         self.dispatch(time, limits.LOOKAHEAD)
         if may_balance and not self.pending and not self._unreviewed and time >= self._next_balance:
             self._balance(time)
 
     def dispatch(self, time: float, lookahead: int) -> None:
-        """Start what errands the workers have room for, the chunks with the fewest copies first."""
+        """Start as many tasks as the workers' load allows, for the chunks with the fewest replicas first."""
         for queue in self._queues:
             for chunk in list(itertools.islice(queue, lookahead)):
                 if not any(map(_is_free, self._chunk_map.staying())):
@@ -115,46 +117,46 @@ class Replicator:
                     queue.move_to_end(chunk)
 
     def _staying(self, chunk: str) -> list[ChunkServerState]:
-        return [worker for worker in self._chunk_map.copies(chunk) if not worker.leaving]
+        return [worker for worker in self._chunk_map.replicas_of(chunk) if not worker.leaving]
 
     def _urgency(self, chunk: str) -> int | None:
         chunk_map = self._chunk_map
-        copies, staying = chunk_map.copies(chunk), self._staying(chunk)
-        if not copies:
+        holders, staying = chunk_map.replicas_of(chunk), self._staying(chunk)
+        if not holders:
             return None
         if not chunk_map.is_listed(chunk):
             return 0 if not staying and file_of(chunk) in self._uploads else None
         if len(staying) > chunk_map.replicas:
             return -1
-        if not staying or len(copies) < chunk_map.wanted or hosts(copies) < chunk_map.wanted_hosts:
+        if not staying or len(holders) < chunk_map.wanted or hosts(holders) < chunk_map.wanted_hosts:
             return len(staying)
         return None
 
     def _copy(self, chunk: str, time: float) -> bool:
         chunk_map = self._chunk_map
-        copies = chunk_map.copies(chunk)
-        source = min(copies, key=lambda worker: worker.load)
+        holders = chunk_map.replicas_of(chunk)
+        source = min(holders, key=lambda worker: worker.load)
         if not _is_free(source):
             return False
-        able = [w for w in chunk_map.workers.values() if _can_take(w, chunk, source.chunks[chunk])]
-        if len(copies) >= chunk_map.wanted and self._staying(chunk):  # it only lacks a host
-            able = [worker for worker in able if hosts([worker, *copies]) > hosts(copies)]
-        free = list(filter(_is_free, self._untried(chunk, able)))
-        for target in placement.targets(chunk, free, copies, 1):
+        eligible = [w for w in chunk_map.workers.values() if _can_take(w, chunk, source.chunks[chunk])]
+        if len(holders) >= chunk_map.wanted and self._staying(chunk):  # enough replicas, but too few hosts
+            eligible = [worker for worker in eligible if hosts([worker, *holders]) > hosts(holders)]
+        free = list(filter(_is_free, self._untried(chunk, eligible)))
+        for target in placement.targets(chunk, free, holders, 1):
             self._start_copy(chunk, source, target, time)
         return chunk in self.pending
 
     def _verify(self, chunk: str, time: float) -> bool:
-        keepers = self._staying(chunk)
-        keepers.remove(placement.most_dispensable(keepers))
-        keeper = min(self._untried(chunk, keepers), key=lambda worker: worker.load)
-        if _is_free(keeper):
-            self._start(chunk, keeper, None, keeper.chunks[chunk], time)
-            self._send(keeper, Verify(chunk))
+        retained = self._staying(chunk)
+        retained.remove(placement.replica_to_delete(retained))
+        verifier = min(self._untried(chunk, retained), key=lambda worker: worker.load)
+        if _is_free(verifier):
+            self._start(chunk, verifier, None, verifier.chunks[chunk], time)
+            self._send(verifier, Verify(chunk))
         return chunk in self.pending
 
     def _untried(self, chunk: str, workers: list[ChunkServerState]) -> list[ChunkServerState]:
-        """Those that have not failed with this chunk. Once all have, each gets another turn."""
+        """The workers that have not failed on this chunk. Once all have, each gets another turn."""
         if untried := [worker for worker in workers if worker.peer.id not in self._failed.get(chunk, ())]:
             return untried
         self._failed.pop(chunk, None)
@@ -176,8 +178,8 @@ class Replicator:
         self, chunk: str, source: ChunkServerState, target: ChunkServerState, time: float
     ) -> None:
         size = source.chunks[chunk]
-        others = [worker.peer for worker in self._chunk_map.copies(chunk) if worker is not source]
-        target.promised += size
+        others = [worker.peer for worker in self._chunk_map.replicas_of(chunk) if worker is not source]
+        target.scheduled += size
         self._start(chunk, target, source, size, time)
         self._send(target, Copy(chunk, size, [source.peer, *others]))
 
@@ -188,13 +190,13 @@ class Replicator:
             worker, source, max(size, limits.MIN_WEIGHT), time + limits.REPLICATION_TIMEOUT
         )
         self.pending[chunk] = task
-        for party in filter(None, (worker, source)):
-            party.load += task.weight
+        for participant in filter(None, (worker, source)):
+            participant.load += task.weight
 
     def _end(self, chunk: str) -> None:
         task = self.pending.pop(chunk)
-        for party in filter(None, (task.worker, task.source)):
-            party.load -= task.weight
+        for participant in filter(None, (task.worker, task.source)):
+            participant.load -= task.weight
 
 
 def _is_free(worker: ChunkServerState) -> bool:

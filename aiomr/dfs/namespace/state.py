@@ -1,4 +1,4 @@
-"""All that the catalog knows, and the few steps that touch several of its parts."""
+"""The namespace manager's state, and the few operations that touch several of its parts."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,7 @@ class NamespaceState:
         self.emit(Send(worker.peer.id, order))
 
     def delete(self, worker: ChunkServerState, chunk: str) -> None:
-        """From now on this copy does not count."""
+        """Order a replica's deletion. It stops counting at once."""
         self.chunk_map.remove(worker, chunk)
         worker.deleting.add(chunk)
         self._deletions.setdefault(worker, []).append(chunk)
@@ -53,7 +53,7 @@ class NamespaceState:
     def tombstone(self, file: str) -> None:
         self.upload_tracker.tombstone(file)
         for chunk in self.chunk_map.chunks_of(file):
-            for worker in list(self.chunk_map.copies(chunk)):
+            for worker in list(self.chunk_map.replicas_of(chunk)):
                 self.delete(worker, chunk)
         for worker in self.chunk_map.workers.values():
             for chunk in [chunk for chunk in worker.damaged if file_of(chunk) == file]:

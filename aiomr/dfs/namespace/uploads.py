@@ -1,4 +1,4 @@
-"""What has become of each file id that is not in the namespace, and which requests have been carried out."""
+"""Uploads in progress, the tombstones of deleted files, and the tokens of requests already applied."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ class UploadTracker:
         self.uploads: dict[str, int | None] = {}  # with the connection that each belongs to
         self.tombstones: OrderedDict[str, None] = OrderedDict()
         self.answered: OrderedDict[str, None] = OrderedDict()
-        self._deadlines: dict[str, float] = {}  # of the uploads that belong to none
+        self._deadlines: dict[str, float] = {}  # of the uploads whose connection has closed
         self._write = write
         for record in records:
             match record:
@@ -40,7 +40,7 @@ class UploadTracker:
         self.uploads[file] = connection
         self._deadlines.pop(file, None)
 
-    def let_go(self, connection: int, deadline: float) -> None:
+    def disconnect(self, connection: int, deadline: float) -> None:
         for file, holder in self.uploads.items():
             if holder == connection:
                 self.uploads[file] = None

@@ -18,7 +18,7 @@ from aiomr.storage.buffered_writer import closing_writer
 from aiomr.storage.committers.rename import RenameBackend
 
 BUFFER = 64 << 10
-LOCATED = 1000  # files in one request
+LOCATE_BATCH = 1000  # files in one request
 
 
 class DfsBackend(RenameBackend):
@@ -48,8 +48,8 @@ class DfsBackend(RenameBackend):
 
     def locate(self, files: list[File]) -> list[File]:
         result = []
-        for start in range(0, len(files), LOCATED):
-            batch = files[start : start + LOCATED]
+        for start in range(0, len(files), LOCATE_BATCH):
+            batch = files[start : start + LOCATE_BATCH]
             located = self.client.locate([file.version for file in batch])
             for file, layout in zip(batch, located.layouts, strict=True):
                 blocks = _blocks(layout, located.peers) if layout else ()

@@ -89,7 +89,7 @@ class _LocalCommitter(RenameCommitter):
             mode = stat.S_IMODE(os.stat(self._url).st_mode)
             with suppress(OSError):  # not every file system has modes
                 os.chmod(self._new, mode)  # a private directory stays private
-                os.chmod(self._area, mode)
+                os.chmod(self._staging_area, mode)
 
     def _require_replaceable(self) -> None:
         if os.path.ismount(self._url) or os.path.samefile(self._url, os.curdir):

@@ -38,7 +38,7 @@ class S3Backend(Backend):
                         Entry(f"s3://{bucket}/{item['Key']}", "file", item["Size"], quoted(item["ETag"]))
                     )
             for item in page.get("CommonPrefixes", ()):
-                # In a//b lies a directory with no name, which only its slash tells from its parent.
+                # The key a//b has a directory with no name. It keeps its slash, to differ from its parent.
                 below = item["Prefix"] if item["Prefix"] == f"{prefix}/" else item["Prefix"][:-1]
                 entries.append(Entry(f"s3://{bucket}/{below}", "directory"))
         return sorted(entries, key=lambda entry: entry.url)

@@ -159,7 +159,7 @@ class WebHDFSBackend(RenameBackend):
     def _call(
         self, method: str, url: str, op: str, body: BinaryIO | None = None, **options: object
     ) -> BaseHTTPResponse:
-        """A successful reply. Trouble that may pass is tried again, starting from the NameNode."""
+        """A successful reply. Transient failures are retried, starting from the NameNode."""
         namenode, path = _parse(url)
         query = urlencode({"op": op, "user.name": self._user, **options}, quote_via=quote)
         address = f"http://{namenode}/webhdfs/v1{quote(path)}?{query}"
@@ -208,7 +208,7 @@ def _parse(url: str) -> tuple[str, str]:
 
 
 def _for_datanode(url: str, file_id: object) -> str:
-    """Some DataNodes decode a path twice, and so would open another file. Its inode is beyond doubt."""
+    """Some DataNodes decode a path twice, and so would open another file. An inode path is unambiguous."""
     namenode, path = _parse(url)
     return f"webhdfs://{namenode}/.reserved/.inodes/{file_id}" if "%" in path or "+" in path else url
 

@@ -1,13 +1,13 @@
-"""Publishing by rename, for any storage that has real directories.
+"""The rename committer, for any storage that has real directories.
 
 The staging area holds:
 
     part-00000.1.5f3a   an attempt's part
-    new/                the winners and `_SUCCESS`; made once, and renamed to become the output
+    new/                the accepted parts and `_SUCCESS`; made once, and renamed to become the output
     aside/permit        present if the job may replace an older output
     aside/old           that older output, once it has been moved aside
 
-An attempt to publish may be cut off and carry on at any later time. It can do no harm, because each
+An attempt to publish may be interrupted and resume at any later time. It can do no harm, because each
 rename that matters works only once: `new` leaves once, `old` is taken once, and the area itself is
 renamed out of reach before anything in it is deleted or put back.
 """
@@ -54,15 +54,15 @@ class RenameCommitter(OutputCommitter):
         self._backend = backend
         self._url = url
         self._job_id = job_id
-        self._area = staging_url(url, job_id)
-        self._new = join(self._area, "new")
-        self._old = join(self._area, "aside/old")
-        self._permit = join(self._area, "aside/permit")
+        self._staging_area = staging_url(url, job_id)
+        self._new = join(self._staging_area, "new")
+        self._old = join(self._staging_area, "aside/old")
+        self._permit = join(self._staging_area, "aside/permit")
 
     def create(self, overwrite: bool) -> None:
         self._backend.make_directories(self._new)
         if overwrite:
-            self._backend.make_directories(join(self._area, "aside"))
+            self._backend.make_directories(join(self._staging_area, "aside"))
             with self._backend.create(self._permit):
                 pass
 
@@ -71,7 +71,7 @@ class RenameCommitter(OutputCommitter):
         commit_message.token = (
             f"{part_name(commit_message.index)}.{commit_message.attempt}.{os.urandom(4).hex()}"
         )
-        url = join(self._area, commit_message.token)
+        url = join(self._staging_area, commit_message.token)
         try:
             with self._backend.create(url) as file:
                 yield file
@@ -87,11 +87,11 @@ class RenameCommitter(OutputCommitter):
     def publish(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> None:
         if not self._is_published():
             try:
-                self._gather(commit_messages, manifest)
+                self._assemble(commit_messages, manifest)
                 try:
-                    self._make_way()
+                    self._move_old_output_aside()
                 except manifests.Replaced:  # another attempt has just moved it
-                    self._make_way()
+                    self._move_old_output_aside()
                 self._backend.rename(self._new, self._url)
             except (OSError, DataError):
                 if not self._is_published():  # by another attempt, which would explain any failure
@@ -99,49 +99,51 @@ class RenameCommitter(OutputCommitter):
         self.discard()
 
     def discard(self) -> None:
-        backend, closed = self._backend, f"{self._area}.closed"
+        backend, closed = self._backend, f"{self._staging_area}.closed"
         try:
-            backend.rename(self._area, closed)
+            backend.rename(self._staging_area, closed)
         except OSError:
-            if backend.stat(join(self._area, "new")):
+            if backend.stat(join(self._staging_area, "new")):
                 raise
-            backend.remove(self._area)  # at most an attempt's litter
+            backend.remove(self._staging_area)  # at most an attempt's leftover files
         old = backend.stat(join(closed, "aside/old"))
         if old and old.kind == "directory" and backend.stat(join(closed, "new")):
-            self._put_back(old.url)
+            self._restore_old_output(old.url)
         backend.remove(closed)
 
     def _is_published(self) -> bool:
         return manifests.is_published(self._backend, self._url, self._job_id)
 
-    def _gather(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> None:
+    def _assemble(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> None:
         backend = self._backend
         if backend.stat(self._new) is None:
             raise DataError(
-                f"Cannot publish {self._url}: its staging area {self._area} is gone.", "Run the job again."
+                f"Cannot publish {self._url}: its staging area {self._staging_area} is gone.",
+                "Run the job again.",
             )
         for commit_message in commit_messages:
-            with suppress(FileNotFoundError):  # gathered already, or reported below
+            with suppress(FileNotFoundError):  # moved already, or reported below
                 backend.rename(
-                    join(self._area, commit_message.token), join(self._new, part_name(commit_message.index))
+                    join(self._staging_area, commit_message.token),
+                    join(self._new, part_name(commit_message.index)),
                 )
         sizes = {entry.name: entry.size for entry in backend.children(self._new)}
         for commit_message in commit_messages:
             if sizes.get(part_name(commit_message.index)) != commit_message.size:
                 raise output_checks.lost_part(self._url, part_name(commit_message.index), commit_message.size)
-        draft = join(self._area, f"{SUCCESS}.{os.urandom(4).hex()}")
+        draft = join(self._staging_area, f"{SUCCESS}.{os.urandom(4).hex()}")
         with backend.create(draft) as file:
             file.write(manifests.encode(manifest))
         backend.rename(draft, join(self._new, SUCCESS))
 
-    def _make_way(self) -> None:
+    def _move_old_output_aside(self) -> None:
         backend = self._backend
         overwrite = backend.stat(self._permit) is not None
         output_checks.require_no_conflict(backend, self._url, overwrite)
         if not overwrite:
             return
         try:
-            # With no older output, the permit takes its place, so that `old` is taken either way.
+            # With no older output the permit is moved instead, so that `old` exists either way.
             backend.rename(self._url if backend.children(self._url) else self._permit, self._old)
         except OSError:
             if backend.stat(self._old) is None:
@@ -154,7 +156,7 @@ class RenameCommitter(OutputCommitter):
                 "Choose another output, or move it away yourself.",
             )
 
-    def _put_back(self, old: str) -> None:
+    def _restore_old_output(self, old: str) -> None:
         """Restore the older output: in its place, or beside it if something else has taken that."""
         with suppress(FileNotFoundError):  # another process has restored it
             try:

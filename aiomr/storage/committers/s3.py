@@ -1,13 +1,13 @@
-"""Publishing on S3, which has no rename.
+"""The output committer for S3, which has no rename.
 
-Each attempt uploads to its part's final key and leaves the upload pending, so a loser never shows.
+Each attempt uploads to its part's final key and leaves the upload pending, so it is invisible until accepted.
 The staging area holds only notes:
 
     state           whether the job may overwrite; later also the plan for publishing
-    upload.MARK     one for each upload, so that the losers can be aborted
+    upload.MARK     one for each upload, so that those of attempts that were not accepted can be aborted
 
 One conditional write of the plan decides that the job is published, and anyone can then carry it out.
-An attempt that is cut off and carries on later does no harm, because every object that it would create,
+An attempt that is interrupted and resumes later does no harm, because every object that it would create,
 `_SUCCESS` too, is an upload that completes only once, and every deletion names the ETag that it expects.
 """
 
@@ -57,8 +57,8 @@ class S3Committer(OutputCommitter):
         self._client = client
         self._url = url
         self._job_id = job_id
-        self._area = staging_url(url, job_id)
-        self._state_url = join(self._area, "state")
+        self._staging_area = staging_url(url, job_id)
+        self._state_url = join(self._staging_area, "state")
 
     def create(self, overwrite: bool) -> None:
         self._client.call("put_object", self._state_url, Body=msgspec.json.encode(CommitState(overwrite)))
@@ -72,14 +72,14 @@ class S3Committer(OutputCommitter):
     def publish(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> None:
         if not self._is_published():
             try:
-                self._carry_out(self._decide(commit_messages, manifest))
+                self._apply_plan(self._commit_plan(commit_messages, manifest))
             except (OSError, DataError):
                 if not self._is_published():  # by another attempt, which would explain any failure
                     raise
         self._clear()
 
     def discard(self) -> None:
-        """Once there is a plan the older output may be partly gone, so the only whole one is the new."""
+        """Once there is a plan the older output may be partly gone, so this finishes publishing instead."""
         state, etag = self._read(self._state_url, CommitState)
         if state and not state.plan:
             try:
@@ -88,7 +88,7 @@ class S3Committer(OutputCommitter):
                 state, _ = self._read(self._state_url, CommitState)
         if state and state.plan and not self._is_published():
             with suppress(DataError):  # it never will be whole, and `_PUBLISHING` tells readers so
-                self._carry_out(state.plan)
+                self._apply_plan(state.plan)
         self._clear()
 
     def _is_published(self) -> bool:
@@ -96,17 +96,17 @@ class S3Committer(OutputCommitter):
 
     @contextmanager
     def _uploading(self, name: str) -> Iterator[tuple[MultipartUpload, BinaryIO]]:
-        self._require_area()
+        self._require_staging_area()
         upload = MultipartUpload.start(self._client, join(self._url, name), os.urandom(8).hex())
-        note = join(self._area, f"upload.{upload.mark}")
+        note = join(self._staging_area, f"upload.{upload.mark}")
         raw = MultipartWriter(self._client, upload)
         try:
             self._client.call("put_object", note, Body=msgspec.json.encode(upload))
-            self._require_area()  # so either `_clear` finds the note, or this attempt removes it
+            self._require_staging_area()  # so either `_clear` finds the note, or this attempt removes it
             with closing_writer(raw) as file:
                 yield upload, file
             raw.finish()
-            self._require_area()
+            self._require_staging_area()
         except BaseException:
             raw.stop()
             with suppress(OSError):
@@ -115,15 +115,15 @@ class S3Committer(OutputCommitter):
             raise
         raw.stop()
 
-    def _require_area(self) -> None:
+    def _require_staging_area(self) -> None:
         if not self._client.head(self._state_url):
-            raise discarded(self._area)
+            raise discarded(self._staging_area)
 
-    def _decide(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> CommitPlan:
+    def _commit_plan(self, commit_messages: Sequence[CommitMessage], manifest: Manifest) -> CommitPlan:
         state, etag = self._read(self._state_url, CommitState)
         if state and not state.plan:
             try:
-                state.plan = self._draft(commit_messages, manifest, state.overwrite)
+                state.plan = self._make_plan(commit_messages, manifest, state.overwrite)
                 self._client.call(
                     "put_object", self._state_url, Body=msgspec.json.encode(state), IfMatch=etag
                 )
@@ -133,11 +133,12 @@ class S3Committer(OutputCommitter):
                     raise
         if not state or not state.plan:
             raise DataError(
-                f"Cannot publish {self._url}: its staging area {self._area} is gone.", "Run the job again."
+                f"Cannot publish {self._url}: its staging area {self._staging_area} is gone.",
+                "Run the job again.",
             )
         return state.plan
 
-    def _draft(
+    def _make_plan(
         self, commit_messages: Sequence[CommitMessage], manifest: Manifest, overwrite: bool
     ) -> CommitPlan:
         """Check all that can be checked while the older output is still untouched."""
@@ -162,10 +163,10 @@ class S3Committer(OutputCommitter):
         if not upload.pieces(self._client):
             raise output_checks.lost_part(self._url, split(upload.url)[1], upload.size)
 
-    def _carry_out(self, plan: CommitPlan) -> None:
+    def _apply_plan(self, plan: CommitPlan) -> None:
         success = self._client.head(plan.success.url)
         if success and quoted(success["ETag"]) != plan.replaces.get(plan.success.url):
-            raise self._intruder(plan.success.url)
+            raise self._conflict_error(plan.success.url)
         self._complete(plan.publishing, plan)
         if success:
             self._delete(plan.success.url, success["ETag"])
@@ -176,14 +177,14 @@ class S3Committer(OutputCommitter):
         self._complete(plan.success, plan)
 
     def _complete(self, upload: MultipartUpload, plan: CommitPlan) -> None:
-        """Make the upload an object, in place of nothing or of what the plan expects there."""
+        """Complete the upload, provided that its key is free or holds the object that the plan expects."""
         for _ in tries():  # another attempt may be in the middle of completing it
             pieces = upload.pieces(self._client)
             head = self._client.head(upload.url)
-            if upload.became(head):
+            if upload.matches(head):
                 return
             if head and quoted(head["ETag"]) != plan.replaces.get(upload.url):
-                raise self._intruder(upload.url)
+                raise self._conflict_error(upload.url)
             if not self._client.head(self._state_url):
                 break
             if pieces:
@@ -191,11 +192,11 @@ class S3Committer(OutputCommitter):
                 arguments = {"UploadId": upload.id, "MultipartUpload": {"Parts": pieces}, **condition}
                 with suppress(ConditionFailed, FileNotFoundError):
                     self._client.call("complete_multipart_upload", upload.url, **arguments)
-                if upload.became(self._client.head(upload.url)):
+                if upload.matches(self._client.head(upload.url)):
                     return
         raise output_checks.lost_part(self._url, split(upload.url)[1], upload.size)
 
-    def _intruder(self, url: str) -> DataError:
+    def _conflict_error(self, url: str) -> DataError:
         return DataError(
             f"Cannot publish {self._url}: something else wrote {url} while the job ran.",
             "Choose another output, or move it away yourself.",
@@ -208,7 +209,7 @@ class S3Committer(OutputCommitter):
                 if (manifests.load(self._backend, marker) or {}).get("job") == self._job_id:
                     self._delete_unless_changed(marker.url, marker.version)
         self._delete(self._state_url)  # first, so that no attempt adds a note after the listing
-        _for_each(self._abort, self._backend.children(self._area))
+        _for_each(self._abort, self._backend.children(self._staging_area))
 
     def _abort(self, note: Entry) -> None:
         if upload := self._read(note.url, MultipartUpload)[0]:
