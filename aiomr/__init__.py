@@ -58,8 +58,8 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    # Imported on first use, since start-up time is a feature. The names not listed here are formats.
-    _HOMES = {
+    # Imported on first use, to keep start-up fast. Names not listed here come from aiomr.formats.
+    _LAZY_MODULES = {
         "Client": "client.api",
         "check": "checker",
         "connect": "client.api",
@@ -73,7 +73,7 @@ if not TYPE_CHECKING:
 
         if name not in __all__:
             raise AttributeError(f"module 'aiomr' has no attribute {name!r}")
-        return getattr(import_module(f"aiomr.{_HOMES.get(name, 'formats')}"), name)
+        return getattr(import_module(f"aiomr.{_LAZY_MODULES.get(name, 'formats')}"), name)
 
     def __dir__() -> list[str]:
         return __all__

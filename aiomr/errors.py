@@ -1,4 +1,4 @@
-"""What users catch. Every message says what happened, where, and what to do."""
+"""The exceptions that users catch. Every message says what happened, where, and what to do."""
 
 
 class AiomrError(Exception):

@@ -1,4 +1,4 @@
-"""Two things that the daemons need of a local file system: locks, and durable writes."""
+"""Helpers for the local file system: file locks and fsync."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from typing import TextIO
 
 
 def try_lock(path: Path) -> TextIO | None:
-    """The file, open and locked until it is closed; or None if another holder has it."""
+    """Open and lock the file, or return None if it is locked already. Closing it releases the lock."""
     file = path.open("a+")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -20,7 +20,7 @@ def try_lock(path: Path) -> TextIO | None:
 
 def sync_file(descriptor: int) -> None:
     if sys.platform == "darwin":
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # its fsync stops at the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # on macOS, fsync does not flush the drive's cache
     else:
         os.fsync(descriptor)
 

@@ -1,7 +1,7 @@
 """Ready-made combiners and reducers.
 
-Each gives the same answer on a key's values as on its own answers for consecutive stretches of them
-(rounding in floats aside), so it does not matter how often a combiner runs.
+Each is associative (apart from float rounding): folding consecutive slices of a key's values, and then those
+results, equals folding all the values at once. So it does not matter how often a combiner runs.
 """
 
 import copy
@@ -14,7 +14,7 @@ _SUM_HINT = "Sum adds numbers, tuples of them field by field, and dicts of them 
 
 
 class Fold:
-    """A callable `(key, values) -> pairs` that the engine knows, and may run in a faster way of its own."""
+    """A callable `(key, values) -> pairs` that the engine recognises and may replace with a fast path."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
@@ -37,29 +37,29 @@ class _Identity(Fold):
 
 
 class _Sum(Fold):
-    """Adds in input order. A tuple or dict in the result has the type of the first one in its place."""
+    """Adds in input order. A tuple or dict in the result has the type of the first one at that position."""
 
     def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
         total = None
         for value in values:
             try:
-                total = _own(value) if total is None else _add(total, value)
+                total = _initial_total(value) if total is None else _add(total, value)
             except (TypeError, ValueError, ArithmeticError, RecursionError) as error:
                 message = f"Sum cannot add {value!r:.80} under the key {key!r:.80}: {error}."
                 raise DataError(message, _SUM_HINT) from None
         return [] if total is None else [(key, total)]
 
 
-def _own(value: Any) -> Any:
+def _initial_total(value: Any) -> Any:
     """`value` as the start of a total: checked, with bools as ints, and sharing no dict with the user."""
     if type(value) is int or type(value) is float:
         return value
     if isinstance(value, tuple):
-        return _tuple_like(value, [_own(field) for field in value])
+        return _tuple_like(value, [_initial_total(field) for field in value])
     if isinstance(value, dict):
         total = copy.copy(value)
         for name, item in value.items():
-            total[name] = _own(item)
+            total[name] = _initial_total(item)
         return total
     if isinstance(value, Sequence | Set) or not hasattr(value, "__add__"):
         raise TypeError(f"{type(value).__name__} is not a number")
@@ -74,7 +74,7 @@ def _add(total: Any, value: Any) -> Any:
     if isinstance(total, dict) and isinstance(value, dict):
         for name, item in value.items():
             if name not in total:
-                total[name] = item if type(item) is int else _own(item)
+                total[name] = item if type(item) is int else _initial_total(item)
             elif type(item) is int and type(total[name]) is int:
                 total[name] += item
             else:
@@ -86,7 +86,7 @@ def _add(total: Any, value: Any) -> Any:
         return _tuple_like(total, list(map(_add, total, value)))
     if isinstance(total, tuple | dict) or isinstance(value, tuple | dict):
         raise TypeError(f"{type(value).__name__} does not go with the {type(total).__name__} before it")
-    return total + _own(value)
+    return total + _initial_total(value)
 
 
 def _tuple_like(model: tuple[Any, ...], fields: list[Any]) -> tuple[Any, ...]:
@@ -125,7 +125,7 @@ def _compare(a: Any, b: Any) -> int:
         if b < a:
             return 1
     except (TypeError, ArithmeticError):
-        pass  # They may still be equal (None), or NaN (a Decimal's raises).
+        pass  # They may still be equal (two Nones), or NaN (comparing a Decimal NaN raises).
     if a == b:
         return 0
     if any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):

@@ -1,6 +1,6 @@
-"""The class that users subclass.
+"""`Job`, the class that users subclass, with its `Task` context and the `Desc` key wrapper.
 
-Every name on `Job` is one that users cannot have for themselves, so the engine's helpers live outside it.
+Every attribute of `Job` is a name that subclasses cannot use freely, so the engine's helpers live outside it.
 """
 
 import inspect
@@ -30,7 +30,7 @@ class Desc:
 
 
 class Task:
-    """What a job's code knows of the attempt that is running it, as `self.task`."""
+    """The context of the running task attempt, available to a job's code as `self.task`."""
 
     def __init__(self, kind: str, index: int, attempt: int, worker: str) -> None:
         self.kind = kind

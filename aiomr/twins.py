@@ -1,4 +1,4 @@
-"""Choose between each compiled module `_name.pyx` and its plain Python twin `name.py`."""
+"""Selects between each compiled module `_name.pyx` and its twin, the pure Python fallback `name.py`."""
 
 import os
 from importlib.util import find_spec

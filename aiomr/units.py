@@ -1,4 +1,4 @@
-"""Sizes and counts as people write them."""
+"""Parsing and formatting of human-readable sizes and counts."""
 
 import re
 

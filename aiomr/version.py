@@ -1,4 +1,4 @@
-"""This release, and the Python that runs it."""
+"""The versions of aiomr and of the running Python."""
 
 import sys
 

@@ -15,9 +15,9 @@ __all__ = ["check"]
 
 
 def check(job: Job | Workflow, inputs: Any = None, *, sample: int = DEFAULT_RECORDS) -> str:
-    """Run a job, or each job of a workflow, in several ways on about `sample` records, and compare.
+    """Run a job, or each job of a workflow, in several configurations on about `sample` records.
 
-    Gives an account of what was tried. Raises CheckFailed if the results differ, JobFailed if the job fails
+    Returns a summary of what was tried. Raises CheckFailed if the results differ, JobFailed if the job fails
     however it is run, and UsageError if the sample leaves nothing to compare.
     """
     if inspect.iscoroutinefunction(job):

@@ -1,4 +1,4 @@
-"""Whether two values are the same, but for rounding in floats."""
+"""Approximate equality of arbitrary values, which tolerates rounding in floats."""
 
 import math
 import re
@@ -8,10 +8,10 @@ from fractions import Fraction
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
-_MAX_DEPTH = 50  # nothing deeper is looked at, which also ends a cycle
+_MAX_DEPTH = 50  # anything nested deeper is ignored, which also ends a cycle
 _DECIMAL_IN_TEXT = re.compile(r"(?<![\d.])(-?\d+(?:\.\d+(?:e[-+]?\d+)?|e-\d+))(?![\d.])")
 
-# The share of a number that rounding may change over a long sum, by the bytes of its type.
+# The relative error that rounding may cause over a long sum, by the float's size in bytes.
 _TOLERANCE = {8: 1e-9, 4: 1e-4, 2: 1e-2}
 
 
@@ -21,7 +21,7 @@ class Number(NamedTuple):
 
 
 class Flat(NamedTuple):
-    """A value as its numbers, and text that stands for all the rest of it."""
+    """A value split into its numbers and a `shape`, a string that encodes everything else in it."""
 
     shape: str
     numbers: tuple[Number, ...] = ()
@@ -32,7 +32,7 @@ def flatten(value: Any) -> Flat:
 
 
 def approximately_equal(a: Flat, b: Flat, scale: float = 0.0) -> bool:
-    """`scale` is the size of the floats that went into the values: what cancels out leaves its rounding."""
+    """`scale` is the magnitude of the input floats, whose rounding error remains even if they cancel out."""
     return a.shape == b.shape and all(_close(x, y, scale) for x, y in zip(a.numbers, b.numbers, strict=True))
 
 
@@ -48,14 +48,14 @@ def _close(a: Number, b: Number, scale: float) -> bool:
 
 class _Flattener:
     def __init__(self) -> None:
-        self._open: list[int] = []  # the ids of the values around the one in hand
+        self._ancestors: list[int] = []  # the ids of the containers that enclose the current value
 
     def flatten(self, value: Any) -> Flat:
-        if id(value) in self._open or len(self._open) > _MAX_DEPTH:
+        if id(value) in self._ancestors or len(self._ancestors) > _MAX_DEPTH:
             return Flat("...")
-        self._open.append(id(value))
+        self._ancestors.append(id(value))
         flat = _scalar(value) or self._compound(value)
-        self._open.pop()
+        self._ancestors.pop()
         return flat
 
     def _compound(self, value: Any) -> Flat:

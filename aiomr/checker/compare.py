@@ -1,4 +1,4 @@
-"""The first key whose result differs between two runs. The order of pairs and of parts does not count."""
+"""Compares two runs, to find the first key whose result differs. The order of pairs and parts is ignored."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -13,8 +13,8 @@ from aiomr.checker.run import RunResult, SampleRunner
 from aiomr.job import Pair
 from aiomr.tasks.base_task import brief
 
-_MAX_SHOWN = 4  # of one key's values
-_SHORT = 100  # characters
+_MAX_VALUES_SHOWN = 4  # of one key's values
+_MAX_VALUE_LENGTH = 100  # characters; of a longer value, only the part that differs is shown
 
 
 class Difference(NamedTuple):
@@ -25,7 +25,7 @@ class Difference(NamedTuple):
 
 
 class Comparer:
-    """Compares runs with the `plain` one."""
+    """Compares runs with each other. The baseline run sets the scale for float tolerances."""
 
     def __init__(self, runner: SampleRunner, baseline: RunResult) -> None:
         self._runner = runner
@@ -38,22 +38,22 @@ class Comparer:
 
     def difference(self, a: RunResult, b: RunResult) -> Difference | None:
         left, right = self._only_in(a, b), self._only_in(b, a)
-        odd = self._unmatched(left, right) or self._unmatched(right, left)
-        if odd is None:
+        unmatched = self._unmatched(left, right) or self._unmatched(right, left)
+        if unmatched is None:
             return None
-        key = flatten(odd[0])
+        key = flatten(unmatched[0])
 
         def under_key(pairs: Iterator[Pair] | list[Pair]) -> list[Pair]:
             return [pair for pair in pairs if approximately_equal(flatten(pair[0]), key)]
 
         expected, found = under_key(self._runner.pairs(a)), under_key(self._runner.pairs(b))
-        if max(len(expected), len(found)) <= _MAX_SHOWN and (len(expected), len(found)) != (1, 1):
-            return Difference(odd[0], _all_of(expected), _all_of(found), False)
+        if max(len(expected), len(found)) <= _MAX_VALUES_SHOWN and (len(expected), len(found)) != (1, 1):
+            return Difference(unmatched[0], _describe_all(expected), _describe_all(found), False)
         left, right = under_key(left), under_key(right)
         one, other = self._unmatched(left, right), self._unmatched(right, left)
         if len(expected) == len(found) == 1 and one and other:
-            return Difference(odd[0], *_contrast(one[1], other[1]), _is_reordered(one[1], other[1]))
-        return Difference(odd[0], _one_of(expected, one), _one_of(found, other), False)
+            return Difference(unmatched[0], *_contrast(one[1], other[1]), _is_reordered(one[1], other[1]))
+        return Difference(unmatched[0], _describe_one(expected, one), _describe_one(found, other), False)
 
     def _only_in(self, a: RunResult, b: RunResult) -> list[Pair]:
         """The pairs of `a` that `b` does not have byte for byte."""
@@ -65,7 +65,7 @@ class Comparer:
         return list(self._runner.pairs(replace(a, pairs=rest)))
 
     def _unmatched(self, pairs: list[Pair], others: list[Pair]) -> Pair | None:
-        """The first of `pairs` for which no like one is left among `others`."""
+        """The first of `pairs` that has no approximately equal partner left among `others`."""
         by_shape = defaultdict(list)
         for flat in sorted(map(flatten, others)):
             by_shape[flat.shape].append(flat)
@@ -83,7 +83,7 @@ class Comparer:
         return None
 
     def _scale(self, key: Any) -> float:
-        """The size of the floats that map gave for this key or, if reduce made the key, for a typical one."""
+        """The magnitude of the floats that map gave for this key, or the median if reduce made the key."""
         return self._scales.get(flatten(key), self._typical_scale)
 
     @cached_property
@@ -108,20 +108,20 @@ def _outwards(middle: int, count: int) -> Iterator[int]:
         yield from (index for index in (middle + distance, middle - distance - 1) if 0 <= index < count)
 
 
-def _all_of(pairs: list[Pair]) -> str:
+def _describe_all(pairs: list[Pair]) -> str:
     values = ", ".join(brief(value) for _, value in pairs)
     return f"{len(pairs)} values: {values}" if len(pairs) > 1 else values or "nothing"
 
 
-def _one_of(pairs: list[Pair], odd: Pair | None) -> str:
+def _describe_one(pairs: list[Pair], unmatched: Pair | None) -> str:
     if len(pairs) <= 1:
-        return _all_of(pairs)
-    return f"{len(pairs):,} values" + (f", among them {brief(odd[1])}" if odd else "")
+        return _describe_all(pairs)
+    return f"{len(pairs):,} values" + (f", among them {brief(unmatched[1])}" if unmatched else "")
 
 
 def _contrast(a: Any, b: Any, path: str = "") -> tuple[str, str]:
     """Both values or, where they are long, the first items in which they differ."""
-    if max(len(brief(a)), len(brief(b))) > _SHORT or "..." in brief(a):
+    if max(len(brief(a)), len(brief(b))) > _MAX_VALUE_LENGTH or "..." in brief(a):
         items, others = _items(a), _items(b)
         for name in [*items, *others] if items and others else []:
             inner = f"{path}[{brief(name)}]"

@@ -1,4 +1,4 @@
-"""The ways in which a job may be run, none of which should change its result."""
+"""The configurations of combiner, splits and reducers to try. None should change a job's result."""
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
@@ -14,7 +14,7 @@ from aiomr.units import plural
 Combiner = Callable[[Any, Iterator[Any]], Any]
 
 _MANY_SPLITS = 16
-_PIECE_SIZES = (2, 1, 3, 1, 8, 50)
+_BATCH_SIZES = (2, 1, 3, 1, 8, 50)
 
 
 class CombinerMode(Enum):
@@ -62,15 +62,15 @@ class Configuration:
         return repeated
 
 
-def baseline_configuration(job: Job, pinned: int | None) -> Configuration:
-    return Configuration(reducers=0 if job.reduce is None else pinned or 1)
+def baseline_configuration(job: Job, pinned_reducers: int | None) -> Configuration:
+    return Configuration(reducers=0 if job.reduce is None else pinned_reducers or 1)
 
 
-def other_configurations(job: Job, records: int, pinned: int | None) -> list[Configuration]:
-    """Each adds one thing to those before it, so the first that goes wrong points at the cause."""
-    baseline = baseline_configuration(job, pinned)
+def other_configurations(job: Job, records: int, pinned_reducers: int | None) -> list[Configuration]:
+    """Each adds one change to those before it, so the first that disagrees points at the cause."""
+    baseline = baseline_configuration(job, pinned_reducers)
     few, many = min(records, 2), min(records, _MANY_SPLITS)
-    reducers = [baseline.reducers] if pinned or job.reduce is None else [2, 13]
+    reducers = [baseline.reducers] if pinned_reducers or job.reduce is None else [2, 13]
     configurations = [replace(baseline, splits=splits) for splits in (few, many)]
     configurations += [replace(baseline, reducers=count) for count in reducers]
     configurations.append(Configuration(CombinerMode.NEVER, many, reducers[-1]))
@@ -79,7 +79,7 @@ def other_configurations(job: Job, records: int, pinned: int | None) -> list[Con
             replace(baseline, combiner_mode=CombinerMode.ONCE, splits=splits) for splits in (1, few, many)
         ]
         configurations += [
-            replace(baseline, combiner_mode=how) for how in (CombinerMode.TWICE, CombinerMode.TO_SOME)
+            replace(baseline, combiner_mode=mode) for mode in (CombinerMode.TWICE, CombinerMode.TO_SOME)
         ]
         configurations.append(Configuration(CombinerMode.IN_STAGES, few, reducers[0]))
     return [configuration for configuration in dict.fromkeys(configurations) if configuration != baseline]
@@ -91,10 +91,10 @@ def _apply(combine: Combiner, key: Any, values: list[Any]) -> list[Pair]:
 
 
 def _apply_to_some(combine: Combiner, key: Any, values: Iterator[Any]) -> list[Pair]:
-    """As the engine does over several spills, where it passes a lone value on untouched."""
+    """Mimics the engine over several spills: combine small batches, and pass a lone value on unchanged."""
     pairs: list[Pair] = []
-    for size in cycle(_PIECE_SIZES):
-        if not (piece := list(islice(values, size))):
+    for size in cycle(_BATCH_SIZES):
+        if not (batch := list(islice(values, size))):
             break
-        pairs += _apply(combine, key, piece) if len(piece) > 1 else [(key, piece[0])]
+        pairs += _apply(combine, key, batch) if len(batch) > 1 else [(key, batch[0])]
     return pairs

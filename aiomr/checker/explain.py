@@ -1,4 +1,4 @@
-"""Why a job's result changed with the way it was run, and what to change in the job."""
+"""Explains why a job's result differs between two configurations, and what to change in the job."""
 
 from collections import Counter
 from collections.abc import Mapping, Set
@@ -14,8 +14,8 @@ from aiomr.job import Job
 from aiomr.tasks.base_task import brief
 
 _CONTRACT = "A combiner may run zero, one or many times, on any stretch of a key's values."
-_CARRY_SUMS = "For a mean, have map and combine both yield (sum, count), and divide only in reduce."
-_MAX_FIELDS = 4  # tried as partition_by
+_MEAN_HINT = "For a mean, have map and combine both yield (sum, count), and divide only in reduce."
+_MAX_PREFIX_FIELDS = 4  # tried as partition_by
 
 
 class Explanation(NamedTuple):
@@ -44,18 +44,18 @@ def explain(runner: SampleRunner, comparer: Comparer, baseline: RunResult, other
             "Compute the reducer from the key alone, or remove partition.",
         )
     if other.configuration.combiner_mode is not baseline.configuration.combiner_mode:
-        return _of_combiner(runner, baseline, other)
+        return _explain_combiner(runner, baseline, other)
     if other.configuration.reducers != baseline.configuration.reducers:
-        return _of_reducers(runner, comparer, baseline, other)
-    return _of_splits(runner.job, baseline)
+        return _explain_reducers(runner, comparer, baseline, other)
+    return _explain_splits(runner.job, baseline)
 
 
-def scattered_keys(outcome: RunResult) -> list[Any]:
-    """Those that reached more than one reducer."""
-    return [key for key, calls in Counter(outcome.keys).items() if calls > 1]
+def scattered_keys(result: RunResult) -> list[Any]:
+    """The keys that were sent to more than one reducer."""
+    return [key for key, calls in Counter(result.keys).items() if calls > 1]
 
 
-def _of_combiner(runner: SampleRunner, baseline: RunResult, other: RunResult) -> Explanation:
+def _explain_combiner(runner: SampleRunner, baseline: RunResult, other: RunResult) -> Explanation:
     job = runner.job
     before = runner.shuffled(replace(baseline.configuration, combiner_mode=CombinerMode.NEVER))
     after = runner.shuffled(replace(other.configuration, combiner_mode=CombinerMode.ONCE))
@@ -64,13 +64,13 @@ def _of_combiner(runner: SampleRunner, baseline: RunResult, other: RunResult) ->
             f"The reducer is used as the combiner. {_CONTRACT} So reduce is given its own results in place "
             "of the map's values. That is safe for a sum or a maximum, but a mean of means is not the mean, "
             "and a count of counts is not the count.",
-            f"Remove the combiner, or write one whose results can be combined again. {_CARRY_SUMS}",
+            f"Remove the combiner, or write one whose results can be combined again. {_MEAN_HINT}",
         )
     if changed := _changed_type(before, after):
         return Explanation(
             f"The combiner's output type differs from the mapper's: {changed}. {_CONTRACT} So reduce, and "
             "combine itself, can be given either.",
-            f"Have map yield values of the form that combine yields. {_CARRY_SUMS}",
+            f"Have map yield values of the form that combine yields. {_MEAN_HINT}",
         )
     if other.failure and other.failure.startswith("combine"):
         return Explanation(
@@ -91,12 +91,12 @@ def _of_combiner(runner: SampleRunner, baseline: RunResult, other: RunResult) ->
         return Explanation(
             "The combiner loses something that reduce needs, such as how many values there were. "
             f"{_CONTRACT} So reduce must give the same result for combined values as for the map's own.",
-            f"Count with sum(values), not by the number of values. {_CARRY_SUMS}",
+            f"Count with sum(values), not by the number of values. {_MEAN_HINT}",
         )
     return Explanation(
         f"Combining in stages does not give what combining at once gives. {_CONTRACT} So it must treat its "
         "own output like the map's: adding up values is safe, but counting or averaging them is not.",
-        f"Count with sum(values), not by the number of values. {_CARRY_SUMS}",
+        f"Count with sum(values), not by the number of values. {_MEAN_HINT}",
     )
 
 
@@ -106,19 +106,19 @@ def _is_reducer(job: Job) -> bool:
 
 
 def _changed_type(before: dict[Any, list[Any]], after: dict[Any, list[Any]]) -> str | None:
-    mapped = {_kind(value) for values in before.values() for value in values}
+    mapped = {_describe_type(value) for values in before.values() for value in values}
     for key, values in after.items():
         for value in values:
-            if key in before and _kind(value) not in mapped:
+            if key in before and _describe_type(value) not in mapped:
                 given = before[key][0]
                 return (
-                    f"for the key {brief(key)}, map yields {_kind(given)} ({brief(given)}) "
-                    f"and combine yields {_kind(value)}, {brief(value)}"
+                    f"for the key {brief(key)}, map yields {_describe_type(given)} ({brief(given)}) "
+                    f"and combine yields {_describe_type(value)}, {brief(value)}"
                 )
     return None
 
 
-def _kind(value: Any) -> str:
+def _describe_type(value: Any) -> str:
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
     for kind, name in (Number, "a number"), (Mapping, "a dict"), (Set, "a set"), (type(None), "nothing"):
@@ -127,11 +127,11 @@ def _kind(value: Any) -> str:
     return f"a {type(value).__name__}"
 
 
-def _of_reducers(
+def _explain_reducers(
     runner: SampleRunner, comparer: Comparer, baseline: RunResult, other: RunResult
 ) -> Explanation:
     job = runner.job
-    if fields := _prefix_that_mends(runner, comparer, baseline, other):
+    if fields := _partition_by_that_fixes(runner, comparer, baseline, other):
         prefix = "first field" if fields == 1 else f"first {fields} fields"
         remedy = f"Set partition_by = {fields}" + (" in place of partition" if job.partition else "")
         return Explanation(
@@ -153,22 +153,22 @@ def _of_reducers(
     )
 
 
-def _prefix_that_mends(
+def _partition_by_that_fixes(
     runner: SampleRunner, comparer: Comparer, baseline: RunResult, other: RunResult
 ) -> int | None:
-    """The longest prefix of the keys on which partitioning gives the plain result."""
+    """The longest prefix of the keys on which partitioning gives the baseline result."""
     shortest = min((len(key) if isinstance(key, tuple) else 0 for key in baseline.keys), default=0)
-    for fields in range(min(shortest, _MAX_FIELDS), 0, -1):
+    for fields in range(min(shortest, _MAX_PREFIX_FIELDS), 0, -1):
         if len({key[:fields] for key in baseline.keys}) == 1 and baseline.hooks_that_yield != {"reduce"}:
-            break  # that would only be one reducer by another name
-        mended = runner.changing(partition_by=fields, partition=None)
+            break  # every key would go to one reducer, which proves nothing
+        fixed = runner.with_settings(partition_by=fields, partition=None)
         configurations = other.configuration, replace(other.configuration, reducers=31)
-        if all(comparer.agree(baseline, mended.run(configuration)) for configuration in configurations):
+        if all(comparer.agree(baseline, fixed.run(configuration)) for configuration in configurations):
             return fields
     return None
 
 
-def _of_splits(job: Job, baseline: RunResult) -> Explanation:
+def _explain_splits(job: Job, baseline: RunResult) -> Explanation:
     if hooks := baseline.hooks_that_yield & {"map_setup", "map_cleanup"}:
         merge = "Add a reduce that merges" if job.reduce is None else "Have reduce merge"
         return Explanation(

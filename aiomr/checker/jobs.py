@@ -1,4 +1,4 @@
-"""Checking one job: a plain run, then each other way against it."""
+"""Checks one job: runs the baseline configuration, then compares each other configuration with it."""
 
 import textwrap
 from contextlib import closing
@@ -26,15 +26,15 @@ from aiomr.tasks.base_task import brief
 from aiomr.tasks.spec import Program
 from aiomr.units import plural
 
-MORE_INPUT = "Check it on an input that gives a result, or on more of this one with --sample."
+MORE_INPUT_HINT = "Check it on an input that gives a result, or on more of this one with --sample."
 
-_REPEATS = 4  # of each of two runs that differ, before anything but chance is blamed
+_REPEATS = 4  # reruns of each of two configurations that differ, to rule out non-determinism
 _WIDTH = 100
 
 
 class CheckReport(NamedTuple):
     baseline: RunResult
-    account: str
+    summary: str
 
 
 def check_job(job: Job, inputs: Any, sampler: Sampler) -> str:
@@ -43,14 +43,14 @@ def check_job(job: Job, inputs: Any, sampler: Sampler) -> str:
         raise UsageError(
             f"Cannot check {type(job).__name__}: its input has no records.", "Name one that has."
         )
-    baseline, account = examine(runner, job.reducers)
+    baseline, summary = compare_configurations(runner, job.reducers)
     if not baseline.pairs:
-        raise UsageError(account, MORE_INPUT)
-    return account
+        raise UsageError(summary, MORE_INPUT_HINT)
+    return summary
 
 
 def prepare(job: Job, inputs: Any, sampler: Sampler) -> SampleRunner:
-    """Refuses what `submit` would refuse."""
+    """Validate and pickle the job as `submit` would, then sample its inputs."""
     validate(job)
     ready = self_contained(job)
     with closing(LocalTempDir()) as scratch:
@@ -58,17 +58,17 @@ def prepare(job: Job, inputs: Any, sampler: Sampler) -> SampleRunner:
     return SampleRunner(ready, sampler.sample(job, inputs))
 
 
-def run_baseline(runner: SampleRunner, pinned: int | None) -> RunResult:
-    """A job that works only with its combiner is a finding; one that does not work at all has failed."""
+def run_baseline(runner: SampleRunner, pinned_reducers: int | None) -> RunResult:
+    """Raises CheckFailed if the job works only with its combiner, and JobFailed if it never works."""
     job = runner.job
-    baseline = runner.run(baseline_configuration(job, pinned))
+    baseline = runner.run(baseline_configuration(job, pinned_reducers))
     if baseline.failure is None:
         return baseline
     if job.combine is not None:
         with silenced():
             combined = runner.run(replace(baseline.configuration, combiner_mode=CombinerMode.ONCE))
             if combined.failure is None:
-                raise _finding(runner, Comparer(runner, combined), combined, baseline)
+                raise _explain_mismatch(runner, Comparer(runner, combined), combined, baseline)
     raise JobFailed(
         f"{type(job).__name__} failed on {runner.sample.description}, so it could not be checked. "
         f"{baseline.failure}",
@@ -76,35 +76,37 @@ def run_baseline(runner: SampleRunner, pinned: int | None) -> RunResult:
     )
 
 
-def examine(runner: SampleRunner, pinned: int | None) -> CheckReport:
-    """Raises CheckFailed at the first way that disagrees with the plain one."""
-    baseline = run_baseline(runner, pinned)
+def compare_configurations(runner: SampleRunner, pinned_reducers: int | None) -> CheckReport:
+    """Raises CheckFailed at the first configuration that disagrees with the baseline."""
+    baseline = run_baseline(runner, pinned_reducers)
     comparer = Comparer(runner, baseline)
     configurations = [
         baseline.configuration,
-        *other_configurations(runner.job, max(1, len(runner.sample.records)), pinned),
+        *other_configurations(runner.job, max(1, len(runner.sample.records)), pinned_reducers),
     ]
     with silenced():
         for configuration in configurations:
             other = runner.run(configuration)
             if not comparer.agree(baseline, other):
-                raise _finding(runner, comparer, baseline, other)
-    return CheckReport(baseline, _account(runner, baseline, configurations))
+                raise _explain_mismatch(runner, comparer, baseline, other)
+    return CheckReport(baseline, _summary(runner, baseline, configurations))
 
 
-def _finding(runner: SampleRunner, comparer: Comparer, baseline: RunResult, other: RunResult) -> CheckFailed:
-    if not scattered_keys(other):  # which has a surer cause than chance
+def _explain_mismatch(
+    runner: SampleRunner, comparer: Comparer, baseline: RunResult, other: RunResult
+) -> CheckFailed:
+    if not scattered_keys(other):  # scattered keys point at the partitioner, so no rerun is needed
         if other.configuration == baseline.configuration:
-            return _report(runner, comparer, baseline, other, NOT_DETERMINISTIC)
+            return _check_failure(runner, comparer, baseline, other, NOT_DETERMINISTIC)
         for first in (baseline, other) * _REPEATS:
             if not comparer.agree(first, again := runner.run(first.configuration)):
-                return _report(runner, comparer, first, again, NOT_DETERMINISTIC)
+                return _check_failure(runner, comparer, first, again, NOT_DETERMINISTIC)
     if not other.failure and (difference := comparer.difference(baseline, other)) and difference.only_order:
-        return _report(runner, comparer, baseline, other, REORDERED)
-    return _report(runner, comparer, baseline, other, explain(runner, comparer, baseline, other))
+        return _check_failure(runner, comparer, baseline, other, REORDERED)
+    return _check_failure(runner, comparer, baseline, other, explain(runner, comparer, baseline, other))
 
 
-def _report(
+def _check_failure(
     runner: SampleRunner, comparer: Comparer, a: RunResult, b: RunResult, cause: Explanation
 ) -> CheckFailed:
     job = runner.job
@@ -128,7 +130,7 @@ def _report(
     return CheckFailed("\n".join(lines), _wrapped(f"What to change: {cause.remedy}"))
 
 
-def _account(runner: SampleRunner, baseline: RunResult, configurations: list[Configuration]) -> str:
+def _summary(runner: SampleRunner, baseline: RunResult, configurations: list[Configuration]) -> str:
     job, name, sample = runner.job, type(runner.job).__name__, runner.sample.description
     if not baseline.pairs:
         return f"Cannot check {name}: it yields nothing for {sample}."

@@ -17,7 +17,7 @@ from aiomr.folds import Fold
 from aiomr.formats import OutputFormat, Piece, Records
 from aiomr.job import Job, Pair
 from aiomr.protocol.model import Report
-from aiomr.runners.pipeline import Pipeline
+from aiomr.runners.pipeline import JobPipeline
 from aiomr.runs import Collector, Partitioning, decode_value, encode_value, route
 from aiomr.runs.combiner import pairs_of
 from aiomr.storage import File, Output, StorageContext
@@ -37,7 +37,7 @@ _BUDGET = 256 * MiB  # enough that no spill runs the combiner more often than th
 
 @dataclass
 class RunResult:
-    """What came of one run: its encoded pairs, part after part, or its failure."""
+    """The result of one run: its encoded pairs in part order, or its failure."""
 
     configuration: Configuration
     pairs: list[bytes] = field(default_factory=list)
@@ -64,10 +64,10 @@ class SampleRunner:
             result.failure = failed.failure.message
         return result
 
-    def pairs(self, outcome: RunResult) -> Iterator[Pair]:
-        return (decode_value(pair, self.sample.classes) for pair in outcome.pairs)
+    def pairs(self, result: RunResult) -> Iterator[Pair]:
+        return (decode_value(pair, self.sample.classes) for pair in result.pairs)
 
-    def changing(self, **settings: Any) -> "SampleRunner":
+    def with_settings(self, **settings: Any) -> "SampleRunner":
         """A runner of a job that has these settings in place of its own."""
         job = deepcopy(self.job)
         vars(job).update(settings)
@@ -75,15 +75,15 @@ class SampleRunner:
 
     def shuffled(self, configuration: Configuration) -> dict[Any, list[Any]]:
         """Each key's values, as they leave the map side. Empty if the run fails."""
-        runner = self.changing(
+        runner = self.with_settings(
             reduce=lambda key, values: [(key, list(values))],
             reduce_setup=list,
             reduce_cleanup=list,
             group_by=None,
             partition=None,
         )
-        outcome = runner.run(configuration)
-        return {} if outcome.failure else dict(runner.pairs(outcome))
+        result = runner.run(configuration)
+        return {} if result.failure else dict(runner.pairs(result))
 
     def _cuts(self, reducers: int) -> list[bytes] | None:
         """The ranges of `total_order`, chosen from every key that `map` yields for the sample."""
@@ -95,8 +95,8 @@ class SampleRunner:
         self._run(map_only, lambda pair: routes.append((route(pair[0], partitioning), 1.0)), None)
         return choose_cuts(routes, reducers)
 
-    def _run(self, result: RunResult, take: Callable[[Pair], None], cuts: list[bytes] | None) -> None:
-        """Each split is a range of the sample's records, and each pair of the output goes to `take`."""
+    def _run(self, result: RunResult, emit: Callable[[Pair], None], cuts: list[bytes] | None) -> None:
+        """Each split is a range of the sample's records, and each pair of the output goes to `emit`."""
         configuration, count = result.configuration, len(self.sample.records)
         with closing(LocalTempDir()) as scratch:
             output = Output(scratch.path / "output", new_job_id())
@@ -113,24 +113,24 @@ class SampleRunner:
                 cuts=cuts,
                 loop_fusion=False,
             )
-            program = Program(self.job, [Records()], _Callback(take))
+            program = Program(self.job, [Records()], _CallbackFormat(emit))
             status = _ObservedPipeline(spec, program, scratch.path, self.sample, result).run()
         result.counters.update(status.counters)
         result.stats.update(status.stats | {"input_bytes": 0})
 
 
-class _Callback(OutputFormat):
-    """Hands each pair to a function, which copies of this format share, and writes nothing."""
+class _CallbackFormat(OutputFormat):
+    """Passes each pair to a function instead of writing it. Copies of this format share the function."""
 
-    def __init__(self, take: Callable[[Pair], None]) -> None:
-        self._take = take
+    def __init__(self, emit: Callable[[Pair], None]) -> None:
+        self._emit = emit
 
     def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
         for pair in pairs:
-            self._take(pair)
+            self._emit(pair)
 
 
-class _ObservedPipeline(Pipeline):
+class _ObservedPipeline(JobPipeline):
     def __init__(
         self, spec: JobSpec, program: Program, scratch: Path, sample: Sample, result: RunResult
     ) -> None:
@@ -144,8 +144,8 @@ class _ObservedPipeline(Pipeline):
         return task
 
 
-class _Observed(BaseTask):
-    """Notes which hooks yield."""
+class _ObservedTask(BaseTask):
+    """A task that records which of the job's hooks yield pairs."""
 
     sample: Sample
     result: RunResult
@@ -166,11 +166,11 @@ class _Observed(BaseTask):
             self.result.hooks_that_yield.add(self.calls.hook)
 
 
-class _ObservedMap(_Observed, MapTask):
+class _ObservedMap(_ObservedTask, MapTask):
     """Reads from the sample, and applies the combiner as the configuration says."""
 
     def _new_collector(self, path: str) -> Collector:
-        combiner = self.result.configuration.combiner(_watched(self.job.combine, self.result.dropped))
+        combiner = self.result.configuration.combiner(_recording_drops(self.job.combine, self.result.dropped))
         partitioning = self._spec.partitioning(self.job)
         return Collector(path, partitioning, combiner, _BUDGET, self._context._scratch, always_combine=True)
 
@@ -182,8 +182,8 @@ class _ObservedMap(_Observed, MapTask):
             yield self._begin("map", self._function, self.sample.pairs(records))
 
 
-class _ObservedReduce(_Observed, ReduceTask):
-    """Notes each key that `reduce` is called with."""
+class _ObservedReduce(_ObservedTask, ReduceTask):
+    """Records each key that `reduce` is called with."""
 
     def _record_segments(self) -> Iterator[Iterable[Pair]]:
         yield self._begin("reduce", self._reduce, self.groups)
@@ -193,11 +193,11 @@ class _ObservedReduce(_Observed, ReduceTask):
         return self.job.reduce(key, values)
 
 
-def _watched(combine: Combiner | None, dropped: list[Any]) -> Combiner | None:
+def _recording_drops(combine: Combiner | None, dropped: list[Any]) -> Combiner | None:
     if combine is None or isinstance(combine, Fold):
         return combine
 
-    def watched(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
+    def recording(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
         is_empty = True
         for pair in pairs_of(combine(key, values)):
             is_empty = False
@@ -205,14 +205,14 @@ def _watched(combine: Combiner | None, dropped: list[Any]) -> Combiner | None:
         if is_empty:
             dropped.append(key)
 
-    return watched
+    return recording
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """What a job prints is worth reading once, not once for each run."""
+    """Discard what the job prints, so that it is shown for the baseline run only."""
     with ExitStack() as stack:
-        nowhere = stack.enter_context(open(os.devnull, "w", errors="replace"))
-        stack.enter_context(redirect_stdout(nowhere))
-        stack.enter_context(redirect_stderr(nowhere))
+        devnull = stack.enter_context(open(os.devnull, "w", errors="replace"))
+        stack.enter_context(redirect_stdout(devnull))
+        stack.enter_context(redirect_stderr(devnull))
         yield

@@ -35,12 +35,12 @@ T = TypeVar("T")
 DEFAULT_RECORDS = 2000
 BYTES_PER_RECORD = KiB  # on average; a sample of larger records has fewer
 
-_MAX_FILES = 64  # of one input, and inputs of one kind
+_MAX_FILES = 64  # the most files sampled from one input, and the most inputs of one kind
 _MIN_RECORDS = 3  # however large they are
-_WINDOWS = 4  # in one file, since the start of a sorted file may hold a single key
+_WINDOWS = 4  # regions sampled in each file, since the start of a sorted file may hold a single key
 _MAX_OFFSET = 256 * MiB  # finding where a CSV row starts can take reading all that lies before it
-_HEAD = 8 * MiB  # of an input that can only be read from its start
-_FILES_NAMED = 5
+_HEAD_BYTES = 8 * MiB  # bytes read from an input that can only be read from its start
+_MAX_FILES_NAMED = 5  # in the sample's description
 
 
 class SampleRecord(NamedTuple):
@@ -60,21 +60,21 @@ class Sample:
 
 
 @dataclass
-class _Allowance:
+class _Quota:
     records: float
     size: float
 
-    def share(self, configurations: int) -> "_Allowance":
-        return _Allowance(self.records / configurations, self.size / configurations)
+    def share(self, parts: int) -> "_Quota":
+        return _Quota(self.records / parts, self.size / parts)
 
     def spend(self, taken: list[bytes]) -> None:
         self.records -= len(taken)
         self.size -= sum(map(len, taken))
 
 
-class _Taken(NamedTuple):
+class _FileSample(NamedTuple):
     encoded: list[bytes]
-    is_all: bool
+    is_complete: bool
 
 
 @dataclass
@@ -82,7 +82,9 @@ class Sampler:
     records: int = DEFAULT_RECORDS
     encoding: str | None = None
     errors: str | None = None
-    uncut: set[str] = field(default_factory=set)  # the URLs of files that were made from a sample
+    already_sampled: set[str] = field(
+        default_factory=set
+    )  # URLs of earlier jobs' results, which are read whole
     streams: dict[str, bytes] = field(default_factory=dict)  # the start of each, for a workflow's later jobs
     storage: StorageContext = field(default_factory=latest_storage)
     _classes: ClassTable = field(default_factory=ClassTable)
@@ -92,119 +94,123 @@ class Sampler:
 
     def sample(self, job: Job, inputs: Any) -> Sample:
         with closing(LocalTempDir()) as scratch:
-            sources = _HeadResolver(scratch.path, self).of_job(job, inputs)
-            chosen = _choose(sources)
-            left = _Allowance(self.records, self.records * BYTES_PER_RECORD)
+            resolved_inputs = _HeadResolver(scratch.path, self).resolve_job_inputs(job, inputs)
+            selected = _select_inputs(resolved_inputs)
+            quota = _Quota(self.records, self.records * BYTES_PER_RECORD)
             taken = {}
-            for turn, index in enumerate(_smallest_first(chosen, lambda source: _size(source.files))):
-                least = -(-_MIN_RECORDS // len(chosen))
-                taken[index] = self._of_source(chosen[index], left.share(len(chosen) - turn), least)
-                if not self._is_uncut(chosen[index]):
-                    left.spend([data for _, part in taken[index] for data in part.encoded])
-        parts = [(file, chosen[index].name, part) for index in sorted(taken) for file, part in taken[index]]
+            for turn, index in enumerate(_smallest_first(selected, lambda resolved: _size(resolved.files))):
+                min_records = -(-_MIN_RECORDS // len(selected))
+                taken[index] = self._sample_input(
+                    selected[index], quota.share(len(selected) - turn), min_records
+                )
+                if not self._is_already_sampled(selected[index]):
+                    quota.spend([data for _, part in taken[index] for data in part.encoded])
+        parts = [(file, selected[index].name, part) for index in sorted(taken) for file, part in taken[index]]
         records = [SampleRecord(file.name, name, data) for file, name, part in parts for data in part.encoded]
-        unread = sum(file.size > 0 for source in sources for file in source.files) - len(parts)
+        unread = sum(file.size > 0 for resolved in resolved_inputs for file in resolved.files) - len(parts)
         return Sample(records, self._classes, _describe([(file, part) for file, _, part in parts], unread))
 
-    def _is_uncut(self, source: ResolvedInput) -> bool:
-        return all(file.url in self.uncut for file in source.files)
+    def _is_already_sampled(self, resolved: ResolvedInput) -> bool:
+        return all(file.url in self.already_sampled for file in resolved.files)
 
-    def _of_source(self, source: ResolvedInput, left: _Allowance, least: int) -> list[tuple[File, _Taken]]:
-        """Small files go first, and leave what they do not need to the large ones."""
-        files = [file for file in source.files if file.size]
-        if self._is_uncut(source):
-            left = _Allowance(float("inf"), float("inf"))
+    def _sample_input(
+        self, resolved: ResolvedInput, quota: _Quota, min_records: int
+    ) -> list[tuple[File, _FileSample]]:
+        """Small files are sampled first, so that their unused quota goes to the large ones."""
+        files = [file for file in resolved.files if file.size]
+        if self._is_already_sampled(resolved):
+            quota = _Quota(float("inf"), float("inf"))
         else:
             files = _spread(files)
-        taken: dict[int, _Taken] = {}
+        taken: dict[int, _FileSample] = {}
         count = 0
         for turn, index in enumerate(_smallest_first(files, lambda file: file.size)):
-            if left.size <= 0 and count >= least:
+            if quota.size <= 0 and count >= min_records:
                 break
             remaining = len(files) - turn
-            needed = max(1, (least - count) // remaining)
-            taken[index] = self._of_file(files[index], source.format, left.share(remaining), needed)
-            left.spend(taken[index].encoded)
+            needed = max(1, (min_records - count) // remaining)
+            taken[index] = self._sample_file(files[index], resolved.format, quota.share(remaining), needed)
+            quota.spend(taken[index].encoded)
             count += len(taken[index].encoded)
         return [(files[index], taken[index]) for index in sorted(taken)]
 
-    def _of_file(self, file: File, format: InputFormat, left: _Allowance, least: int) -> _Taken:
-        def take(start: int, end: int, allowance: _Allowance, least: int) -> _Taken:
+    def _sample_file(self, file: File, format: InputFormat, quota: _Quota, min_records: int) -> _FileSample:
+        def take(start: int, end: int, quota: _Quota, min_records: int) -> _FileSample:
             with open_file(file, self.storage) as raw:
                 return self._take(
-                    read_records(format, raw, file.name, file.size, start, end), allowance, least
+                    read_records(format, raw, file.name, file.size, start, end), quota, min_records
                 )
 
         try:
             if _would_be_spooled(format, file):
                 with open_file(file, self.storage) as raw:
-                    return self._of_compressed(raw, file.name, format, left, least)
-            head = take(0, file.size, left, least)
-            if head.is_all or not can_split(format, file.name) or len(head.encoded) < 2 * _WINDOWS:
+                    return self._sample_compressed(raw, file.name, format, quota, min_records)
+            head = take(0, file.size, quota, min_records)
+            if head.is_complete or not can_split(format, file.name) or len(head.encoded) < 2 * _WINDOWS:
                 return head
-            reach = min(file.size, _MAX_OFFSET)
-            edges = [reach * place // _WINDOWS for place in range(_WINDOWS + 1)]
+            limit = min(file.size, _MAX_OFFSET)
+            edges = [limit * place // _WINDOWS for place in range(_WINDOWS + 1)]
             later = [
                 data
                 for start, end in pairwise(edges[1:])
-                for data in take(start, end, left.share(_WINDOWS), 1).encoded
+                for data in take(start, end, quota.share(_WINDOWS), 1).encoded
             ]
-            left.spend(later)
-            return _Taken(take(0, edges[1], left, 1).encoded + later, False)
+            quota.spend(later)
+            return _FileSample(take(0, edges[1], quota, 1).encoded + later, False)
         except Exception as error:
             if isinstance(error, AiomrError):
                 raise
             raise JobFailed(describe(error, f"Reading {file.name} failed", None).message) from error
 
-    def _of_compressed(
-        self, raw: BinaryIO, name: str, format: InputFormat, left: _Allowance, least: int
-    ) -> _Taken:
-        """Read the file's start as a split, with as much again behind it for the last record to run into."""
-        room = _HEAD + 2 * int(min(left.size, _MAX_OFFSET))
+    def _sample_compressed(
+        self, raw: BinaryIO, name: str, format: InputFormat, quota: _Quota, min_records: int
+    ) -> _FileSample:
+        """Read the file's start as a split, and as many bytes again so that its last record is whole."""
+        room = _HEAD_BYTES + 2 * int(min(quota.size, _MAX_OFFSET))
         head = decompressed(renamed(raw, name), compression(name) or "").read(room)
         end = len(head) if len(head) < room else room // 2
-        taken = self._take(format.read(renamed(io.BytesIO(head), name), 0, end), left, least)
-        return _Taken(taken.encoded, taken.is_all and end == len(head))
+        taken = self._take(format.read(renamed(io.BytesIO(head), name), 0, end), quota, min_records)
+        return _FileSample(taken.encoded, taken.is_complete and end == len(head))
 
-    def _take(self, records: Iterable[Pair], allowance: _Allowance, least: int) -> _Taken:
+    def _take(self, records: Iterable[Pair], quota: _Quota, min_records: int) -> _FileSample:
         taken: list[bytes] = []
         size = 0
         for record in records:
-            if len(taken) >= least and (len(taken) + 1 > allowance.records or size >= allowance.size):
-                return _Taken(taken, False)
+            if len(taken) >= min_records and (len(taken) + 1 > quota.records or size >= quota.size):
+                return _FileSample(taken, False)
             taken.append(encode_value(as_pair(record, "The input format"), self._classes))
             size += len(taken[-1])
-        return _Taken(taken, True)
+        return _FileSample(taken, True)
 
 
 class _HeadResolver(InputResolver):
-    """Copies only the start of a pipe of text, or of pairs in memory. Either may have no end."""
+    """Copies only the start of a pipe of text, or of pairs in memory. Either may be endless."""
 
     def __init__(self, directory: Path, sampler: Sampler) -> None:
         super().__init__(directory, sampler.storage, sampler.encoding, sampler.errors)
         self._copies = directory
         self._sampler = sampler
 
-    def find(self, input: Input, default: InputFormat, base: Path | None = None) -> ResolvedInput:
+    def resolve(self, input: Input, default: InputFormat, base: Path | None = None) -> ResolvedInput:
         path, format = input.path, input.format or default
         if not isinstance(path, str | os.PathLike | Result):
             pairs = islice(path.items() if isinstance(path, Mapping) else path, 50 * self._sampler.records)
-            return super().find(Input(pairs, name=input.name), default)
+            return super().resolve(Input(pairs, name=input.name), default)
         is_text = isinstance(format, TextFormat)
         if not (is_text and isinstance(path, str) and is_stream(path) and not compression(path)):
-            return super().find(input, default, base)
+            return super().resolve(input, default, base)
         copy = self._copies / os.urandom(6).hex()
         copy.write_bytes(self._head(path))
-        source = super().find(Input(copy, format, input.name), default)
-        return source._replace(files=[structs.replace(file, name=path) for file in source.files])
+        resolved = super().resolve(Input(copy, format, input.name), default)
+        return resolved._replace(files=[structs.replace(file, name=path) for file in resolved.files])
 
     def _head(self, name: str) -> bytes:
         streams = self._sampler.streams
         if name not in streams:
             try:
                 with open(os.dup(0) if name == "-" else name, "rb") as pipe:
-                    head = pipe.read(_HEAD + 4 * BYTES_PER_RECORD * self._sampler.records)
-                    streams[name] = head + pipe.readline(_HEAD)
+                    head = pipe.read(_HEAD_BYTES + 4 * BYTES_PER_RECORD * self._sampler.records)
+                    streams[name] = head + pipe.readline(_HEAD_BYTES)
             except OSError as error:
                 raise UsageError(f"Cannot read the input {name}: {error.strerror}.") from None
         return streams[name]
@@ -212,17 +218,20 @@ class _HeadResolver(InputResolver):
 
 def _would_be_spooled(format: InputFormat, file: File) -> bool:
     """For a user's own format, the engine decompresses the whole file before the first record."""
-    is_users = not type(format).__module__.startswith("aiomr.formats")
-    return is_users and format.splittable and compression(file.name) is not None
+    is_custom = not type(format).__module__.startswith("aiomr.formats")
+    return is_custom and format.splittable and compression(file.name) is not None
 
 
-def _choose(sources: list[ResolvedInput]) -> list[ResolvedInput]:
-    """Every input, unless a shell has made very many out of one glob."""
+def _select_inputs(resolved_inputs: list[ResolvedInput]) -> list[ResolvedInput]:
+    """The inputs to sample: all of them, unless a shell has expanded one glob into very many."""
     kinds = defaultdict(list)
-    for index, source in enumerate(sources):
-        endings = frozenset(os.path.splitext(file.name)[1].strip("0123456789") for file in source.files)
-        kinds[source.name, repr(source.format), endings].append(index)
-    return [sources[index] for index in sorted(index for kind in kinds.values() for index in _spread(kind))]
+    for index, resolved in enumerate(resolved_inputs):
+        extensions = frozenset(os.path.splitext(file.name)[1].strip("0123456789") for file in resolved.files)
+        kinds[resolved.name, repr(resolved.format), extensions].append(index)
+    return [
+        resolved_inputs[index]
+        for index in sorted(index for kind in kinds.values() for index in _spread(kind))
+    ]
 
 
 def _spread(items: list[T]) -> list[T]:
@@ -239,16 +248,16 @@ def _size(files: list[File]) -> int:
     return sum(file.size for file in files)
 
 
-def _describe(parts: list[tuple[File, _Taken]], unread: int) -> str:
+def _describe(parts: list[tuple[File, _FileSample]], unread: int) -> str:
     count = plural(sum(len(part.encoded) for _, part in parts), "record")
     if not parts:
         return count
-    if len(parts) > _FILES_NAMED or unread:
-        is_all = not unread and all(part.is_all for _, part in parts)
+    if len(parts) > _MAX_FILES_NAMED or unread:
+        is_complete = not unread and all(part.is_complete for _, part in parts)
         files = f"{len(parts):,} of {len(parts) + unread:,} files" if unread else plural(len(parts), "file")
-        return f"{count} ({'all of' if is_all else 'from'} {files})"
+        return f"{count} ({'all of' if is_complete else 'from'} {files})"
     files = ", ".join(
-        f"all of {file.name}" if part.is_all else f"{len(part.encoded):,} from {file.name}"
+        f"all of {file.name}" if part.is_complete else f"{len(part.encoded):,} from {file.name}"
         for file, part in parts
     )
     return f"{count} ({files})"

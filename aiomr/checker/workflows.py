@@ -1,4 +1,4 @@
-"""Checking a workflow: `main` runs on a sample of its inputs, and each job is checked as it comes."""
+"""Checks a workflow: `main` runs on a sample of its inputs, and each job is checked when it is submitted."""
 
 import os
 from collections import Counter
@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from aiomr.checker.jobs import MORE_INPUT, examine, prepare, run_baseline
+from aiomr.checker.jobs import MORE_INPUT_HINT, compare_configurations, prepare, run_baseline
 from aiomr.checker.run import RunResult, SampleRunner
 from aiomr.checker.sample import Sampler
 from aiomr.client.api import Client
@@ -31,7 +31,7 @@ CHECKS_PER_CLASS = 3  # later jobs of the class run once, to keep the workflow g
 
 
 class _StopWorkflow(BaseException):
-    """Ends `main`, whatever it catches."""
+    """Ends `main`. It is a BaseException so that `except Exception` does not catch it."""
 
 
 async def check_workflow(main: Workflow, inputs: Any, sampler: Sampler) -> str:
@@ -40,14 +40,14 @@ async def check_workflow(main: Workflow, inputs: Any, sampler: Sampler) -> str:
         async with Client(session) as client:
             await main(client, inputs)
     except (Exception, _StopWorkflow, BaseExceptionGroup) as error:
-        if not session.finding and not session.stopped:
-            raise _explained(error, session) from None
-    if session.finding:
-        raise session.finding
-    return session.account()
+        if not session.check_failure and not session.stopped:
+            raise _workflow_error(error, session) from None
+    if session.check_failure:
+        raise session.check_failure
+    return session.summary()
 
 
-def _explained(error: BaseException, session: "_CheckingSession") -> AiomrError:
+def _workflow_error(error: BaseException, session: "_CheckingSession") -> AiomrError:
     if isinstance(error, JobFailed) or (isinstance(error, AiomrError) and not session.jobs):
         return error
     detail = error if isinstance(error, AiomrError) else user_traceback(error).rstrip()
@@ -59,21 +59,21 @@ def _explained(error: BaseException, session: "_CheckingSession") -> AiomrError:
 
 
 class _CheckingSession(Session):
-    """Gives `main` each job's plain result on the sample. Nothing is written where `main` asks for it."""
+    """Gives `main` each job's baseline result on the sample. Nothing is written to the outputs it names."""
 
     def __init__(self, sampler: Sampler) -> None:
         super().__init__(InlineRunner(16 * MiB), JobListener())
-        self.finding: CheckFailed | None = None
+        self.check_failure: CheckFailed | None = None
         self.stopped = False
         self.jobs: Counter[type] = Counter()
         self._sampler = sampler
         self._checked: Counter[type] = Counter()
-        self._accounts: dict[type, str] = {}
+        self._summaries: dict[type, str] = {}
         self._outputs: dict[str, Result] = {}
 
     async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
         self.stopped = self.jobs.total() == MAX_JOBS
-        if self.finding or self.stopped:
+        if self.check_failure or self.stopped:
             raise _StopWorkflow
         runner = prepare(job, self._redirected(job, inputs), self._sampler)
         check_reducers(job, options.reducers)
@@ -81,53 +81,55 @@ class _CheckingSession(Session):
         self.jobs[type(job)] += 1
         try:
             baseline = self._check(runner, job.reducers or options.reducers)
-        except CheckFailed as finding:
-            self.finding = finding
+        except CheckFailed as check_failure:
+            self.check_failure = check_failure
             raise _StopWorkflow from None
-        result = await self._keep(runner.pairs(baseline), job.output_format, options.output)
+        result = await self._temporary_result(runner.pairs(baseline), job.output_format, options.output)
         location_of(result).job_name = type(job).__name__
         return Result(location_of(result), dict(baseline.counters), dict.fromkeys(STATS, 0) | baseline.stats)
 
     async def save(self, result: Result, path: str, overwrite: bool) -> Result:
-        saved = await self._keep(iter(result), location_of(result).job_format, path)
+        saved = await self._temporary_result(iter(result), location_of(result).job_format, path)
         return Result(location_of(saved), dict(result.counters), result.stats)
 
-    def account(self) -> str:
+    def summary(self) -> str:
         if not self.jobs:
             raise UsageError(
                 "Cannot check main: it runs no job.", "Run its jobs with the client it is given."
             )
         lines = []
-        for kind, count in self.jobs.items():
-            lines.append(self._accounts[kind])
-            if count > self._checked[kind] > 0:
-                lines.append(f"  main runs it {count} times, of which {self._checked[kind]} were checked.")
+        for job_class, count in self.jobs.items():
+            lines.append(self._summaries[job_class])
+            if count > self._checked[job_class] > 0:
+                lines.append(
+                    f"  main runs it {count} times, of which {self._checked[job_class]} were checked."
+                )
         if self.stopped:
             lines.append(f"main was stopped after {MAX_JOBS} jobs, so any later ones were not checked.")
-        if any(not self._checked[kind] for kind in self.jobs):
-            raise UsageError("\n".join(lines), MORE_INPUT)
+        if any(not self._checked[job_class] for job_class in self.jobs):
+            raise UsageError("\n".join(lines), MORE_INPUT_HINT)
         return "\n".join(lines)
 
-    def _check(self, runner: SampleRunner, pinned: int | None) -> RunResult:
-        kind = type(runner.job)
-        if self._checked[kind] == CHECKS_PER_CLASS:
-            return run_baseline(runner, pinned)
-        baseline, account = examine(runner, pinned)
-        if not self._checked[kind]:
-            self._accounts[kind] = account
-        self._checked[kind] += bool(baseline.pairs)
+    def _check(self, runner: SampleRunner, pinned_reducers: int | None) -> RunResult:
+        job_class = type(runner.job)
+        if self._checked[job_class] == CHECKS_PER_CLASS:
+            return run_baseline(runner, pinned_reducers)
+        baseline, summary = compare_configurations(runner, pinned_reducers)
+        if not self._checked[job_class]:
+            self._summaries[job_class] = summary
+        self._checked[job_class] += bool(baseline.pairs)
         return baseline
 
-    async def _keep(self, pairs: Any, format: Any, output: str | None) -> Result:
+    async def _temporary_result(self, pairs: Any, format: Any, output: str | None) -> Result:
         """A temporary result, in the job's own format if it stands in for an output."""
         copy = Job()
         copy.output_format = format
         result = await super().run(copy, Input(pairs), RunOptions(typed=output is None))
-        where = location_of(result)
-        where.parts = [
-            structs.replace(part, name=output or "an earlier job's result") for part in where.parts
+        location = location_of(result)
+        location.parts = [
+            structs.replace(part, name=output or "an earlier job's result") for part in location.parts
         ]
-        self._sampler.uncut.update(part.url for part in where.parts)
+        self._sampler.already_sampled.update(part.url for part in location.parts)
         if output is not None:
             self._outputs[os.path.abspath(output)] = result
         return result

@@ -14,8 +14,8 @@ def main() -> None:
     from aiomr.cli.app import make_app
 
     if sys.stdout:
-        # Unbuffered, Python drops the rest of a write that a signal cuts short. Fully buffered, it meets
-        # a closed pipe only at exit, and complains.
+        # Unbuffered, Python drops the rest of a write that a signal cuts short. Fully buffered, it notices
+        # a closed pipe only at exit, and prints an error. Line buffering avoids both.
         encoding, errors = sys.stdout.encoding, sys.stdout.errors
         sys.stdout = open(1, "w", buffering=1, encoding=encoding, errors=errors, closefd=False)  # noqa: SIM115
     try:
@@ -26,4 +26,4 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     finally:
-        gc.freeze()  # which spares the exit a collection of every module
+        gc.freeze()  # skips a slow garbage collection of every module at exit

@@ -1,4 +1,4 @@
-"""The list of commands."""
+"""The Typer application, which registers the commands."""
 
 from importlib import import_module
 from typing import Annotated
@@ -19,8 +19,8 @@ _MODULES = {
 }
 
 
-def make_app(wanted: str = "") -> typer.Typer:
-    """With the `wanted` command alone if there is such a one, since building them all takes 15 ms."""
+def make_app(command: str = "") -> typer.Typer:
+    """If `command` names a command, register only that one, since building them all takes 15 ms."""
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -28,7 +28,7 @@ def make_app(wanted: str = "") -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    for name in [wanted] if wanted in _MODULES else _MODULES:
+    for name in [command] if command in _MODULES else _MODULES:
         module = import_module(f"aiomr.cli.{_MODULES[name]}")
         if name == "fs":
             app.add_typer(module.app, name=name)
@@ -37,8 +37,8 @@ def make_app(wanted: str = "") -> typer.Typer:
     return app
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"aiomr {VERSION} ({'compiled' if all_compiled() else 'pure Python'} data path)")
         raise typer.Exit
 

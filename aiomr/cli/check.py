@@ -1,4 +1,4 @@
-"""`aiomr check`."""
+"""The `aiomr check` command."""
 
 from typing import Annotated
 
@@ -36,10 +36,10 @@ def check(
 
     sampler = Sampler(DEFAULT_RECORDS if sample is None else sample, encoding, errors)
     with reserved_stdout() as stdout:
-        work, given = load(job, param or ()), NoInputs(inputs or [])
+        work, paths = load(job, param or ()), NoInputs(inputs or [])
         if isinstance(work, Job):
-            account = check_job(work, given, sampler)
+            summary = check_job(work, paths, sampler)
         else:
-            account = run_until_signal(check_workflow(work, given, sampler), blocks=True)
+            summary = run_until_signal(check_workflow(work, paths, sampler), blocks=True)
         with writing_to(stdout):
-            stdout.write(f"{account}\n".encode(errors="backslashreplace"))
+            stdout.write(f"{summary}\n".encode(errors="backslashreplace"))

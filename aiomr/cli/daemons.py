@@ -1,4 +1,4 @@
-"""`aiomr coordinator` and `aiomr worker`."""
+"""The `aiomr coordinator` and `aiomr worker` commands."""
 
 import logging
 import signal
@@ -63,11 +63,11 @@ def coordinator(
         raise UsageError(
             f"--worker-timeout cannot be {worker_timeout}.", f"Give {MIN_WORKER_TIMEOUT} s or more."
         )
-    store = DfsOptions(replicas, parse_size(chunk_size), snapshot_dir, snapshot_interval, restore)
+    dfs_options = DfsOptions(replicas, parse_size(chunk_size), snapshot_dir, snapshot_interval, restore)
     _prepare_daemon()
     cluster_key = Key.find(key, create=True)
     state_dir = state_dir or home() / "coordinator"
-    daemon = Coordinator(Address.parse(listen), cluster_key, state_dir, worker_timeout, store)
+    daemon = Coordinator(Address.parse(listen), cluster_key, state_dir, worker_timeout, dfs_options)
 
     async def serve() -> None:
         async with daemon, _dashboard(daemon, dashboard, state_dir) as dashboard_notes:
@@ -92,7 +92,7 @@ def coordinator(
 
 @asynccontextmanager
 async def _dashboard(daemon: "Coordinator", option: str | None, state_dir: Path) -> AsyncIterator[list[str]]:
-    """Serves it, unless it is off, and gives what there is to say of it."""
+    """Serve the dashboard, unless it is `off`, and yield the lines to log about it."""
     import socket
 
     from aiomr.dashboard.daemon import DEFAULT_ADDRESS, listen, load_token, serving
@@ -101,13 +101,13 @@ async def _dashboard(daemon: "Coordinator", option: str | None, state_dir: Path)
     if option == "off":
         yield []
         return
-    wanted = None if option is None else Address.parse(option, DEFAULT_ADDRESS.port)
+    requested = None if option is None else Address.parse(option, DEFAULT_ADDRESS.port)
     token = load_token(state_dir)
-    with listen(wanted) as listener:
-        address = Address((wanted or DEFAULT_ADDRESS).host, listener.getsockname()[1])
+    with listen(requested) as listener:
+        address = Address((requested or DEFAULT_ADDRESS).host, listener.getsockname()[1])
         shown = Address(socket.gethostname(), address.port) if address.is_wildcard else address
         notes = [f"The dashboard is at http://{shown}/?token={token}"]
-        if wanted is None and address != DEFAULT_ADDRESS:
+        if requested is None and address != DEFAULT_ADDRESS:
             notes.append(f"Its usual port, {DEFAULT_ADDRESS.port}, is taken. To fix a port, use --dashboard.")
         if not address.is_loopback:
             notes.append("It is plain HTTP: whoever can watch this network can read it, and its token.")
@@ -153,8 +153,8 @@ def worker(
     _prepare_daemon()
     cluster_key = Key.find(key, create=options.coordinator.is_loopback)
 
-    async def serve(forks: ForkServer) -> None:
-        daemon, loop = Worker(options, cluster_key, forks), asyncio.get_running_loop()
+    async def serve(fork_server: ForkServer) -> None:
+        daemon, loop = Worker(options, cluster_key, fork_server), asyncio.get_running_loop()
 
         def drain(*_: object) -> None:
             signal.signal(signal.SIGTERM, stop)
@@ -163,10 +163,10 @@ def worker(
         stop = signal.signal(signal.SIGTERM, drain)
         await daemon.run()
 
-    # By these, tasks find the store.
+    # Tasks use these variables to find the store.
     environment = {"AIOMR_CONNECT": str(options.coordinator), "AIOMR_KEY": str(cluster_key.path)}
-    with closing(ForkServer(environment)) as forks, suppress(KeyboardInterrupt):
-        run_until_signal(serve(forks))
+    with closing(ForkServer(environment)) as fork_server, suppress(KeyboardInterrupt):
+        run_until_signal(serve(fork_server))
     log.info("Stopped.")
 
 

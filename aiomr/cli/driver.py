@@ -1,4 +1,4 @@
-"""Running a job or a workflow for a command, and delivering its result."""
+"""The driver behind `submit` and `streaming`: runs a job or a workflow, and prints or saves its result."""
 
 import shutil
 import time
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from aiomr.cli.process import run_until_signal, writing_to
 from aiomr.cli.progress import Terminal
-from aiomr.cli.summary import advice, summary
+from aiomr.cli.summary import diagnosis_lines, summary
 from aiomr.client.api import Client
 from aiomr.client.result import Result
 from aiomr.client.session import Session
@@ -30,8 +30,8 @@ from aiomr.tasks.failures import user_traceback
 from aiomr.twins import all_compiled
 
 
-class _Diagnosing(Terminal):
-    """Keeps what was found in each of the command's jobs, to say it at the end."""
+class _DiagnosingTerminal(Terminal):
+    """Collects the diagnosis of each job that the command runs, to print them at the end."""
 
     def __init__(self, verbosity: int) -> None:
         super().__init__(verbosity)
@@ -42,11 +42,11 @@ class _Diagnosing(Terminal):
         if status.state == "succeeded":
             self._diagnoses.add(status.diagnosis, status.name if self.names_each_job else None)
 
-    def advise(self) -> None:
-        """A profile was asked for, so even -q shows it."""
+    def print_diagnosis(self) -> None:
+        """A profile is shown even with -q, since the user asked for it."""
         diagnosis = self._diagnoses.merged()
         if diagnosis.task_seconds or self._verbosity >= 0:
-            for line in advice(diagnosis):
+            for line in diagnosis_lines(diagnosis):
                 self._write(line + "\n")
 
 
@@ -59,8 +59,8 @@ def run_command(
     verbosity: int,
 ) -> None:
     if options.detach:
-        _refuse_to_detach(work, inputs, runner, options)
-    with closing(_Diagnosing(verbosity)) as terminal:
+        _check_detachable(work, inputs, runner, options)
+    with closing(_DiagnosingTerminal(verbosity)) as terminal:
         session = Session(runner, terminal)
         try:
             run_until_signal(
@@ -69,7 +69,7 @@ def run_command(
         except KeyboardInterrupt:
             terminal.say("Interrupted.")
             raise
-        terminal.advise()
+        terminal.print_diagnosis()
 
 
 async def _run(
@@ -104,7 +104,7 @@ async def _run(
             return
         terminal.stop_progress()
         if options.output is None:
-            _print(result, stdout)
+            _print_result(result, stdout)
         seconds = time.monotonic() - started
         terminal.say(
             summary(location_of(result).job_name, result.stats, result.counters, seconds, options.output)
@@ -120,9 +120,9 @@ async def _run_workflow(
     storage: StorageContext,
 ) -> Result | None:
     if options.output is not None:
-        _refuse_output(options.output, options.overwrite, inputs, storage)
+        _check_output(options.output, options.overwrite, inputs, storage)
     terminal.names_each_job = True
-    with _as_users_code():
+    with _user_errors_as_job_failure():
         result = await main(client, inputs)
     terminal.names_each_job = False
     refuse_unawaited(result)
@@ -136,8 +136,8 @@ async def _run_workflow(
     return result
 
 
-def _refuse_output(path: str, overwrite: bool, inputs: list[str], storage: StorageContext) -> None:
-    """Find out now, not after the workflow's last job."""
+def _check_output(path: str, overwrite: bool, inputs: list[str], storage: StorageContext) -> None:
+    """Raise now if the output cannot be written, rather than after the workflow's last job."""
     output = Output.named(path, new_job_id(), storage)
     output.prepare(
         overwrite,
@@ -147,7 +147,7 @@ def _refuse_output(path: str, overwrite: bool, inputs: list[str], storage: Stora
 
 
 @contextmanager
-def _as_users_code() -> Iterator[None]:
+def _user_errors_as_job_failure() -> Iterator[None]:
     try:
         yield
     except AiomrError:
@@ -156,32 +156,33 @@ def _as_users_code() -> Iterator[None]:
         raise JobFailed(f"main failed:\n{user_traceback(error).rstrip()}") from None
 
 
-def _refuse_to_detach(work: Job | Workflow, inputs: list[str], runner: Runner, options: RunOptions) -> None:
-    needs = {
+def _check_detachable(work: Job | Workflow, inputs: list[str], runner: Runner, options: RunOptions) -> None:
+    blockers = {
         "a workflow runs in it": not isinstance(work, Job),
         "no coordinator is running the job": not runner.outlives_client,
         "the input is a pipe": any(map(is_stream, inputs)),
     }
-    for reason, holds in needs.items():
-        if holds:
+    for reason, applies in blockers.items():
+        if applies:
             raise cannot_detach(reason)
     if options.output is None:
         raise UsageError("Cannot --detach: the result would have nowhere to go.", "Add -o DIR.")
 
 
-def _print(result: Result, stdout: BinaryIO) -> None:
-    where = location_of(result)
-    if type(where.format) is Records:
+def _print_result(result: Result, stdout: BinaryIO) -> None:
+    location = location_of(result)
+    if type(location.format) is Records:
         with writing_to(stdout):
-            where.job_format.write(stdout, iter(result))
+            location.job_format.write(stdout, iter(result))
         return
-    parts = [part for part in where.files() if part.size]
-    if len(parts) > 1 and not can_concatenate(where.format):
+    parts = [part for part in location.files() if part.size]
+    if len(parts) > 1 and not can_concatenate(location.format):
         raise UsageError(
-            f"The result is in {where.output.url}, but its {len(parts)} parts cannot be printed as one file.",
+            f"The result is in {location.output.url}, "
+            f"but its {len(parts)} parts cannot be printed as one file.",
             "Have main return None, or run its last job without output=.",
         )
     with writing_to(stdout):
         for part in parts:
-            with open_file(part, where.output.storage) as file:
+            with open_file(part, location.output.storage) as file:
                 shutil.copyfileobj(file, stdout)

@@ -1,4 +1,4 @@
-"""`aiomr fs`: the commands for the cluster's store."""
+"""The `aiomr fs` commands, which work on the cluster's replicated store. `fs_actions` implements them."""
 
 from pathlib import Path
 from typing import Annotated
@@ -124,7 +124,7 @@ def df(json: o.Json = False, connect: o.Connect = None, key: o.KeyFile = None) -
     from aiomr.cli import fs_actions, fs_reports
 
     with fs_actions.connected(connect, key, "measure") as storage:
-        fs_reports.print_use(storage.dfs.client.health(), json)
+        fs_reports.print_disk_usage(storage.dfs.client.health(), json)
 
 
 @app.command()
@@ -142,9 +142,9 @@ def fsck(
 
     with fs_actions.connected(connect, key, "check") as storage:
         failed = fs_actions.verify(storage.dfs.client) if verify else None
-        findings = storage.dfs.client.run_fsck(delete_unknown)
-        fs_reports.print_findings(findings, failed, delete_unknown, json)
-    if findings.troubled_files or failed:
+        report = storage.dfs.client.run_fsck(delete_unknown)
+        fs_reports.print_fsck_report(report, failed, delete_unknown, json)
+    if report.troubled_files or failed:
         raise typer.Exit(1)
 
 

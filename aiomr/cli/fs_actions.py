@@ -1,4 +1,4 @@
-"""What the `aiomr fs` commands do."""
+"""The implementations of the `aiomr fs` commands."""
 
 import errno
 import os
@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from aiomr.cli.fs_progress import Meter
+from aiomr.cli.fs_progress import TransferProgress
 from aiomr.cli.fs_reports import printable, say
-from aiomr.cli.process import on_ending_signals
+from aiomr.cli.process import on_termination_signals
 from aiomr.dfs.client import transfer
 from aiomr.dfs.client.client import DfsClient
 from aiomr.dfs.namespace import backup
@@ -22,7 +22,8 @@ from aiomr.errors import AiomrError, UsageError
 from aiomr.storage import StorageContext, expand, is_local, open_file
 from aiomr.units import MiB, format_size, plural
 
-_FAILURES = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT}  # the rest are refusals
+# Any other errno is reported as a usage error.
+_FAILURE_ERRNOS = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ETIMEDOUT}
 _HINTS = {
     errno.ENOENT: "Check the path.",
     errno.EEXIST: "Choose another name, or replace it with --overwrite.",
@@ -34,8 +35,8 @@ _HINTS = {
 
 @contextmanager
 def connected(address: str | None, key: Path | None, verb: str) -> Iterator[StorageContext]:
-    """A coordinator that is not there is an error at once; one that goes away later is waited for."""
-    on_ending_signals(signal.default_int_handler)
+    """Connect to the store. Fails at once if the coordinator is down, but waits if it goes down later."""
+    on_termination_signals(signal.default_int_handler)
     storage = StorageContext(address, key)
     client = storage.dfs.client
     retry_timeout, client.retry_timeout = client.retry_timeout, 0
@@ -47,12 +48,12 @@ def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Stor
         )
         yield storage
         sys.stdout.flush()
-    except BrokenPipeError:  # a reader such as `head` has seen enough
+    except BrokenPipeError:  # a reader such as `head` has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        kind = AiomrError if error.errno in _FAILURES else UsageError
-        where = f" {error.filename}" if error.filename else ""
-        message = printable(f"Cannot {verb}{where}: {error.strerror or error}.")
+        kind = AiomrError if error.errno in _FAILURE_ERRNOS else UsageError
+        filename = f" {error.filename}" if error.filename else ""
+        message = printable(f"Cannot {verb}{filename}: {error.strerror or error}.")
         raise kind(message, _HINTS.get(error.errno or 0, "")) from None
     finally:
         client.retry_timeout = 0  # threads that are still waiting give up
@@ -67,7 +68,7 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
         and not target.endswith("/")
         and _path(target)
     ):
-        # Unlike cp, since a put that is repeated would leave a job two copies to read.
+        # Unlike cp, do not nest it: repeating a put would leave two copies for a job to read.
         if _path(target)[-1] != os.path.basename(os.path.abspath(sources[0])):
             url = url_of(_path(target))
             raise UsageError(
@@ -86,9 +87,11 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
             raise UsageError(f"Two sources would both become {url_of(path)}.", "Put them one at a time.")
         plans[require_permanent(path)] = None if text == "-" else transfer.LocalTree.scan(Path(text))
     for path, source in plans.items():
-        with Meter(url_of(path), sum(source.files.values()) if source else None, quiet) as meter:
-            transfer.put(client, source or sys.stdin.buffer, path, overwrite, meter.advance)
-        meter.conclude("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
+        with TransferProgress(
+            url_of(path), sum(source.files.values()) if source else None, quiet
+        ) as transfer_progress:
+            transfer.put(client, source or sys.stdin.buffer, path, overwrite, transfer_progress.advance)
+        transfer_progress.print_summary("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
 
 
 def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet: bool) -> None:
@@ -110,9 +113,9 @@ def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet
     if not path:
         found = [entry for entry in found if not in_temporary(entry.path)]
     target.parent.mkdir(parents=True, exist_ok=True)
-    with Meter(url_of(path), sum(entry.size for entry in found), quiet) as meter:
-        transfer.get(client, path, found, target, meter.advance)
-    meter.conclude("Copied", sum(not entry.is_directory for entry in found), f"to {target}")
+    with TransferProgress(url_of(path), sum(entry.size for entry in found), quiet) as transfer_progress:
+        transfer.get(client, path, found, target, transfer_progress.advance)
+    transfer_progress.print_summary("Copied", sum(not entry.is_directory for entry in found), f"to {target}")
 
 
 def cat(storage: StorageContext, patterns: list[str]) -> None:
@@ -123,22 +126,22 @@ def cat(storage: StorageContext, patterns: list[str]) -> None:
 
 
 def entries(
-    client: DfsClient, paths: list[str], recursive: bool, everything: bool
+    client: DfsClient, paths: list[str], recursive: bool, include_hidden: bool
 ) -> list[tuple[str, FileStatus]]:
     found = []
-    for path in _matching(client, paths):
+    for path in _expand_globs(client, paths):
         top = _existing(client, path)
         found += [
             (url_of(path + entry.path), entry)
             for entry in (client.entries(path, recursive) if top.is_directory else [top])
-            if everything or not any(name.startswith(".") for name in entry.path)
+            if include_hidden or not any(name.startswith(".") for name in entry.path)
         ]
     return found
 
 
 def remove(client: DfsClient, texts: list[str], recursive: bool, force: bool) -> None:
-    """Nothing is removed unless all of it may be."""
-    paths = _matching(client, texts)
+    """Checks every path first, so that nothing is removed if any of them is refused."""
+    paths = _expand_globs(client, texts)
     for path in paths:
         entry = client.stat(path) if force else _existing(client, path)
         if not path:
@@ -163,7 +166,7 @@ def move(client: DfsClient, source: str, target: str, overwrite: bool) -> None:
 
 
 def verify(client: DfsClient) -> int:
-    """How many copies turned out to be damaged or unreadable."""
+    """Have every worker read all its chunks. Returns the number of damaged or unreadable replicas."""
     workers = client.health().workers
 
     def scrub(worker: WorkerUse) -> int:
@@ -171,13 +174,15 @@ def verify(client: DfsClient) -> int:
         for progress in client.scrub(worker.peer):
             if not client.retry_timeout:
                 break
-            meter.advance(progress.size)
+            transfer_progress.advance(progress.size)
             failed += progress.damaged
         return failed
 
     threads = ThreadPoolExecutor(len(workers) or 1)
     try:
-        with Meter("verifying", sum(worker.bytes for worker in workers), quiet=False) as meter:
+        with TransferProgress(
+            "verifying", sum(worker.bytes for worker in workers), quiet=False
+        ) as transfer_progress:
             return sum(threads.map(scrub, workers))
     finally:
         threads.shutdown(wait=False)
@@ -204,8 +209,11 @@ def _path(text: str) -> StorePath:
     return parse(text)
 
 
-def _matching(client: DfsClient, texts: list[str]) -> list[StorePath]:
-    """A name that exists is literal. As in a shell, wildcards skip dot names, and a miss stays as typed."""
+def _expand_globs(client: DfsClient, texts: list[str]) -> list[StorePath]:
+    """Expand globs, taking a name that exists literally.
+
+    As in a shell, wildcards skip dot names, and a pattern with no match stays as typed.
+    """
 
     def step(directory: StorePath, pattern: str) -> list[StorePath]:
         if client.stat(literal := (*directory, pattern)):

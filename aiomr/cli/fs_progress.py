@@ -1,4 +1,4 @@
-"""How far a copy into or out of the store has come."""
+"""The progress bar for copies into and out of the store, and for `fsck --verify`."""
 
 import os
 import sys
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
-class Meter:
+class TransferProgress:
     """Counts bytes, from any thread. On a terminal it shows a bar, which vanishes at the end."""
 
     def __init__(self, label: str, total: int | None, quiet: bool) -> None:
         self._quiet = quiet
         self._done = 0
         self._lock = threading.Lock()
-        self._began = time.monotonic()
+        self._started = time.monotonic()
         self._bar: Progress | None = None
         if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
             self._bar = _new_bar()
@@ -41,11 +41,11 @@ class Meter:
         if self._bar is not None:
             self._bar.advance(self._task, size)
 
-    def conclude(self, verb: str, files: int, where: str) -> None:
+    def print_summary(self, verb: str, files: int, destination: str) -> None:
         if not self._quiet:
-            took = time.monotonic() - self._began
-            rate = f", at {format_size(self._done / took)}/s" if took > 0.5 else ""
-            say(f"{verb} {plural(files, 'file')} ({format_size(self._done)}) {printable(where)}{rate}.")
+            elapsed = time.monotonic() - self._started
+            rate = f", at {format_size(self._done / elapsed)}/s" if elapsed > 0.5 else ""
+            say(f"{verb} {plural(files, 'file')} ({format_size(self._done)}) {printable(destination)}{rate}.")
 
 
 def _new_bar() -> "Progress":

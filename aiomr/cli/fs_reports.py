@@ -1,4 +1,4 @@
-"""What the `aiomr fs` commands print."""
+"""The output of `aiomr fs ls`, `df` and `fsck`, as text and as JSON."""
 
 import sys
 import time
@@ -10,7 +10,7 @@ from aiomr.cli.tables import print_json, print_table
 from aiomr.dfs.protocol import FileStatus, FsckReport, Health, UnhealthyFile
 from aiomr.units import format_size, plural
 
-LISTED_TROUBLES = 100
+MAX_LISTED_FILES = 100
 
 
 def say(text: str) -> None:
@@ -18,7 +18,7 @@ def say(text: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Whoever names a file does not get to steer the terminal."""
+    """Escape unprintable characters, so that a file name cannot send control sequences to the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -39,7 +39,7 @@ def print_entries(entries: list[tuple[str, FileStatus]], as_json: bool) -> None:
             print(f"{format_size(entry.size):>9}  {written}  {printable(url)}")
 
 
-def print_use(health: Health, as_json: bool) -> None:
+def print_disk_usage(health: Health, as_json: bool) -> None:
     if as_json:
         print_json(_health_as_json(health))
         return
@@ -57,26 +57,26 @@ def print_use(health: Health, as_json: bool) -> None:
     print(_totals(health), *_remarks(health), sep="\n")
 
 
-def print_findings(findings: FsckReport, failed: int | None, deleted: bool, as_json: bool) -> None:
-    """`failed` is the number of copies that failed a verification, if there was one."""
-    health = findings.health
+def print_fsck_report(report: FsckReport, failed: int | None, deleted: bool, as_json: bool) -> None:
+    """`failed` is the number of replicas that failed verification, or None without --verify."""
+    health = report.health
     if as_json:
-        rest = msgspec.to_builtins(findings)
+        rest = msgspec.to_builtins(report)
         del rest["health"], rest["type"]
         print_json(_health_as_json(health) | rest | {"failed_verification": failed})
         return
-    for trouble in findings.troubles[:LISTED_TROUBLES]:
-        print(f"{printable(trouble.url)}: {_faults(trouble)}, of {plural(trouble.chunks, 'chunk')}")
-    if findings.troubled_files > LISTED_TROUBLES:
-        print(f"... and {plural(findings.troubled_files - LISTED_TROUBLES, 'more file')}")
+    for file in report.troubles[:MAX_LISTED_FILES]:
+        print(f"{printable(file.url)}: {_faults(file)}, of {plural(file.chunks, 'chunk')}")
+    if report.troubled_files > MAX_LISTED_FILES:
+        print(f"... and {plural(report.troubled_files - MAX_LISTED_FILES, 'more file')}")
     print(_totals(health), *_remarks(health), sep="\n")
-    if findings.unknown_chunks:
-        unknown = f"{plural(findings.unknown_chunks, 'chunk')} ({format_size(findings.unknown_bytes)})"
-        fate = "Deleted" if deleted else "Keeping, until `aiomr fs fsck --delete-unknown`,"
-        print(f"{fate} {unknown} of which the coordinator has no record.")
+    if report.unknown_chunks:
+        unknown = f"{plural(report.unknown_chunks, 'chunk')} ({format_size(report.unknown_bytes)})"
+        action = "Deleted" if deleted else "Keeping, until `aiomr fs fsck --delete-unknown`,"
+        print(f"{action} {unknown} of which the coordinator has no record.")
     if failed:
         print(f"Verification failed for {_copies(failed)}; the workers' logs say which.")
-    if findings.troubled_files:
+    if report.troubled_files:
         print(f"Not healthy: {_faults(health)}.")
     elif not failed:
         print("Healthy." if failed == 0 else "Healthy, by the workers' reports. --verify reads every chunk.")

@@ -1,4 +1,4 @@
-"""The requests behind `jobs`, `workers`, `status`, `wait`, `logs` and `cancel`."""
+"""The coordinator requests behind `jobs`, `workers`, `status`, `wait`, `logs` and `cancel`."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from aiomr.cli.process import run_until_signal
 from aiomr.cli.progress import Terminal
-from aiomr.cli.summary import advice, summary
+from aiomr.cli.summary import diagnosis_lines, summary
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.discovery import find_coordinator
 from aiomr.protocol.messages import Cancel, Done, JobListing, Jobs, ListJobs, ListWorkers, LogLine, Workers
@@ -62,17 +62,17 @@ async def wait(coordinator: CoordinatorClient, prefix: str, verbosity: int) -> N
         terminal.say(
             summary(status.name, status.stats, status.counters, job.ended - job.submitted, job.output)
         )
-        for line in advice(status.diagnosis):
+        for line in diagnosis_lines(status.diagnosis):
             terminal.say(line)
 
 
 async def cancel(coordinator: CoordinatorClient, prefix: str) -> str:
-    """What became of the job."""
+    """Cancel a job, and return a sentence that says how it ended."""
     job_id = (await find_job(coordinator, prefix)).status.id
     await coordinator.ask(Cancel(job_id), Done)
     status = await coordinator.watch(job_id, QuietListener())
-    outcome = "is cancelled" if status.state == "cancelled" else f"had already {status.state}"
-    return f"{status.name} ({job_id}) {outcome}."
+    ending = "is cancelled" if status.state == "cancelled" else f"had already {status.state}"
+    return f"{status.name} ({job_id}) {ending}."
 
 
 async def print_log(coordinator: CoordinatorClient, prefix: str, follow: bool) -> None:

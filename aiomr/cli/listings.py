@@ -1,4 +1,4 @@
-"""Jobs and workers as tables, and as JSON."""
+"""The output of `aiomr jobs`, `workers` and `status`, as text and as JSON."""
 
 import time
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from aiomr.cli.progress import describe_progress
-from aiomr.cli.summary import advice, duration, figures, indented
+from aiomr.cli.summary import diagnosis_lines, duration, indented, stat_rows
 from aiomr.cli.tables import print_json, print_table
 from aiomr.protocol.messages import JobListing
 from aiomr.protocol.model import WorkerStatus
@@ -41,8 +41,8 @@ def print_jobs(jobs: list[JobListing], as_json: bool) -> None:
             job.status.id,
             job.status.name,
             job.status.state,
-            _when(job),
-            _took(job),
+            _submitted_at(job),
+            _elapsed(job),
             describe_progress(job.status),
         ]
         for job in jobs
@@ -57,13 +57,15 @@ def print_status(job: JobListing, as_json: bool) -> None:
         return
     rows = [
         ("progress", describe_progress(status)),
-        *figures(status.stats, status.counters),
+        *stat_rows(status.stats, status.counters),
         ("output", job.output),
     ]
     if status.waiting_for:
         rows.insert(0, ("waiting", f"for {status.waiting_for}"))
-    print(f"{status.name} ({status.id}): {status.state} after {_took(job)}, submitted {_when(job)}")
-    print(*indented(rows), *advice(status.diagnosis), *filter(None, [status.error]), sep="\n")
+    print(
+        f"{status.name} ({status.id}): {status.state} after {_elapsed(job)}, submitted {_submitted_at(job)}"
+    )
+    print(*indented(rows), *diagnosis_lines(status.diagnosis), *filter(None, [status.error]), sep="\n")
 
 
 def _job_as_json(job: JobListing) -> dict[str, Any]:
@@ -71,9 +73,9 @@ def _job_as_json(job: JobListing) -> dict[str, Any]:
     return {**fields.pop("status"), **fields}
 
 
-def _when(job: JobListing) -> str:
+def _submitted_at(job: JobListing) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job.submitted))
 
 
-def _took(job: JobListing) -> str:
+def _elapsed(job: JobListing) -> str:
     return duration(max(0, (job.ended or time.time()) - job.submitted))

@@ -1,4 +1,4 @@
-"""The process around a command: its event loop, its signals and its standard output."""
+"""Process setup for a command: the event loop, signals, standard output and the limit on open files."""
 
 import os
 import signal
@@ -12,23 +12,27 @@ from aiomr.errors import AiomrError
 T = TypeVar("T")
 
 
-def on_ending_signals(handler: Callable[..., object]) -> None:
-    """What `nohup` ignores stays ignored. SIGINT does not, which a script's `&` ignores unasked."""
+def on_termination_signals(handler: Callable[..., object]) -> None:
+    """Install `handler` for SIGINT, SIGTERM and SIGHUP.
+
+    A signal that is ignored, as under `nohup`, stays ignored. SIGINT is the exception, because a shell
+    script's `&` ignores it without being asked to.
+    """
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, handler)
 
 
 def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T:
-    """A signal cancels the work, and is a KeyboardInterrupt once that has cleaned up; a second one, at once.
+    """Run `work`. A signal cancels it, and raises KeyboardInterrupt once it has cleaned up.
 
-    Work that `blocks` its loop gets the KeyboardInterrupt wherever it is.
+    A second signal raises at once. So does the first if the work `blocks` its event loop.
     """
     import asyncio
 
     import uvloop
 
-    async def watched() -> T:
+    async def interruptible() -> T:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
 
@@ -38,7 +42,7 @@ def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T
             task.cancel()
             loop.call_soon_threadsafe(lambda: None)
 
-        on_ending_signals(interrupt)
+        on_termination_signals(interrupt)
         try:
             return await work
         finally:
@@ -46,14 +50,14 @@ def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T
             signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     try:
-        return uvloop.run(watched())
+        return uvloop.run(interruptible())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
 
 
 @contextmanager
 def reserved_stdout() -> Iterator[BinaryIO]:
-    """The real standard output. From here on, whatever else is printed goes to standard error."""
+    """Yield the real standard output. From here on, whatever else is printed goes to standard error."""
     sys.stdout.flush()
     stdout = open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(2, 1)
@@ -67,7 +71,7 @@ def reserved_stdout() -> Iterator[BinaryIO]:
 
 @contextmanager
 def writing_to(stdout: BinaryIO) -> Iterator[None]:
-    """A reader that has seen enough, such as `head`, ends the command quietly."""
+    """Exit quietly if the reader, such as `head`, closes the pipe."""
     try:
         yield
         stdout.flush()

@@ -1,4 +1,4 @@
-"""Progress on standard error: bars on a terminal, and a plain line now and then elsewhere."""
+"""Progress on standard error: bars on a terminal, otherwise a periodic line of text."""
 
 import os
 import sys
@@ -13,8 +13,8 @@ from aiomr.runners.base import JobListener
 if TYPE_CHECKING:
     from aiomr.cli.progress_bars import Bars
 
-BARS_AFTER = 0.3  # seconds; a job that is over sooner need not pay for drawing them
-LINE_INTERVAL = 2.0  # at first; then a tenth of the time so far
+BARS_AFTER = 0.3  # seconds; a shorter job skips the cost of drawing bars
+LINE_INTERVAL = 2.0  # seconds; grows to a tenth of the elapsed time
 
 
 class Terminal(JobListener):

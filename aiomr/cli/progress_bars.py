@@ -1,4 +1,4 @@
-"""Progress bars, which vanish when they are closed."""
+"""Terminal progress bars for the map and reduce phases. They are erased when closed."""
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn

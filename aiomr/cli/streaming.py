@@ -1,4 +1,4 @@
-"""`aiomr streaming`."""
+"""The `aiomr streaming` command."""
 
 from typer import Context
 
@@ -7,7 +7,8 @@ from aiomr.cli import options as o
 # Hadoop's options have one dash, so no option here may have a short form: -h would be found in -archives.
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
 
-_SCRIPT_FIRST = 5.0  # seconds more for a worker's own timeout, since a script's has more to say
+# Seconds added to the worker's timeout, so that the script's timeout, with its better error, fires first.
+_TIMEOUT_MARGIN = 5.0
 
 
 def streaming(
@@ -83,7 +84,7 @@ def streaming(
                 options,
                 output=hadoop.output,
                 speculation=speculation and hadoop.speculation,
-                task_timeout=hadoop.timeout + _SCRIPT_FIRST,
+                task_timeout=hadoop.timeout + _TIMEOUT_MARGIN,
                 detach=detach or arguments.has("background"),
             )
             run_command(hadoop.job, hadoop.inputs, runner, options, stdout, verbosity)

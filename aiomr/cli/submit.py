@@ -1,4 +1,4 @@
-"""`aiomr submit`."""
+"""The `aiomr submit` command."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""What a job did, in a few lines."""
+"""The summary printed after a job: its stats, counters, diagnosis and profile."""
 
 import os
 from collections.abc import Mapping
@@ -18,11 +18,11 @@ _PROFILE_ROWS = 15
 def summary(
     name: str, stats: Mapping[str, int], counters: Mapping[str, float], seconds: float, output: str | None
 ) -> str:
-    rows = [*figures(stats, counters), *([("output", output)] if output else [])]
+    rows = [*stat_rows(stats, counters), *([("output", output)] if output else [])]
     return "\n".join([f"{name} finished in {duration(seconds)}.", *indented(rows)])
 
 
-def figures(stats: Mapping[str, int], counters: Mapping[str, float]) -> list[tuple[str, str]]:
+def stat_rows(stats: Mapping[str, int], counters: Mapping[str, float]) -> list[tuple[str, str]]:
     def count(stat: str, noun: str) -> str:
         return plural(stats.get(stat, 0), noun)
 
@@ -36,14 +36,14 @@ def figures(stats: Mapping[str, int], counters: Mapping[str, float]) -> list[tup
         keys, written = count("reduce_input_groups", "key"), count("reduce_output_records", "pair")
         rows.append(("shuffle", f"{count('shuffle_records', 'pair')} ({size('shuffle_bytes')}){spills}"))
         rows.append(("reduce", f"{count('reduce_tasks', 'task')}, {keys} in, {written} out"))
-    if mishaps := [count(stat, noun) for stat, noun in _INCIDENTS.items() if stats.get(stat)]:
-        rows.append(("mishaps", ", ".join(mishaps)))
+    if incidents := [count(stat, noun) for stat, noun in _INCIDENTS.items() if stats.get(stat)]:
+        rows.append(("mishaps", ", ".join(incidents)))
     for position, (counter, value) in enumerate(sorted(counters.items())):
         rows.append(("" if position else "counters", f"{counter}: {value:,}"))
     return rows
 
 
-def advice(diagnosis: Diagnosis) -> list[str]:
+def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
     """The lines that follow a summary. For most jobs there are none."""
     lines = ["Diagnosis:"] if diagnosis.findings else []
     for finding in diagnosis.findings:

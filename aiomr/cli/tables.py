@@ -1,4 +1,4 @@
-"""The two forms of a listing."""
+"""Printing a listing as an aligned table or as JSON."""
 
 import json
 from typing import Any

@@ -1,1 +1,1 @@
-"""What a program touches: the client, its session and the results that it returns."""
+"""The Python API: the client, its session and the results that it returns."""

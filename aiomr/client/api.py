@@ -20,6 +20,7 @@ from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions
 
 OutputPath = str | os.PathLike[str]
+T = TypeVar("T")
 
 
 class Client:
@@ -66,7 +67,7 @@ class Client:
         """Run a job to its end. Raises JobFailed, or UsageError before the start; cancel it to stop it.
 
         `inputs` is a path, a glob, a Result, an Input, a list of those, or pairs. With no `output`, the
-        result is temporary: it lasts until it is dropped or this client closes.
+        result is temporary: it lasts until it is garbage collected or this client closes.
         """
         defaults = self._defaults
         takes_reducers = isinstance(job, Job) and job.reduce is not None and job.reducers is None
@@ -89,7 +90,7 @@ class Client:
         )
 
     async def close(self) -> None:
-        """Cancel this client's jobs, and drop its temporary results."""
+        """Cancel this client's jobs, and delete its temporary results."""
         if self._closed or isinstance(self._session, RunnerConfig):
             return
         self._closed = True
@@ -132,10 +133,13 @@ def connect(
     return Client(RunnerConfig(address, local, inline, workers, slots, memory, key, spark))
 
 
+_CONNECT_KEYWORDS = set(inspect.signature(connect).parameters)
+
+
 def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
     """Run one job, blocking. Takes the keywords of `connect` and of `Client.run`.
 
-    A temporary result lasts until it is dropped.
+    A temporary result lasts until it is garbage collected.
     """
     client = connect(**{name: keywords.pop(name) for name in _CONNECT_KEYWORDS & keywords.keys()})
 
@@ -148,14 +152,11 @@ def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
     return run_blocking(run_once())
 
 
-_CONNECT_KEYWORDS = set(inspect.signature(connect).parameters)
-
-
-T = TypeVar("T")
-
-
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
-    """Ctrl-C cancels the work, lets it clean up, and then raises KeyboardInterrupt."""
+    """Run `work` on a new event loop, in another thread if this one already has a loop running.
+
+    Ctrl-C cancels the work, lets it clean up, and then raises KeyboardInterrupt.
+    """
     if asyncio._get_running_loop() is None:
         return uvloop.run(work)
     loop = uvloop.new_event_loop()
@@ -166,10 +167,10 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
             return loop.run_until_complete(task)
 
     with ThreadPoolExecutor(1) as thread:
-        outcome = thread.submit(drive)
+        future = thread.submit(drive)
         try:
-            return outcome.result()
+            return future.result()
         except KeyboardInterrupt:
-            if not outcome.done():
+            if not future.done():
                 loop.call_soon_threadsafe(task.cancel)
             raise

@@ -9,31 +9,31 @@ from msgspec import Struct
 from aiomr.protocol.model import JobStatus, PhaseStatus
 from aiomr.runners.base import JobListener
 
-BARS_AFTER = 0.3  # seconds; a job that is over sooner shows only its findings
+BARS_AFTER = 0.3  # seconds; a shorter job shows only its diagnosis
 REDRAW_INTERVAL = 0.2
 
 
 def default_listener() -> JobListener:
-    """Only a kernel can show HTML: a terminal's IPython has none."""
+    """Progress bars under a Jupyter kernel. IPython in a terminal has no kernel and cannot show HTML."""
     ipython = sys.modules.get("IPython")
     in_notebook = ipython is not None and hasattr(ipython.get_ipython(), "kernel")
     return NotebookProgress(ipython.display.DisplayHandle) if ipython and in_notebook else JobListener()
 
 
-class _Shown(Struct):
-    began: float
-    due: float  # the time of its next drawing
+class _JobDisplay(Struct):
+    started: float
+    due: float  # when to redraw next
     handle: Any = None
 
 
 class NotebookProgress(JobListener):
     def __init__(self, new_handle: Any) -> None:
         self._new_handle = new_handle
-        self._jobs: dict[str, _Shown] = {}
+        self._jobs: dict[str, _JobDisplay] = {}
 
     def progress(self, status: JobStatus) -> None:
         now = time.monotonic()
-        shown = self._jobs.setdefault(status.id, _Shown(now, now + BARS_AFTER))
+        shown = self._jobs.setdefault(status.id, _JobDisplay(now, now + BARS_AFTER))
         if status.state != "running":
             del self._jobs[status.id]
             if not (shown.handle or status.diagnosis.findings):
@@ -41,7 +41,7 @@ class NotebookProgress(JobListener):
         elif now < shown.due:
             return
         shown.due = now + REDRAW_INTERVAL
-        view = _view(status, now - shown.began)
+        view = _view(status, now - shown.started)
         if shown.handle:
             shown.handle.update(view, raw=True)
         else:

@@ -1,4 +1,4 @@
-"""What a finished job gives back."""
+"""`Result`: a finished job's output pairs, counters and stats."""
 
 import asyncio
 from collections import Counter
@@ -10,7 +10,7 @@ from aiomr.protocol.model import Counters, Stats
 from aiomr.submit.result_location import BaseResult, ResultLocation
 from aiomr.tasks.inputs import read_files
 
-_BATCH = 1000  # pairs between two turns of the event loop
+_BATCH_SIZE = 1000  # pairs read in a thread at a time, when iterating asynchronously
 
 
 class Result(BaseResult):
@@ -31,7 +31,7 @@ class Result(BaseResult):
 
     async def __aiter__(self) -> AsyncIterator[Pair]:
         pairs = iter(self)
-        while batch := await asyncio.to_thread(list, islice(pairs, _BATCH)):
+        while batch := await asyncio.to_thread(list, islice(pairs, _BATCH_SIZE)):
             for pair in batch:
                 yield pair
 

@@ -1,4 +1,4 @@
-"""A job's way from the user's object to its Result, whatever runs it."""
+"""The session, which takes a job through validation, staging, planning and any runner to its Result."""
 
 import asyncio
 import weakref
@@ -28,7 +28,7 @@ from aiomr.tasks.spec import STATS, Program, SampleStage, SaveStage
 from aiomr.units import MiB
 
 
-class _Outcome(NamedTuple):
+class _SubmittedJob(NamedTuple):
     status: JobStatus
     output: Output
     temporary: TempDir | None  # holds the output, unless the user named one
@@ -44,82 +44,97 @@ class Session:
 
     async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
         validate(job)
-        job_format = _own_format(job, options)
+        job_format = _job_output_format(job, options)
         format = Records() if options.output is None and options.typed else job_format
         status, output, temporary = await self._submit(job, inputs, format, options)
         if temporary:
             self._temporaries.add(temporary)
         parts, stats = await asyncio.to_thread(output.parts), dict.fromkeys(STATS, 0) | status.stats
-        where = ResultLocation(
+        location = ResultLocation(
             status.name, output, parts, format, job_format, temporary, stats["headless_parts"] > 0
         )
-        return Result(where, status.counters, stats)
+        return Result(location, status.counters, stats)
 
     async def start(self, job: Job, inputs: Any, options: RunOptions) -> str:
-        """Start a detached job, and give its id."""
+        """Start a detached job, and return its id."""
         validate(job)
-        return (await self._submit(job, inputs, _own_format(job, options), options)).status.id
+        return (await self._submit(job, inputs, _job_output_format(job, options), options)).status.id
 
     async def save(self, result: Result, path: str, overwrite: bool) -> Result:
-        where = location_of(result)
+        location = location_of(result)
         copy = Save()
-        copy.output_format = where.job_format if where.format is not where.job_format else _Blocks()
-        inputs = Input(result, _Blocks() if where.format is where.job_format else None)
+        copy.output_format = location.job_format if location.format is not location.job_format else _Blocks()
+        inputs = Input(result, _Blocks() if location.format is location.job_format else None)
         options = RunOptions(
             path, overwrite, stage=SaveStage(Totals([], dict(result.counters), result.stats))
         )
         saved = location_of(await self.run(copy, inputs, options))
-        saved.job_name, saved.format, saved.job_format = where.job_name, where.job_format, where.job_format
-        saved.headless |= where.headless
+        saved.job_name, saved.format, saved.job_format = (
+            location.job_name,
+            location.job_format,
+            location.job_format,
+        )
+        saved.headless |= location.headless
         return Result(saved, dict(result.counters), result.stats)
 
     async def release(self, result: Result) -> None:
-        """Let a temporary result outlast this session. One in the store would end with the lease."""
-        where = location_of(result)
-        if isinstance(where.temporary, LocalTempDir):
-            self._temporaries.discard(where.temporary)
-        elif where.temporary:
+        """Let a temporary result outlive this session.
+
+        A result in the store is copied to local disk, since it would be deleted when the lease ends.
+        """
+        location = location_of(result)
+        if isinstance(location.temporary, LocalTempDir):
+            self._temporaries.discard(location.temporary)
+        elif location.temporary:
             scratch = LocalTempDir()
-            with _staged(Output(f"{scratch.url}/result", where.output.job_id)) as local:
-                await stage_out(where.output, local)
-            where.output, where.parts, where.temporary = local, local.parts(), scratch
+            with _prepared(Output(f"{scratch.url}/result", location.output.job_id)) as local:
+                await stage_out(location.output, local)
+            location.output, location.parts, location.temporary = local, local.parts(), scratch
 
     async def close(self) -> None:
         await self.runner.close()
         for temporary in list(self._temporaries):
             temporary.close()
 
-    async def _submit(self, job: Job, inputs: Any, format: OutputFormat, options: RunOptions) -> _Outcome:
+    async def _submit(
+        self, job: Job, inputs: Any, format: OutputFormat, options: RunOptions
+    ) -> _SubmittedJob:
         """Run a valid job to its end, or only start it if it is to be detached."""
         check_reducers(job, options.reducers)
         stager = self.runner.stager
         follow_storage(self.storage)
         with ExitStack() as stack:
             scratch = stack.enter_context(closing(LocalTempDir()))
-            sources = InputResolver(scratch.path, self.storage, options.encoding, options.errors).of_job(
-                job, inputs
-            )
-            program = Program(self_contained(job), [source.format for source in sources], format)
+            resolved_inputs = InputResolver(
+                scratch.path, self.storage, options.encoding, options.errors
+            ).resolve_job_inputs(job, inputs)
+            program = Program(self_contained(job), [resolved.format for resolved in resolved_inputs], format)
             bundle_writer = BundleWriter(program, InputResolver(scratch.path, self.storage))
-            wanted = (
+            destination = (
                 None if options.output is None else Output.named(options.output, new_job_id(), self.storage)
             )
-            if wanted:
-                files = [file for source in sources for file in source.files]
-                stack.enter_context(_staged(wanted, options.overwrite, files))
+            if destination:
+                files = [file for resolved in resolved_inputs for file in resolved.files]
+                stack.enter_context(_prepared(destination, options.overwrite, files))
 
             capacity = await self.runner.capacity(self.listener)
-            if wanted and await stager.can_write(wanted, self.listener.notice, detached=options.detach):
-                output, temporary = wanted, None
+            if destination and await stager.can_write(
+                destination, self.listener.notice, detached=options.detach
+            ):
+                output, temporary = destination, None
             else:
                 temporary = await stager.temporary()
                 output = Output(
-                    f"{temporary.url}/result", wanted.job_id if wanted else new_job_id(), self.storage
+                    f"{temporary.url}/result",
+                    destination.job_id if destination else new_job_id(),
+                    self.storage,
                 )
-                stack.enter_context(_staged(output))
-            sources = await stager.stage_in(sources, self.listener.notice, detached=options.detach)
+                stack.enter_context(_prepared(output))
+            resolved_inputs = await stager.stage_in(
+                resolved_inputs, self.listener.notice, detached=options.detach
+            )
 
-            spec = plan(job, sources, output, options, capacity)
+            spec = plan(job, resolved_inputs, output, options, capacity)
             timeout = options.task_timeout or DEFAULT_TASK_TIMEOUT
             submission = Submission(
                 spec, program, bundle_writer, scratch.path, options.speculation, timeout, options.detach
@@ -127,17 +142,17 @@ class Session:
             if job.total_order and spec.reducers > 1:
                 submission = await self._with_cuts(submission)
             status = await self._run_to_success(submission)
-            if wanted and temporary:
-                await stage_out(output, wanted)
-                return _Outcome(status, wanted, None)
-            return _Outcome(status, output, temporary)
+            if destination and temporary:
+                await stage_out(output, destination)
+                return _SubmittedJob(status, destination, None)
+            return _SubmittedJob(status, output, temporary)
 
     async def _with_cuts(self, submission: Submission) -> Submission:
-        """Run a small job of its own, which samples the keys."""
+        """Choose the range boundaries for `total_order`, by running a small job that samples the keys."""
         spec = submission.spec
         with (
             closing(await self.runner.stager.temporary()) as temporary,
-            _staged(Output(f"{temporary.url}/sample", new_job_id(), self.storage)) as output,
+            _prepared(Output(f"{temporary.url}/sample", new_job_id(), self.storage)) as output,
         ):
             sampling = replace(
                 spec,
@@ -156,7 +171,7 @@ class Session:
         return require_success(await self.runner.run(submission, self.listener))
 
 
-def _own_format(job: Job, options: RunOptions) -> OutputFormat:
+def _job_output_format(job: Job, options: RunOptions) -> OutputFormat:
     format: OutputFormat = job.output_format or TSV()
     if options.errors == "surrogateescape" and hasattr(format, "errors"):
         return with_encoding(format, None, options.errors)  # so that undecodable bytes pass through
@@ -164,8 +179,11 @@ def _own_format(job: Job, options: RunOptions) -> OutputFormat:
 
 
 @contextmanager
-def _staged(output: Output, overwrite: bool = False, inputs: Sequence[File] = ()) -> Iterator[Output]:
-    """The cluster discards a failed job's staging area too, but it may have no worker left to do so."""
+def _prepared(output: Output, overwrite: bool = False, inputs: Sequence[File] = ()) -> Iterator[Output]:
+    """Prepare an output, and discard its uncommitted files on failure.
+
+    The cluster discards them too, but it may have no worker left to do so.
+    """
     output.prepare(overwrite, inputs)
     try:
         yield output
@@ -176,11 +194,11 @@ def _staged(output: Output, overwrite: bool = False, inputs: Sequence[File] = ()
 
 
 class Save(Job):
-    """Writes out a result."""
+    """The identity job with which `save` writes out a result."""
 
 
 class _Blocks(InputFormat, OutputFormat):
-    """A file's bytes as they are."""
+    """Copies a file's bytes unchanged."""
 
     def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
         while block := file.read(MiB):

@@ -1,1 +1,1 @@
-"""The places where a job can run: a cluster, an embedded cluster, this process, or Spark."""
+"""The runners, which execute a job on a cluster, on an embedded cluster, in this process, or on Spark."""

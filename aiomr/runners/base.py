@@ -1,4 +1,4 @@
-"""The contract of a runner, which is one way of running jobs, and of the listener that it reports to."""
+"""The `Runner` interface, the `Submission` that a runner executes, and the listener that it reports to."""
 
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ from aiomr.tasks.spec import JobSpec, Program
 
 
 class JobListener:
-    """The default: what tasks print, and why nothing is happening, go to stderr."""
+    """Receives a job's events. By default, task output and notices (such as reasons to wait) go to stderr."""
 
     def notice(self, text: str) -> None:
         print(f"aiomr: {text}", file=sys.stderr)
@@ -32,14 +32,6 @@ class JobListener:
 class QuietListener(JobListener):
     def log(self, line: LogLine) -> None:
         pass
-
-
-def require_success(status: JobStatus) -> JobStatus:
-    if status.state == "failed":
-        raise JobFailed(f"{status.name} failed. {status.error}")
-    if status.state == "cancelled":
-        raise JobFailed(f"{status.name} was cancelled. {status.error}".rstrip())
-    return status
 
 
 class Submission(Struct, frozen=True):
@@ -59,16 +51,24 @@ class Submission(Struct, frozen=True):
 
 class Runner(Protocol):
     description: str  # completes "Running ..."
-    outlives_client: bool = False  # so that a job can be detached
+    outlives_client: bool = False  # whether a job can be detached
     stager: Stager
-    blocks: bool = False  # the event loop, while a job runs
+    blocks: bool = False  # whether `run` blocks the event loop
 
     async def open(self) -> None: ...
 
     async def capacity(self, listener: JobListener) -> Capacity:
-        """Waits until there is any."""
+        """The slots and memory available. Waits until there is at least one slot."""
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         """The job's last status, or its first if it is detached. Cancelling this cancels the job."""
 
     async def close(self) -> None: ...
+
+
+def require_success(status: JobStatus) -> JobStatus:
+    if status.state == "failed":
+        raise JobFailed(f"{status.name} failed. {status.error}")
+    if status.state == "cancelled":
+        raise JobFailed(f"{status.name} was cancelled. {status.error}".rstrip())
+    return status

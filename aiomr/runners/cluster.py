@@ -1,4 +1,4 @@
-"""Runs jobs on a cluster's coordinator, under a lease that ends them if the client goes away."""
+"""The cluster runner: submits jobs to a coordinator, under a lease that ends them if the client is lost."""
 
 import asyncio
 import os
@@ -35,24 +35,24 @@ from aiomr.submit.staging import DfsStager
 from aiomr.tasks.spec import JobSpec
 
 CANCEL_TIMEOUT = 15.0
-WORKER_POLL = 0.1
+WORKER_POLL_INTERVAL = 0.1
 PROBE_TIMEOUT = 5.0
 
 
 class ClusterRunner(Runner):
-    """`open` takes the lease. Without one, a job ends only by itself, by a cancel or with its coordinator."""
+    """`open` takes the lease. Without a lease, a job does not end when its client goes away."""
 
     outlives_client = True
 
     def __init__(self, address: Address, key: Key) -> None:
         self.description = f"on the cluster at {address}"
         self.coordinator = CoordinatorClient(address, key)
-        self._client = os.urandom(8).hex()
+        self._client_id = os.urandom(8).hex()
         self._lease: Connection | None = None
         self._workers: list[WorkerInfo] = []
         self._probe = SharedPathProbe()
         self._probe_connections = ConnectionPool(key)
-        self.stager = DfsStager(StorageContext(str(address), key.path), self._probe, self._client)
+        self.stager = DfsStager(StorageContext(str(address), key.path), self._probe, self._client_id)
         self._background = BackgroundTasks()
 
     async def open(self) -> None:
@@ -73,28 +73,28 @@ class ClusterRunner(Runner):
         self._probe_connections.close()
 
     async def capacity(self, listener: JobListener) -> Capacity:
-        told = False
+        notified = False
         while True:
-            reply: Workers = await self.coordinator.persist(
+            reply: Workers = await self.coordinator.retry(
                 lambda _: self.coordinator.ask(ListWorkers(), Workers), listener
             )
             if workers := [worker.info for worker in reply.workers if worker.state != "draining"]:
                 self._workers = workers
                 self._probe.targets = {info.id: partial(self._stat_files, info.address) for info in workers}
                 return Capacity(sum(info.slots for info in workers), min(info.memory for info in workers))
-            if not told:
+            if not notified:
                 listener.notice(
                     f"Waiting for a worker. Start one with: aiomr worker --connect {self.coordinator.address}"
                 )
-            told = True
-            await asyncio.sleep(WORKER_POLL)
+            notified = True
+            await asyncio.sleep(WORKER_POLL_INTERVAL)
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         plan = self._plan(submission)
         bundle = await asyncio.to_thread(submission.write_bundle)
         try:
             try:
-                await self.coordinator.persist(lambda _: self.coordinator.submit(plan, bundle), listener)
+                await self.coordinator.retry(lambda _: self.coordinator.submit(plan, bundle), listener)
             except Rejected as error:
                 raise UsageError(error.message, error.hint) from None
             return await self.coordinator.watch(plan.id, listener, follow=not submission.detach)
@@ -106,8 +106,8 @@ class ClusterRunner(Runner):
 
     async def _stat_files(self, worker: str, request: StatFiles) -> FilesFound:
         async with self._probe_connections.borrow(Address.parse(worker), PROBE_TIMEOUT) as connection:
-            seen: FilesFound = await connection.ask(request, FilesFound, PROBE_TIMEOUT)
-            return seen
+            reply: FilesFound = await connection.ask(request, FilesFound, PROBE_TIMEOUT)
+            return reply
 
     def _plan(self, submission: Submission) -> JobPlan:
         spec = submission.spec
@@ -117,15 +117,15 @@ class ClusterRunner(Runner):
             [spec.split_size(index) for index in range(len(spec.splits))],
             spec.reducers,
             spec.output_url.encode(errors="backslashreplace").decode(),
-            client=self._client if self._lease and not submission.detach else None,
-            split_places=_split_places(spec, self._workers),
+            client=self._client_id if self._lease and not submission.detach else None,
+            split_places=_preferred_hosts(spec, self._workers),
             speculation=submission.speculation,
             task_timeout=submission.task_timeout,
             skip_bad_records=spec.skip_bad_records,
         )
 
     async def _cancel(self, job: str, listener: JobListener) -> None:
-        """If the coordinator cannot be told, the end of the lease will tell it."""
+        """If the coordinator is unreachable, it cancels the job itself when the lease expires."""
         with suppress(ClusterError, TimeoutError):
             async with asyncio.timeout(CANCEL_TIMEOUT):
                 await self.coordinator.ask(Cancel(job), Done)
@@ -133,7 +133,7 @@ class ClusterRunner(Runner):
 
     async def _take_lease(self) -> Connection:
         connection = await dial(self.coordinator.address, self.coordinator.key)
-        await connection.ask(Lease(self._client), Done)
+        await connection.ask(Lease(self._client_id), Done)
         return connection
 
     async def _keep_lease(self) -> None:
@@ -146,19 +146,19 @@ class ClusterRunner(Runner):
                 self._lease = await self._take_lease()
 
 
-def _split_places(spec: JobSpec, workers: list[WorkerInfo]) -> list[list[str]]:
+def _preferred_hosts(spec: JobSpec, workers: list[WorkerInfo]) -> list[list[str]]:
     """For each split, the hosts that hold the middle of its largest piece."""
     if not any(file.file.blocks for file in spec.files):
         return []
-    # HDFS may know a worker's host by its address, or with a domain that its own name for itself lacks.
+    # HDFS may know a worker's host by its address, or with a domain that the worker's host name lacks.
     aliases = {Address.parse(worker.address).host: worker.host for worker in workers}
     aliases |= {worker.host.partition(".")[0]: worker.host for worker in workers}
     aliases |= {name: name for worker in workers for name in (worker.host, worker.name)}
-    places = []
+    preferred = []
     for split in spec.splits:
         piece = max(split, key=lambda piece: piece.end - piece.start)
         blocks = spec.files[piece.file].file.blocks
         position = bisect_right(blocks, (piece.start + piece.end) // 2, key=lambda block: block.offset)
         hosts = blocks[position - 1].hosts if position else ()
-        places.append([aliases.get(host) or aliases.get(host.partition(".")[0], host) for host in hosts])
-    return places
+        preferred.append([aliases.get(host) or aliases.get(host.partition(".")[0], host) for host in hosts])
+    return preferred

@@ -1,4 +1,4 @@
-"""Requests to a coordinator, through connections that may break and restarts of the coordinator."""
+"""The client for a coordinator's requests, which survives broken connections and coordinator restarts."""
 
 import asyncio
 import time
@@ -24,13 +24,8 @@ from aiomr.runners.base import JobListener
 from aiomr.version import PYTHON
 
 RECONNECT_TIMEOUT = 600.0
-
-
 RECONNECT_DELAY = 0.2
-
-
 MAX_WATCHED_JOBS = 64  # each holds a connection; more wait their turn
-
 
 T = TypeVar("T")
 
@@ -50,24 +45,24 @@ class CoordinatorClient:
 
     async def submit(self, plan: JobPlan, bundle: Path) -> None:
         size = bundle.stat().st_size
-        async with self._watches.borrow(self.address) as connection:  # which the watch will reuse
+        async with self._watches.borrow(self.address) as connection:  # the watch will reuse it
             connection.send(Submit(plan, PYTHON, size))
             await send_range(connection, bundle, 0, size)
             await connection.receive(Done)
 
     async def watch(self, job: str, listener: JobListener, *, follow: bool = True) -> JobStatus:
-        """Pass on a job's log and progress, to its end if `follow`."""
-        seen, waiting_for = 0, ""
+        """Forward a job's log and progress to `listener`, until the job ends if `follow` is set."""
+        last_line, waiting_for = 0, ""
 
         async def listen(connected: Callable[[], None]) -> JobStatus:
-            nonlocal seen, waiting_for
+            nonlocal last_line, waiting_for
             async with self._watches.borrow(self.address) as connection:
-                connection.send(Watch(job, seen, follow))
+                connection.send(Watch(job, last_line, follow))
                 while True:
                     update: Update = await connection.receive(Update)
                     connected()
                     for line in update.log:
-                        seen = line.number
+                        last_line = line.number
                         listener.log(line)
                     if follow and update.status.waiting_for not in ("", waiting_for):
                         listener.notice(f"{update.status.name} is waiting for {update.status.waiting_for}.")
@@ -77,18 +72,21 @@ class CoordinatorClient:
                     if update.last:
                         return update.status
 
-        return await self.persist(listen, listener)
+        return await self.retry(listen, listener)
 
-    async def persist(self, action: Callable[[Callable[[], None]], Awaitable[T]], listener: JobListener) -> T:
-        """Repeat `action` while the coordinator is away. It calls its argument whenever it gets through."""
+    async def retry(self, action: Callable[[Callable[[], None]], Awaitable[T]], listener: JobListener) -> T:
+        """Retry `action` while the coordinator is unreachable.
+
+        `action` gets a callback to call after each reply, which resets the reconnect timeout.
+        """
         lost_since: float | None = None
-        told = False
+        notified = False
 
         def connected() -> None:
-            nonlocal lost_since, told
-            if told:
+            nonlocal lost_since, notified
+            if notified:
                 listener.notice("The coordinator is back.")
-            lost_since, told = None, False
+            lost_since, notified = None, False
 
         while True:
             try:
@@ -96,14 +94,14 @@ class CoordinatorClient:
                 connected()
                 return result
             except Disconnected as error:
-                if lost_since is None:  # a kept connection may merely have gone stale
+                if lost_since is None:  # a pooled connection may merely have gone stale
                     lost_since = time.monotonic()
                     continue
                 if time.monotonic() - lost_since > RECONNECT_TIMEOUT:
                     raise ClusterError(f"Gave up on the coordinator. {error.message}") from None
-                if not told:
+                if not notified:
                     listener.notice(f"Waiting for the coordinator. {error.message}")
-                told = True
+                notified = True
                 await asyncio.sleep(RECONNECT_DELAY)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A whole cluster inside this process: the daemons' own code, on one event loop, over loopback."""
+"""The embedded runner: a real coordinator and workers in this process, on one event loop, over loopback."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from aiomr.units import plural
 from aiomr.worker.daemon import Worker, WorkerOptions
 from aiomr.worker.startup import ForkServer
 
-# These daemons live and die together, and the user's own code may hold up their loop for long.
+# In effect no timeout: these daemons share one process, and user code may block their loop for a long time.
 WORKER_TIMEOUT = 7 * 24 * 3600.0
 
 T = TypeVar("T")
@@ -29,13 +29,13 @@ logging.getLogger("aiomr").addHandler(logging.NullHandler())
 
 
 class EmbeddedRunner(Runner):
-    def __init__(self, forks: ForkServer, key: Key, workers: int, slots: int, memory: int) -> None:
+    def __init__(self, fork_server: ForkServer, key: Key, workers: int, slots: int, memory: int) -> None:
         self.description = (
             f"on an embedded cluster of {plural(workers, 'worker')} with {plural(slots, 'slot')}"
         )
         self.description += " each" if workers > 1 else ""
         self.stager = Stager(StorageContext())
-        self._forks = forks
+        self._fork_server = fork_server
         self._key = key
         self._workers = workers
         self._slots = slots
@@ -43,7 +43,7 @@ class EmbeddedRunner(Runner):
 
     async def open(self) -> None:
         async with AsyncExitStack() as stack:
-            stack.callback(self._forks.close)
+            stack.callback(self._fork_server.close)
             directory = stack.enter_context(closing(LocalTempDir())).path
             self._coordinator = await stack.enter_async_context(
                 Coordinator(
@@ -63,7 +63,7 @@ class EmbeddedRunner(Runner):
                         bundles=self._coordinator.dispatcher.bundles,
                     ),
                     self._key,
-                    self._forks,
+                    self._fork_server,
                 )
                 for n in range(1, self._workers + 1)
             ]
@@ -86,7 +86,7 @@ class EmbeddedRunner(Runner):
         await self._stack.aclose()
 
     async def _while_up(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work`, but raise the error of a daemon that gives up first."""
+        """Await `work`, but raise the error of a daemon that fails first."""
         task = asyncio.create_task(work)
         try:
             await asyncio.wait([task, *self._daemons], return_when=asyncio.FIRST_COMPLETED)

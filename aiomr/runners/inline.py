@@ -1,8 +1,8 @@
-"""Running every task in the calling process, once, where a debugger can reach it."""
+"""The inline runner: runs each task once in the calling process, so that a debugger can step into it."""
 
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission
-from aiomr.runners.pipeline import Pipeline, failing_job
+from aiomr.runners.pipeline import JobPipeline, failing_job
 from aiomr.storage import StorageContext
 from aiomr.submit.plan import Capacity
 from aiomr.submit.staging import Stager
@@ -27,7 +27,7 @@ class InlineRunner(Runner):
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         with failing_job(submission.spec.name):
-            status = Pipeline(
+            status = JobPipeline(
                 submission.spec, submission.program, submission.scratch, self.stager.storage
             ).run()
         listener.progress(status)

@@ -1,4 +1,4 @@
-"""Map, reduce, publish: the sequence of a job that has no scheduler, as inline, on Spark and in `check`."""
+"""The map, reduce, publish sequence for jobs without aiomr's scheduler: inline, on Spark and in `check`."""
 
 import bdb
 import copy
@@ -22,7 +22,7 @@ from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.spec import JobSpec, Program
 
 
-class Pipeline:
+class JobPipeline:
     """Runs each task once, in this process, on a copy of the program. A failure raises AttemptFailed."""
 
     def __init__(self, spec: JobSpec, program: Program, scratch: Path, storage: StorageContext) -> None:
@@ -40,7 +40,7 @@ class Pipeline:
         return self.publish(maps, reduces)
 
     def publish(self, maps: list[Report], reduces: list[Report], **other_stats: int) -> JobStatus:
-        """End a job whose tasks have all succeeded, here or elsewhere."""
+        """Commit the output of a job whose tasks have all succeeded, in this process or on Spark."""
         spec = self.spec
         counters: Counter[str] = Counter()
         stats = Counter(map_tasks=len(maps), reduce_tasks=len(reduces), **other_stats)
@@ -68,7 +68,7 @@ class Pipeline:
             diagnosis=diagnosis,
         )
 
-    # These two, with `spec`, make the pipeline its attempts' Loader.
+    # These two methods and `spec` implement the Loader protocol for the attempts.
 
     def load(self) -> Program:
         return copy.deepcopy(self._program)
@@ -95,7 +95,7 @@ class Pipeline:
 
 @contextmanager
 def failing_job(name: str) -> Iterator[None]:
-    """With no scheduler to try again, an attempt's failure is its job's."""
+    """Turn a failed attempt into a failed job, since there is no scheduler to retry it."""
     try:
         yield
     except AttemptFailed as failed:

@@ -1,4 +1,4 @@
-"""Which runner the user's arguments and surroundings call for. Each is imported only when chosen."""
+"""Selects a runner from the user's arguments and environment. Only the selected runner is imported."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -47,7 +47,7 @@ class RunnerConfig(NamedTuple):
 
             return ClusterRunner(*found)
         key = Key.find(self.key, create=True)
-        forks = ForkServer()  # its imports overlap ours
+        fork_server = ForkServer()  # started first, so that it imports in parallel with this process
         from aiomr.runners.embedded import EmbeddedRunner
 
-        return EmbeddedRunner(forks, key, workers, slots, memory)
+        return EmbeddedRunner(fork_server, key, workers, slots, memory)

@@ -1,4 +1,4 @@
-"""From whatever the user gives as a job's inputs to files and their formats."""
+"""Resolves a job's inputs (paths, globs, pipes, results and pairs) to files and their formats."""
 
 import itertools
 import os
@@ -23,11 +23,11 @@ from aiomr.tasks.contract import as_pair
 from aiomr.tasks.inputs import Input
 from aiomr.units import MiB
 
-_ONE_INPUT = (str, os.PathLike, Input, BaseResult)
+_SINGLE_INPUT_TYPES = (str, os.PathLike, Input, BaseResult)
 
 
 class NoInputs(list[str]):
-    """An empty command line, which leaves the choice to the job. Any other empty list is an empty input."""
+    """A command line's inputs. If empty, the job's own `inputs` apply; any other empty list is no data."""
 
 
 class ResolvedInput(NamedTuple):
@@ -39,7 +39,7 @@ class ResolvedInput(NamedTuple):
 
 
 class InputResolver:
-    """Finds inputs, and copies those that are not files into `directory`."""
+    """Resolves inputs, and copies those that are not files into `directory`."""
 
     def __init__(
         self, directory: Path, storage: StorageContext, encoding: str | None = None, errors: str | None = None
@@ -48,7 +48,7 @@ class InputResolver:
         self._directory = directory
         self._encoding = encoding, errors
 
-    def of_job(self, job: Job, inputs: Any) -> list[ResolvedInput]:
+    def resolve_job_inputs(self, job: Job, inputs: Any) -> list[ResolvedInput]:
         base = None
         if inputs is None or (isinstance(inputs, NoInputs) and not inputs):
             inputs, base = job.inputs, defining_directory(job, "inputs")
@@ -57,17 +57,17 @@ class InputResolver:
                 f"{type(job).__name__} has no input.",
                 "Name a file, a directory or a glob (or - for standard input), or set `inputs` in the job.",
             )
-        return [self.find(input, job.input_format or Lines(), base) for input in _each_input(inputs)]
+        return [self.resolve(input, job.input_format or Lines(), base) for input in _each_input(inputs)]
 
-    def find(self, input: Input, default: InputFormat, base: Path | None = None) -> ResolvedInput:
+    def resolve(self, input: Input, default: InputFormat, base: Path | None = None) -> ResolvedInput:
         if isinstance(input.path, BaseResult):
-            where = location_of(input.path)
-            files = [self._reachable(file, where.output.storage) for file in where.files()]
-            if where.temporary:
+            location = location_of(input.path)
+            files = [self._readable_file(file, location.output.storage) for file in location.files()]
+            if location.temporary:
                 files = [
-                    msgspec.structs.replace(file, name=f"<result of {where.job_name}>") for file in files
+                    msgspec.structs.replace(file, name=f"<result of {location.job_name}>") for file in files
                 ]
-            return ResolvedInput(files, input.format or where.reader(), input.name)
+            return ResolvedInput(files, input.format or location.reader(), input.name)
         if not isinstance(input.path, str | os.PathLike):
             refuse_unawaited(input.path)
             return ResolvedInput(self._write_pairs(input.path), Records(), input.name)
@@ -79,7 +79,7 @@ class InputResolver:
         )
         return ResolvedInput(files, format, input.name)
 
-    def _reachable(self, file: File, origin: StorageContext) -> File:
+    def _readable_file(self, file: File, origin: StorageContext) -> File:
         """A result's file, or a local copy of it if it lies in another cluster's store."""
         if not is_in_store(file.url) or origin.same_store(self.storage):
             return file
@@ -90,14 +90,14 @@ class InputResolver:
     def _write_pairs(self, pairs: Iterable[Any]) -> list[File]:
         items = pairs.items() if isinstance(pairs, Mapping) else pairs
         with (path := self._new_path()).open("wb") as file:
-            Records().write(file, map(_given_pair, items))
+            Records().write(file, map(_require_pair, items))
         return _named(path, "<pairs>")
 
     def _copy_stream(self, name: str) -> list[File]:
         try:
             if name == "-" or name.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")):
                 found = os.stat(0 if name == "-" else name)
-                path = _kept_copy(name, (found.st_dev, found.st_ino)).path / "copy"
+                path = _cached_pipe_copy(name, (found.st_dev, found.st_ino)).path / "copy"
             else:
                 _copy(name, path := self._new_path())
         except OSError as error:
@@ -111,7 +111,7 @@ class InputResolver:
 
 
 @cache
-def _kept_copy(name: str, identity: tuple[int, int]) -> LocalTempDir:
+def _cached_pipe_copy(name: str, identity: tuple[int, int]) -> LocalTempDir:
     """A pipe that this process inherited can be read once, but each job of a workflow may name it."""
     scratch = LocalTempDir()
     _copy(name, scratch.path / "copy")
@@ -133,7 +133,7 @@ def defining_directory(job: Job, attribute: str) -> Path | None:
 
 
 def _each_input(inputs: Any) -> Iterator[Input]:
-    if isinstance(inputs, (*_ONE_INPUT, Mapping)):
+    if isinstance(inputs, (*_SINGLE_INPUT_TYPES, Mapping)):
         yield inputs if isinstance(inputs, Input) else Input(inputs)
         return
     refuse_unawaited(inputs)
@@ -141,7 +141,7 @@ def _each_input(inputs: Any) -> Iterator[Input]:
         raise UsageError(f"{inputs!r:.80} is not an input.", "Give paths, Results, Inputs, or pairs.")
     items = iter(inputs)
     first = list(itertools.islice(items, 1))
-    if first and isinstance(first[0], _ONE_INPUT):
+    if first and isinstance(first[0], _SINGLE_INPUT_TYPES):
         yield from (
             item if isinstance(item, Input) else Input(item) for item in itertools.chain(first, items)
         )
@@ -155,7 +155,7 @@ def refuse_unawaited(value: object) -> None:
         raise UsageError(f"{value.__qualname__}() was never awaited.", "Write `await client.run(...)`.")
 
 
-def _given_pair(item: Any) -> Any:
+def _require_pair(item: Any) -> Any:
     try:
         return as_pair(item, "")
     except DataError:

@@ -1,4 +1,4 @@
-"""From `JOB.py[:NAME]` and `-p NAME=VALUE` to a job or a workflow."""
+"""Loads a job or a workflow from `JOB.py[:NAME]`, and sets its parameters from `-p NAME=VALUE`."""
 
 import inspect
 import json
@@ -20,7 +20,7 @@ from aiomr.tasks.inputs import Input
 
 Workflow = Callable[[Any, list[str]], Awaitable[Any]]
 
-_TRUTH = {
+_BOOLEANS = {
     "true": True,
     "yes": True,
     "on": True,
@@ -35,11 +35,11 @@ _TRUTH = {
 def load(target: str, assignments: Sequence[str] = ()) -> Job | Workflow:
     path, name = (target, "") if os.path.exists(target) or ":" not in target else target.rsplit(":", 1)
     module = _run_file(Path(path))
-    chosen = _pick(module, path, name)
-    texts = dict(map(_split, assignments))
-    if isinstance(chosen, type):
-        return _make_job(chosen, texts)
-    return _bind_workflow(chosen, texts)
+    selected = _select(module, path, name)
+    texts = dict(map(_parse_assignment, assignments))
+    if isinstance(selected, type):
+        return _make_job(selected, texts)
+    return _bind_workflow(selected, texts)
 
 
 def _run_file(path: Path) -> types.ModuleType:
@@ -63,7 +63,7 @@ def _run_file(path: Path) -> types.ModuleType:
     return module
 
 
-def _pick(module: types.ModuleType, path: str, name: str) -> Any:
+def _select(module: types.ModuleType, path: str, name: str) -> Any:
     usable = {
         name: value
         for name, value in vars(module).items()
@@ -87,7 +87,7 @@ def _pick(module: types.ModuleType, path: str, name: str) -> Any:
     raise UsageError(problem, f"Name one, as in {path}:{jobs[0]}. It has: {', '.join(jobs)}.")
 
 
-def _split(assignment: str) -> tuple[str, str]:
+def _parse_assignment(assignment: str) -> tuple[str, str]:
     name, equals, text = assignment.partition("=")
     if not equals:
         raise UsageError(f"-p {assignment} has no value.", "Write -p NAME=VALUE.")
@@ -125,8 +125,8 @@ def _bind_workflow(main: Any, texts: dict[str, str]) -> Workflow:
     refuse_unknown(texts, known, main.__name__, "after a `*`, as in `main(client, inputs, *, size=3)`")
     values = {}
     for name, parameter in known.items():
-        unstated = str if parameter.default in (parameter.empty, None) else type(parameter.default)
-        annotation = unstated if parameter.annotation is parameter.empty else parameter.annotation
+        inferred = str if parameter.default in (parameter.empty, None) else type(parameter.default)
+        annotation = inferred if parameter.annotation is parameter.empty else parameter.annotation
         if name in texts:
             values[name] = _convert(name, texts[name], annotation, main.__globals__)
         elif parameter.default is parameter.empty:
@@ -144,7 +144,7 @@ def _bind_workflow(main: Any, texts: dict[str, str]) -> Workflow:
 
 
 def _convert(name: str, text: str, annotation: Any, namespace: dict[str, Any]) -> Any:
-    kinds = _kinds(annotation, namespace)
+    kinds = _union_members(annotation, namespace)
     if type(None) in kinds:
         kinds.remove(type(None))
         if text.lower() in ("none", "null", ""):
@@ -154,10 +154,10 @@ def _convert(name: str, text: str, annotation: Any, namespace: dict[str, Any]) -
         if kind in (str, int, float, Path):
             return kind(text)
         if kind is bool:
-            return _TRUTH[text.lower()]
+            return _BOOLEANS[text.lower()]
         if kind is Input:
             return Input(text)
-        return _typed(json.loads(text), kind or Any)
+        return _convert_json(json.loads(text), kind or Any)
     except msgspec.ValidationError as error:
         raise UsageError(
             f"The parameter {name} cannot be {text!r:.80}: {error}.", f"Give JSON that fits {kind}."
@@ -170,22 +170,22 @@ def _convert(name: str, text: str, annotation: Any, namespace: dict[str, Any]) -
         ) from None
 
 
-def _typed(value: Any, kind: Any) -> Any:
-    """JSON as the annotation has it, so that a set is a set. For a class that is unknown, as it is."""
+def _convert_json(value: Any, kind: Any) -> Any:
+    """Convert decoded JSON to the annotated type, such as a set. For an unknown class, leave it as it is."""
 
-    def other(wanted: type, item: Any) -> Path:
+    def decode_path(wanted: type, item: Any) -> Path:
         if wanted is not Path:
             raise NotImplementedError
         return Path(item)
 
     try:
-        return msgspec.convert(value, kind, str_keys=True, dec_hook=other)
+        return msgspec.convert(value, kind, str_keys=True, dec_hook=decode_path)
     except (NotImplementedError, TypeError, NameError):
         return value
 
 
-def _kinds(annotation: Any, namespace: dict[str, Any]) -> list[Any]:
-    """The alternatives of an annotation."""
+def _union_members(annotation: Any, namespace: dict[str, Any]) -> list[Any]:
+    """The members of a union annotation, or else the annotation alone."""
     if isinstance(annotation, str):
         try:
             annotation = eval(annotation, namespace)

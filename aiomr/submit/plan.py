@@ -1,4 +1,4 @@
-"""Fixing a job's splits, reducers and settings."""
+"""Plans a job: its splits, number of reducers and settings, as a JobSpec."""
 
 import os
 from dataclasses import dataclass, field
@@ -63,16 +63,18 @@ def new_job_id() -> str:
 
 
 def plan(
-    job: Job, sources: list[ResolvedInput], output: Output, options: RunOptions, capacity: Capacity
+    job: Job, inputs: list[ResolvedInput], output: Output, options: RunOptions, capacity: Capacity
 ) -> JobSpec:
     files = [
-        InputFile(file, index, source.name) for index, source in enumerate(sources) for file in source.files
+        InputFile(file, index, resolved.name)
+        for index, resolved in enumerate(inputs)
+        for file in resolved.files
     ]
     if isinstance(options.stage, SaveStage):
         splits = [[Piece(index, 0, input.file.size)] for index, input in enumerate(files)]
     else:
         splittables = [
-            _Splittable(file.name, file.size, sources[index].format, [block.offset for block in file.blocks])
+            _Splittable(file.name, file.size, inputs[index].format, [block.offset for block in file.blocks])
             for file, index, _ in files
         ]
         split_size = None if options.split_size is None else parse_size(options.split_size)
@@ -107,16 +109,17 @@ def plan(
     )
 
 
-def check_reducers(job: Job, asked: int | None) -> None:
+def check_reducers(job: Job, requested: int | None) -> None:
     name = type(job).__name__
-    if asked and job.reduce is None:
+    if requested and job.reduce is None:
         raise UsageError(f"{name} has no reduce, so it cannot have reducers.", "Leave --reducers out.")
-    if asked and job.reducers not in (None, asked):
+    if requested and job.reducers not in (None, requested):
         raise UsageError(
-            f"{name} pins reducers = {job.reducers}, so it cannot run with {asked}.", "Leave --reducers out."
+            f"{name} pins reducers = {job.reducers}, so it cannot run with {requested}.",
+            "Leave --reducers out.",
         )
-    if (job.reducers or asked or 0) > MAX_REDUCERS:
+    if (job.reducers or requested or 0) > MAX_REDUCERS:
         raise UsageError(
-            f"{job.reducers or asked:,} reducers are over the limit of {MAX_REDUCERS:,}.",
+            f"{job.reducers or requested:,} reducers are over the limit of {MAX_REDUCERS:,}.",
             "A few for each slot are enough.",
         )

@@ -1,4 +1,4 @@
-"""Where a finished job's output is, which is all that a later job needs in order to read it."""
+"""The location of a finished job's output, which is all that a later job needs in order to read it."""
 
 from msgspec import Struct
 
@@ -10,13 +10,13 @@ from aiomr.submit.temp_dirs import TempDir
 
 
 class ResultLocation(Struct):
-    """Where a result is."""
+    """A result's part files and their format."""
 
     job_name: str
     output: Output
     parts: list[File]
     format: OutputFormat
-    job_format: OutputFormat  # the one that the job asks for
+    job_format: OutputFormat  # the job's output format; `format` is Records for a typed result
     temporary: TempDir | None  # holds the output, unless the user named one
     headless: bool = False  # it is CSV with no header
 

@@ -1,4 +1,4 @@
-"""Whether those who run tasks see the client's files. It is tested, never guessed from names."""
+"""The shared-path probe, which tests whether workers see the client's files. Path names alone cannot tell."""
 
 import asyncio
 import os
@@ -10,50 +10,58 @@ from aiomr.errors import ClusterError
 from aiomr.protocol.messages import FilesFound, StatFiles
 from aiomr.storage import File, expand
 
-MAX_FILES_PER_REQUEST = 1000  # files in one request
+MAX_FILES_PER_REQUEST = 1000
 
-Ask = Callable[[StatFiles], Awaitable[FilesFound]]
+StatFilesCall = Callable[[StatFiles], Awaitable[FilesFound]]
 
 
 class SharedPathProbe:
-    """Each witness is asked once about each directory. One that does not answer has no say."""
+    """Asks each target (a worker, or Spark's executors) once about each directory.
+
+    A target that does not answer the probe is ignored.
+    """
 
     def __init__(self) -> None:
-        self.targets: dict[str, Ask] = {}
-        self._sees: dict[tuple[str, str], bool] = {}  # by the witness and the directory
-        self._silent: set[str] = set()
+        self.targets: dict[str, StatFilesCall] = {}
+        self._visible: dict[tuple[str, str], bool] = {}  # by target and directory
+        self._unresponsive: set[str] = set()
 
     async def shares(self, directory: Path) -> bool:
-        """Whether every witness finds a nonce file there."""
-        if any(self._unasked(target, str(directory)) for target in self.targets):
+        """Whether every target sees a nonce file created in this directory."""
+        if any(self._needs_probe(target, str(directory)) for target in self.targets):
             with tempfile.NamedTemporaryFile(dir=directory, prefix=".aiomr-nonce-") as nonce:
-                await self._ask_all({str(directory): expand(nonce.name)[0]})
-        return self._all_see(str(directory))
+                await self._probe_all({str(directory): expand(nonce.name)[0]})
+        return self._visible_to_all(str(directory))
 
-    async def unseen(self, files: list[File]) -> list[File]:
-        """An input's directory may be read-only, so its own inode and time of change stand in for a nonce."""
+    async def unshared_files(self, files: list[File]) -> list[File]:
+        """The files that some target cannot see.
+
+        An input's directory may be read-only, so one file's inode and change time stand in for a nonce.
+        """
         samples = {os.path.dirname(file.url): file for file in files}
-        await self._ask_all(samples)
-        hidden = {directory for directory in samples if not self._all_see(directory)}
+        await self._probe_all(samples)
+        hidden = {directory for directory in samples if not self._visible_to_all(directory)}
         return [file for file in files if os.path.dirname(file.url) in hidden]
 
-    def _unasked(self, target: str, directory: str) -> bool:
-        return target not in self._silent and (target, directory) not in self._sees
+    def _needs_probe(self, target: str, directory: str) -> bool:
+        return target not in self._unresponsive and (target, directory) not in self._visible
 
-    def _all_see(self, directory: str) -> bool:
-        return all(self._sees.get((target, directory), True) for target in self.targets)
+    def _visible_to_all(self, directory: str) -> bool:
+        return all(self._visible.get((target, directory), True) for target in self.targets)
 
-    async def _ask_all(self, samples: dict[str, File]) -> None:
-        await asyncio.gather(*(self._ask(target, ask, samples) for target, ask in self.targets.items()))
+    async def _probe_all(self, samples: dict[str, File]) -> None:
+        await asyncio.gather(
+            *(self._probe(target, stat_files, samples) for target, stat_files in self.targets.items())
+        )
 
-    async def _ask(self, target: str, ask: Ask, samples: dict[str, File]) -> None:
-        directories = [directory for directory in samples if self._unasked(target, directory)]
+    async def _probe(self, target: str, stat_files: StatFilesCall, samples: dict[str, File]) -> None:
+        directories = [directory for directory in samples if self._needs_probe(target, directory)]
         try:
             while batch := directories[:MAX_FILES_PER_REQUEST]:
                 del directories[:MAX_FILES_PER_REQUEST]
-                seen = await ask(
+                reply = await stat_files(
                     StatFiles([(os.fsencode(samples[name].url), samples[name].version) for name in batch])
                 )
-                self._sees.update(zip(((target, name) for name in batch), seen.found, strict=True))
+                self._visible.update(zip(((target, name) for name in batch), reply.found, strict=True))
         except ClusterError:
-            self._silent.add(target)
+            self._unresponsive.add(target)

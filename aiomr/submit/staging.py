@@ -1,4 +1,4 @@
-"""Getting inputs to the workers and outputs back, whether or not they see the client's files."""
+"""Staging: copies inputs in to the workers and outputs back out, when they cannot see the client's files."""
 
 import asyncio
 import os
@@ -26,51 +26,51 @@ Notify = Callable[[str], None]  # shows a line to the user
 
 
 class Stager:
-    """Where tasks see the same files as the client."""
+    """The base stager, which copies nothing: for tasks that see the same files as the client."""
 
     def __init__(self, storage: StorageContext) -> None:
-        self.storage = storage  # in which `aiomr://` means what it will mean to the tasks
+        self.storage = storage  # resolves `aiomr://` to the same store as the tasks do
 
     async def stage_in(
-        self, sources: list[ResolvedInput], notify: Notify, *, detached: bool
+        self, inputs: list[ResolvedInput], notify: Notify, *, detached: bool
     ) -> list[ResolvedInput]:
-        """The same inputs, where tasks can read them."""
-        return sources
+        """Return the same inputs, at locations that tasks can read."""
+        return inputs
 
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
         return True
 
     async def temporary(self) -> TempDir:
-        """A new place that tasks can write to, and the client read."""
+        """A new temporary directory that tasks can write to and the client can read."""
         return LocalTempDir()
 
 
 class DfsStager(Stager):
-    """Goes through the cluster's store for whatever any worker cannot see."""
+    """Stages through the cluster's store every path that some worker cannot see."""
 
-    def __init__(self, storage: StorageContext, probe: SharedPathProbe, client: str) -> None:
+    def __init__(self, storage: StorageContext, probe: SharedPathProbe, client_id: str) -> None:
         super().__init__(storage)
         self._probe = probe
-        self._area = f"aiomr://.tmp/{client}"  # goes with the client's lease
+        self._staging_url = f"aiomr://.tmp/{client_id}"  # deleted when the client's lease ends
         self._staged: dict[tuple[str, str], File] = {}  # by the original's URL and version
-        self._staging = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def stage_in(
-        self, sources: list[ResolvedInput], notify: Notify, *, detached: bool
+        self, inputs: list[ResolvedInput], notify: Notify, *, detached: bool
     ) -> list[ResolvedInput]:
-        local = [file for source in sources for file in source.files if is_local(file.url)]
-        unseen = await self._probe.unseen(local)
-        if unseen and detached:
-            raise cannot_detach(f"the workers cannot see {unseen[0].name}")
-        async with self._staging:
-            fresh = {(file.url, file.version): file for file in unseen}
+        local = [file for input in inputs for file in input.files if is_local(file.url)]
+        unshared_files = await self._probe.unshared_files(local)
+        if unshared_files and detached:
+            raise cannot_detach(f"the workers cannot see {unshared_files[0].name}")
+        async with self._lock:
+            fresh = {(file.url, file.version): file for file in unshared_files}
             files = [file for identity, file in fresh.items() if identity not in self._staged]
             if named := [file for file in files if not file.name.startswith("<")]:
                 what = named[0].name if len(named) == 1 else plural(len(named), "input file")
                 size = format_size(sum(file.size for file in named))
                 notify(f"The workers cannot see {what}, so {size} will go through the cluster's store.")
             await _copy_each(self._stage, files, self.storage)
-        return [source._replace(files=list(map(self._as_staged, source.files))) for source in sources]
+        return [input._replace(files=list(map(self._as_staged, input.files))) for input in inputs]
 
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
         if not is_local(output.url) or await self._probe.shares(Path(output.url).parent):
@@ -89,8 +89,8 @@ class DfsStager(Stager):
         )
 
     def _stage(self, file: File, source: BinaryIO) -> None:
-        ending = "".join(filter(str.isascii, Path(file.url).suffix))
-        self.storage.dfs.put(source, url := self._new_url() + ending)
+        suffix = "".join(filter(str.isascii, Path(file.url).suffix))
+        self.storage.dfs.put(source, url := self._new_url() + suffix)
         self._staged[file.url, file.version] = expand(url, storage=self.storage)[0]
 
     def _as_staged(self, file: File) -> File:
@@ -98,7 +98,7 @@ class DfsStager(Stager):
         return replace(staged, name=file.name) if staged else file
 
     def _new_url(self) -> str:
-        return f"{self._area}/{os.urandom(6).hex()}"
+        return f"{self._staging_url}/{os.urandom(6).hex()}"
 
 
 def cannot_detach(reason: str) -> UsageError:
@@ -108,33 +108,33 @@ def cannot_detach(reason: str) -> UsageError:
     )
 
 
-async def stage_out(output: Output, wanted: Output) -> None:
-    """Publish a copy of a published output."""
+async def stage_out(output: Output, destination: Output) -> None:
+    """Copy a published output to `destination`, and publish it there."""
     parts = await asyncio.to_thread(output.parts)
     indexes = {part.url: index for index, part in enumerate(parts)}
     commit_messages = []
 
     def copy(part: File, source: BinaryIO) -> None:
-        with (writer := wanted.write_part(indexes[part.url], 0)) as target:
+        with (writer := destination.write_part(indexes[part.url], 0)) as target:
             shutil.copyfileobj(source, target, MiB)
         commit_messages.append(writer.commit_message)
 
     try:
         await _copy_each(copy, parts, output.storage)
-        await asyncio.to_thread(lambda: wanted.publish(commit_messages, output.manifest()))
+        await asyncio.to_thread(lambda: destination.publish(commit_messages, output.manifest()))
     except OSError as error:
-        raise AiomrError(f"Cannot bring the output back to {wanted.url}: {error}.") from None
+        raise AiomrError(f"Cannot bring the output back to {destination.url}: {error}.") from None
 
 
 class _DfsTempDir(TempDir):
     def __init__(self, url: str, storage: StorageContext) -> None:
         self.url = url
-        self.close = weakref.finalize(self, _remove_soon, url, storage)
+        self.close = weakref.finalize(self, _remove_in_background, url, storage)
         self.close.atexit = False
 
 
-def _remove_soon(url: str, storage: StorageContext) -> None:
-    """Not at once, since a finalizer may interrupt anything. At worst the end of the lease removes it."""
+def _remove_in_background(url: str, storage: StorageContext) -> None:
+    """Remove in a thread, since a finalizer may interrupt any code. At worst it goes when the lease ends."""
 
     def remove() -> None:
         with suppress(OSError, AiomrError):
@@ -146,7 +146,7 @@ def _remove_soon(url: str, storage: StorageContext) -> None:
 async def _copy_each(
     copy: Callable[[File, BinaryIO], None], files: Iterable[File], storage: StorageContext
 ) -> None:
-    """In threads, whose reads fail as soon as one copy fails or this is cancelled."""
+    """Copy the files in threads. If one copy fails or this is cancelled, the others' reads fail at once."""
     reading: set[BinaryIO] = set()
 
     def run(file: File) -> None:

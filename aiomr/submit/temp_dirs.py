@@ -1,4 +1,4 @@
-"""This process's temporary directories. Those of a process that was killed are swept by the next one."""
+"""This process's temporary directories. Those of a process that was killed are removed by the next one."""
 
 import atexit
 import os
@@ -17,14 +17,14 @@ _LOCK = "in-use"
 
 
 class TempDir:
-    """A new directory, which goes when this object is closed or dropped."""
+    """A new directory, deleted when this object is closed or garbage collected."""
 
     url: str
     close: "weakref.finalize[..., Any]"
 
 
 class LocalTempDir(TempDir):
-    """One on this machine."""
+    """A temporary directory on the local disk."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(dir=_root(os.getpid()), prefix=""))
@@ -42,7 +42,7 @@ def _root(pid: int) -> Path:
     root = Path(tempfile.mkdtemp(prefix=_PREFIX))
     held = try_lock(root / "new")
     assert held
-    (root / "new").rename(root / _LOCK)  # only now, so that no sweep finds it unlocked
+    (root / "new").rename(root / _LOCK)  # only once locked, so that it never looks abandoned
     atexit.register(held.close)
     atexit.register(_remove, root, pid)
     return root

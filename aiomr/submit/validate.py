@@ -1,4 +1,4 @@
-"""Refusing, before the start, a job whose settings make no sense."""
+"""Validates a job's parameters, hooks and settings before it is submitted."""
 
 import inspect
 from collections.abc import Container, Iterator
@@ -35,6 +35,19 @@ _CONFLICTS = [
     ("partition", "total_order", "Both choose the reducer."),
     ("sort_values", "combine", "A combiner would merge the values that are to be sorted."),
 ]
+_JOB_ATTRIBUTES = [name for name in vars(Job) if not name.startswith("_")]
+_FOREIGN_HOOK_NAMES = {  # what mrjob and Hadoop call the hooks
+    "mapper": "map",
+    "combiner": "combine",
+    "reducer": "reduce",
+    "partitioner": "partition",
+    "setup": "map_setup",
+    "cleanup": "map_cleanup",
+    "mapper_init": "map_setup",
+    "mapper_final": "map_cleanup",
+    "reducer_init": "reduce_setup",
+    "reducer_final": "reduce_cleanup",
+}
 
 
 def validate(job: Job) -> None:
@@ -49,11 +62,11 @@ def validate(job: Job) -> None:
         raise UsageError(f"{job!r:.80} is not a job.", "Give an instance of a subclass of aiomr.Job.")
     name = type(job).__name__
     _check_parameters(job, name)
-    _check_spelling(job, _HOOKS)
+    _check_misspellings(job, _HOOKS)
     for hook in _HOOKS:
         _check_hook(job, name, hook)
     _check_types(job, name)
-    _check_agreement(job, name)
+    _check_consistency(job, name)
 
 
 def require_count(value: Any, what: str, least: int = 1) -> None:
@@ -80,17 +93,17 @@ def _check_hook(job: Job, name: str, hook: str) -> None:
         return
     if isinstance(function, Fold) and hook in ("combine", "reduce"):
         return
-    remedy = f"Write it as `def {hook}({', '.join(filter(None, ['self', arguments]))})`."
+    hint = f"Write it as `def {hook}({', '.join(filter(None, ['self', arguments]))})`."
     if inspect.isbuiltin(function) or isinstance(function, Fold) or not callable(function):
         if hook in ("combine", "reduce"):
-            remedy += " Or use aiomr's Sum, Min or Max."
-        raise UsageError(f"{name}.{hook} cannot be {function!r:.80}.", remedy)
+            hint += " Or use aiomr's Sum, Min or Max."
+        raise UsageError(f"{name}.{hook} cannot be {function!r:.80}.", hint)
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise UsageError(f"{name}.{hook} is async, but hooks are plain functions.", remedy)
+        raise UsageError(f"{name}.{hook} is async, but hooks are plain functions.", hint)
     try:
         inspect.signature(function).bind(*arguments.split())
     except (TypeError, ValueError):
-        raise UsageError(f"{name}.{hook} does not take the right arguments.", remedy) from None
+        raise UsageError(f"{name}.{hook} does not take the right arguments.", hint) from None
 
 
 def _check_types(job: Job, name: str) -> None:
@@ -110,7 +123,7 @@ def _check_types(job: Job, name: str) -> None:
             )
 
 
-def _check_agreement(job: Job, name: str) -> None:
+def _check_consistency(job: Job, name: str) -> None:
     if job.reduce is None:
         unused = [setting for setting in _SHUFFLE_SETTINGS if getattr(job, setting)]
         unused += [hook for hook in ("reduce_setup", "reduce_cleanup") if _is_overridden(job, hook)]
@@ -133,43 +146,28 @@ def _is_overridden(job: Job, hook: str) -> bool:
     return getattr(getattr(job, hook), "__func__", None) is not getattr(Job, hook)
 
 
-_NAMES = [name for name in vars(Job) if not name.startswith("_")]
-_FOREIGN_HOOK_NAMES = {  # what mrjob and Hadoop call the hooks
-    "mapper": "map",
-    "combiner": "combine",
-    "reducer": "reduce",
-    "partitioner": "partition",
-    "setup": "map_setup",
-    "cleanup": "map_cleanup",
-    "mapper_init": "map_setup",
-    "mapper_final": "map_cleanup",
-    "reducer_init": "reduce_setup",
-    "reducer_final": "reduce_cleanup",
-}
-
-
-def _check_spelling(job: Job, hooks: Container[str]) -> None:
+def _check_misspellings(job: Job, hooks: Container[str]) -> None:
     """Refuse a name that is close to one that the job leaves unset, unless the job's own code uses it."""
     owners = [owner for owner in reversed(type(job).__mro__) if owner not in (Job, object)]
     members = {name: value for owner in owners for name, value in vars(owner).items()} | vars(job)
     used = {name for owner in owners for value in vars(owner).values() for name in _names_in(value)}
     for name, value in members.items():
-        if name in used or name in _NAMES or name.startswith("_"):
+        if name in used or name in _JOB_ATTRIBUTES or name.startswith("_"):
             continue
-        meant = _meant(name, callable(value), hooks)
-        if meant and meant not in members:
+        intended = _intended_name(name, callable(value), hooks)
+        if intended and intended not in members:
             raise UsageError(
-                f"{type(job).__name__} has {name}, which nothing uses. Did you mean {meant}?",
+                f"{type(job).__name__} has {name}, which nothing uses. Did you mean {intended}?",
                 f"Rename it. If it is your own, call it _{name}.",
             )
 
 
-def _meant(name: str, is_hook: bool, hooks: Container[str]) -> str | None:
+def _intended_name(name: str, is_hook: bool, hooks: Container[str]) -> str | None:
     from difflib import get_close_matches
 
     if is_hook and name in _FOREIGN_HOOK_NAMES:
         return _FOREIGN_HOOK_NAMES[name]
-    candidates = [known for known in _NAMES if (known in hooks) == is_hook]
+    candidates = [known for known in _JOB_ATTRIBUTES if (known in hooks) == is_hook]
     return next(iter(get_close_matches(name.lower(), candidates, 1, cutoff=0.82)), None)
 
 

@@ -333,7 +333,7 @@ def test_a_job_that_always_fails_is_not_a_finding(error):
 
 
 def records_seen(inputs, **options):
-    """Each record that the plain run's map gets, with its origin, and the account."""
+    """Each record that the baseline run's map gets, with its origin, and the check's summary."""
     seen = []
 
     def map(self, key, value):

@@ -1,4 +1,4 @@
-"""Choosing a job, its parameters and its place; and what the terminal shows."""
+"""Choosing a job, its parameters and its runner; and what the terminal shows."""
 
 import json
 import os

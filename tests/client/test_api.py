@@ -358,7 +358,7 @@ async def test_csv_with_no_header_does_not_lose_its_first_row_to_one(client, tmp
     assert [row["name"] for _, row in named] == ["ant", "bee"]
 
 
-def test_every_place_gives_the_same_stats(shared_cluster):
+def test_every_runner_gives_the_same_stats(shared_cluster):
     places = {"inline": True}, {"address": shared_cluster.address}
     inline, cluster = (aiomr.run(WordCount(), LINES, **place).stats for place in places)
     assert inline.keys() == cluster.keys()

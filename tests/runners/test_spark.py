@@ -84,7 +84,7 @@ class TestInALiveSession:
         assert result.stats["failed_attempts"] == 1
         assert capsys.readouterr().err == "attempt 1\n"
 
-    async def test_runs_of_several_parcels_keep_their_values_in_input_order(self, spark):
+    async def test_runs_of_several_blocks_keep_their_values_in_input_order(self, spark):
         class Bulky(Job):
             def map(self, key, value):
                 for n in range(3):

@@ -22,15 +22,15 @@ CANCEL_TIMEOUT = 10.0
 CONNECT_TIMEOUT = 10.0
 
 _lock = threading.Lock()
-_users: dict[Any, int] = {}  # of each context that aiomr started
+_reference_counts: dict[Any, int] = {}  # the reference count of each context that aiomr started
 
 
 def acquire(spark: Any) -> Any:
     """The context of a session, or one for a master. A process can have only one."""
     if not isinstance(spark, str):
-        return _of_session(spark)
+        return _session_context(spark)
     if spark.startswith("sc://"):
-        raise _spark_connect()
+        raise _spark_connect_error()
     if find_spec("pyspark") is None:
         raise UsageError(
             "--spark needs the package pyspark, which is not installed.",
@@ -40,46 +40,46 @@ def acquire(spark: Any) -> Any:
 
     with _lock:
         if (context := SparkContext._active_spark_context) is None:
-            _users[context := _start(spark)] = 0
+            _reference_counts[context := _start(spark)] = 0
         elif context.master not in (spark, _with_retries(spark)):
             raise UsageError(
                 f"Cannot use the Spark master {spark}: this process has a session on {context.master}.",
                 "Give that session as spark=, or stop it first.",
             )
-        if context in _users:
-            _users[context] += 1
+        if context in _reference_counts:
+            _reference_counts[context] += 1
         return context
 
 
 def release(context: Any, spark: Any) -> None:
     """A context that aiomr did not start is left running."""
     with _lock:
-        if isinstance(spark, str) and context in _users:
-            _users[context] -= 1
-            if not _users[context]:
-                del _users[context]
+        if isinstance(spark, str) and context in _reference_counts:
+            _reference_counts[context] -= 1
+            if not _reference_counts[context]:
+                del _reference_counts[context]
                 context.stop()
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """A thread of its own, since Spark keeps job groups by thread, and takes over SIGINT in the main one."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
+    """Run `work` in a new thread: Spark's job groups are per thread, and it takes SIGINT in the main one."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            future.set_result(work())
         except BaseException as error:
-            outcome.set_exception(error)
+            future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(outcome)
+    return asyncio.wrap_future(future)
 
 
 async def collect(
-    context: Any, name: str, rdd: Callable[[], Any], waiting: Callable[[str], None]
+    context: Any, name: str, rdd: Callable[[], Any], on_poll: Callable[[str], None]
 ) -> list[Any]:
-    """`waiting` is called now and then with the Spark job's group. Cancelling this cancels that job."""
+    """Collect an RDD, calling `on_poll` periodically with its job group. Cancelling this cancels the job."""
     group = f"aiomr-{os.urandom(6).hex()}"
 
     def work() -> list[Any]:
@@ -89,18 +89,18 @@ async def collect(
     running = in_thread(work)
     try:
         while not (await asyncio.wait([running], timeout=POLL_INTERVAL))[0]:
-            waiting(group)
+            on_poll(group)
         return running.result()
     finally:
         with suppress(Exception):
             async with asyncio.timeout(CANCEL_TIMEOUT):
-                while not running.done():  # again and again, since the job may not have been submitted yet
+                while not running.done():  # repeatedly, since the job may not have been submitted yet
                     context.cancelJobGroup(group)
                     await asyncio.wait([running], timeout=POLL_INTERVAL)
             running.exception()
 
 
-def reason(error: BaseException) -> str:
+def error_message(error: BaseException) -> str:
     """Spark's message without its Java frames."""
     lines = [
         line for line in str(error).splitlines() if line.strip() and not re.match(r"\t(at |\.\.\.)", line)
@@ -108,9 +108,9 @@ def reason(error: BaseException) -> str:
     return "\n".join(lines).partition("Driver stacktrace")[0].strip()[-4000:]
 
 
-def _of_session(spark: Any) -> Any:
+def _session_context(spark: Any) -> Any:
     if type(spark).__module__.startswith("pyspark.sql.connect"):
-        raise _spark_connect()
+        raise _spark_connect_error()
     context = getattr(spark, "sparkContext", spark)
     if not hasattr(context, "parallelize"):
         raise UsageError(f"spark cannot be {spark!r:.80}.", "Give a master's URL, or a SparkSession.")
@@ -119,7 +119,7 @@ def _of_session(spark: Any) -> Any:
     return context
 
 
-def _spark_connect() -> UsageError:
+def _spark_connect_error() -> UsageError:
     return UsageError("aiomr cannot run through Spark Connect, which has no RDDs.", "Give the master's URL.")
 
 
@@ -132,7 +132,7 @@ def _with_retries(master: str) -> str:
 def _start(master: str) -> Any:
     from pyspark import SparkConf, SparkContext
 
-    _require_answer(master)
+    _require_reachable(master)
     settings = {"spark.ui.showConsoleProgress": "false", "spark.log.level": "OFF"}
     if re.match(r"local(\[|$)|spark://(localhost|127\.[\d.]+):", master):
         settings |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
@@ -142,7 +142,7 @@ def _start(master: str) -> Any:
         context = SparkContext(conf=conf)
     except Exception as error:
         raise ClusterError(
-            f"Cannot start Spark on {master}: {reason(error)}",
+            f"Cannot start Spark on {master}: {error_message(error)}",
             "Check the master's URL, that Java is installed, and that pyspark is the cluster's version.",
         ) from None
     if "PYSPARK_PYTHON" not in os.environ:
@@ -150,8 +150,8 @@ def _start(master: str) -> Any:
     return context
 
 
-def _require_answer(master: str) -> None:
-    """Spark itself would take a minute to give up."""
+def _require_reachable(master: str) -> None:
+    """Fail fast if the master is unreachable. Spark itself would take a minute to give up."""
     if match := re.fullmatch(r"spark://([^:,]+):(\d{1,5})", master):
         try:
             socket.create_connection((match[1], int(match[2])), CONNECT_TIMEOUT).close()

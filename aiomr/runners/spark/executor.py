@@ -1,4 +1,4 @@
-"""What runs in an executor's Python worker.
+"""The executor side of the Spark runner: the code that runs in an executor's Python worker.
 
 Spark reuses those workers across jobs, so user code stays out of them: as on aiomr's own workers, each
 attempt has a task process, with its own modules, a fixed hash seed, a timeout and captured output.
@@ -37,17 +37,17 @@ _bundles: dict[str, TemporaryDirectory[str]] = {}  # only the latest job's
 
 
 class ExecutorReport(NamedTuple):
-    """Of an attempt whose work Spark has accepted."""
+    """The report of an attempt that Spark has accepted."""
 
     attempt: AttemptId
     report: Report
     printed: str
     retries: int
-    digests: str = ""  # a reducer's account of the maps that it read
+    digests: str = ""  # of a reducer: one hash over the digests of the map outputs that it read
 
 
 class ExecutorFailure(msgspec.Struct):
-    """Travels inside the text of Spark's exception, which is all that reaches the driver."""
+    """A failed attempt, encoded in the text of Spark's exception, since only that text reaches the driver."""
 
     attempt: AttemptId
     failure: Failure
@@ -68,28 +68,28 @@ class SparkTasks:
     def map(
         self, index: int, _: object
     ) -> Iterator[ExecutorReport | tuple[int, ExecutorReport | ShuffleBlock]]:
-        """The outcome travels with the runs, so that only an attempt that Spark has accepted is counted."""
+        """The report goes through the shuffle with the runs, so only attempts that Spark accepts count."""
         with _new_directory() as directory:
             runs_file = Path(directory, "runs")
-            outcome = self._attempt("map", index, directory, runs_file=str(runs_file))
+            result = self._attempt("map", index, directory, runs_file=str(runs_file))
             if not self.reducers:
-                yield outcome
+                yield result
                 return
-            yield index % self.reducers, outcome
-            yield from shuffle_blocks(runs_file, index, outcome.report.digest)
+            yield index % self.reducers, result
+            yield from shuffle_blocks(runs_file, index, result.report.digest)
 
     def reduce(
-        self, index: int, arrivals: Iterable[tuple[int, ExecutorReport | ShuffleBlock]]
+        self, index: int, records: Iterable[tuple[int, ExecutorReport | ShuffleBlock]]
     ) -> Iterator[ExecutorReport]:
         with _new_directory() as directory:
-            with closing(RunAssembler(Path(directory, "spool"))) as spool:
-                for _, arrival in arrivals:
-                    if isinstance(arrival, ShuffleBlock):
-                        spool.add(arrival)
+            with closing(RunAssembler(Path(directory, "spool"))) as assembler:
+                for _, record in records:
+                    if isinstance(record, ShuffleBlock):
+                        assembler.add(record)
                     else:
-                        yield arrival
-            outcome = self._attempt("reduce", index, directory, sources=spool.sources(self.maps))
-            yield outcome._replace(digests=spool.digests())
+                        yield record
+            result = self._attempt("reduce", index, directory, sources=assembler.sources(self.maps))
+            yield result._replace(digests=assembler.digests())
 
     def _attempt(self, kind: TaskKind, index: int, directory: str, **details: Any) -> ExecutorReport:
         from pyspark import TaskContext
@@ -98,15 +98,15 @@ class SparkTasks:
         assert task
         attempt = AttemptId(self.job, kind, index, self.epoch * MAX_ATTEMPTS + task.attemptNumber())
         scratch = os.path.join(directory, "attempt")
-        assignment = Assignment(attempt, socket.gethostname(), scratch, self._unpacked(), **details)
+        assignment = Assignment(attempt, socket.gethostname(), scratch, self._unpack_bundle(), **details)
         printed: list[str] = []
-        outcome = uvloop.run(_run_in_task_process(assignment, self.timeout, TaskLog(printed.append)))
-        if isinstance(outcome, Failure):
-            failed = msgspec.msgpack.encode(ExecutorFailure(attempt, outcome, "".join(printed)))
-            raise RuntimeError(f"{attempt} failed: {outcome.message}\n{FAILURE_MARK}{failed.hex()}")
-        return ExecutorReport(attempt, outcome, "".join(printed), task.attemptNumber())
+        result = uvloop.run(_run_in_task_process(assignment, self.timeout, TaskLog(printed.append)))
+        if isinstance(result, Failure):
+            failed = msgspec.msgpack.encode(ExecutorFailure(attempt, result, "".join(printed)))
+            raise RuntimeError(f"{attempt} failed: {result.message}\n{FAILURE_MARK}{failed.hex()}")
+        return ExecutorReport(attempt, result, "".join(printed), task.attemptNumber())
 
-    def _unpacked(self) -> str:
+    def _unpack_bundle(self) -> str:
         if self.job not in _bundles:
             while _bundles:
                 _bundles.popitem()[1].cleanup()
@@ -123,18 +123,18 @@ def describe_executor(_: object) -> tuple[str, bool]:
     return VERSION, all_compiled()
 
 
-async def _run_in_task_process(assignment: Assignment, timeout: float, console: TaskLog) -> Report | Failure:
+async def _run_in_task_process(assignment: Assignment, timeout: float, task_log: TaskLog) -> Report | Failure:
     pool = ProcessPool(_fork_server(), 1)
     try:
-        return await TaskRunner(pool, Path(assignment.scratch), timeout, console).run(assignment)
+        return await TaskRunner(pool, Path(assignment.scratch), timeout, task_log).run(assignment)
     finally:
-        console.close()
+        task_log.close()
         await pool.close()
 
 
 @cache
 def _fork_server() -> ForkServer:
-    """It ends with this Python worker, and takes its task processes along."""
+    """The fork server and its task processes exit when this Python worker does."""
     return ForkServer()
 
 

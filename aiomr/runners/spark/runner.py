@@ -1,4 +1,4 @@
-"""The driver's side: one Spark job for each of aiomr's."""
+"""The driver side of the Spark runner, which runs each aiomr job as one Spark job."""
 
 import re
 import time
@@ -11,8 +11,8 @@ from aiomr.errors import AiomrError, ClusterError, JobFailed, UsageError
 from aiomr.protocol.messages import FilesFound, LogLine, StatFiles
 from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus
 from aiomr.runners.base import JobListener, Runner, Submission
-from aiomr.runners.pipeline import Pipeline, failing_job
-from aiomr.runners.spark.context import acquire, collect, in_thread, reason, release
+from aiomr.runners.pipeline import JobPipeline, failing_job
+from aiomr.runners.spark.context import acquire, collect, error_message, in_thread, release
 from aiomr.runners.spark.executor import (
     FAILURE_MARK,
     ExecutorFailure,
@@ -30,9 +30,9 @@ from aiomr.worker.shared_path_probe import stat_files
 MAX_BUNDLE = 1 * GiB  # each Python worker holds it in memory
 MAX_EPOCHS = 3
 MAX_PROBES = 64
-WAIT_NOTICE = 10.0  # seconds
+WAIT_NOTICE_DELAY = 10.0  # seconds
 
-_SAME_INSTALL = (
+_SAME_INSTALL_HINT = (
     "Install this Python and this aiomr on every executor, and name that Python in PYSPARK_PYTHON."
 )
 
@@ -74,14 +74,14 @@ class SparkRunner(Runner):
             )
         bundle = await in_thread(lambda: self._broadcast(submission))
         try:
-            outcomes = await self._run_consistently(submission, bundle, listener)
+            reports = await self._run_consistently(submission, bundle, listener)
         finally:
             await in_thread(lambda: self._context._jsc and bundle.destroy())
-        for outcome in outcomes:
-            _show(listener, outcome.attempt, outcome.printed)
-        maps, reduces = ([o.report for o in outcomes if o.attempt.kind == kind] for kind in ("map", "reduce"))
-        pipeline = Pipeline(spec, submission.program, submission.scratch, self.stager.storage)
-        retries = sum(outcome.retries for outcome in outcomes)
+        for report in reports:
+            _log_task_output(listener, report.attempt, report.printed)
+        maps, reduces = ([o.report for o in reports if o.attempt.kind == kind] for kind in ("map", "reduce"))
+        pipeline = JobPipeline(spec, submission.program, submission.scratch, self.stager.storage)
+        retries = sum(report.retries for report in reports)
         with failing_job(spec.name):
             status = await in_thread(lambda: pipeline.publish(maps, reduces, failed_attempts=retries))
         listener.progress(status)
@@ -100,15 +100,18 @@ class SparkRunner(Runner):
     async def _run_consistently(
         self, submission: Submission, bundle: Any, listener: JobListener
     ) -> list[ExecutorReport]:
-        """Spark reruns a lost map but keeps the reducers that read its first output, though it may differ."""
+        """Run the job, starting a new epoch if reducers read different outputs of the same map.
+
+        Spark reruns a lost map but keeps the reducers that read its first output, though it may differ.
+        """
         spec = submission.spec
         for epoch in range(MAX_EPOCHS):
             tasks = SparkTasks(
                 spec.id, epoch, bundle, len(spec.splits), spec.reducers, submission.task_timeout
             )
-            outcomes = await self._run_once(spec, tasks, listener)
-            if len({outcome.digests for outcome in outcomes if outcome.attempt.kind == "reduce"}) <= 1:
-                return sorted(outcomes, key=lambda outcome: outcome.attempt)
+            reports = await self._run_once(spec, tasks, listener)
+            if len({report.digests for report in reports if report.attempt.kind == "reduce"}) <= 1:
+                return sorted(reports, key=lambda report: report.attempt)
             listener.notice(f"Spark reran a map of {spec.name}, and its output differed. Starting again.")
         raise JobFailed(
             f"{spec.name} failed. {MAX_EPOCHS} times, Spark lost a map's output and its rerun differed.",
@@ -126,18 +129,18 @@ class SparkRunner(Runner):
                 return mapped
             return mapped.partitionBy(tasks.reducers, int).mapPartitionsWithIndex(tasks.reduce)
 
-        def waiting(group: str) -> None:
+        def on_poll(group: str) -> None:
             listener.progress(self._status(spec, group))
 
         try:
-            return await collect(self._context, spec.name, rdd, waiting)
+            return await collect(self._context, spec.name, rdd, on_poll)
         except Exception as error:
             stopped = PhaseStatus(0, 0, 0, 0.0)
             listener.progress(JobStatus(spec.id, spec.name, "failed", stopped, stopped, {}, {}))
             if not (mark := re.search(f"{FAILURE_MARK}([0-9a-f]+)", str(error))):
-                raise JobFailed(f"{spec.name} failed on Spark. {reason(error)}") from None
+                raise JobFailed(f"{spec.name} failed on Spark. {error_message(error)}") from None
             failed = msgspec.msgpack.decode(bytes.fromhex(mark[1]), type=ExecutorFailure)
-            _show(listener, failed.attempt, failed.printed)
+            _log_task_output(listener, failed.attempt, failed.printed)
             raise JobFailed(f"{spec.name} failed. {failed.failure.message}") from None
 
     def _status(self, spec: JobSpec, group: str) -> JobStatus:
@@ -153,42 +156,44 @@ class SparkRunner(Runner):
         return JobStatus(spec.id, spec.name, "running", phases[0], phases[1], {}, {})
 
     async def _check_executors(self, listener: JobListener) -> None:
-        notice_at = time.monotonic() + WAIT_NOTICE
+        notice_at = time.monotonic() + WAIT_NOTICE_DELAY
 
-        def waiting(_: str) -> None:
+        def on_poll(_: str) -> None:
             nonlocal notice_at
             if time.monotonic() > notice_at:
                 notice_at = float("inf")
                 listener.notice("Waiting for Spark to provide an executor.")
 
-        found = await self._probe(describe_executor, waiting)
+        found = await self._probe(describe_executor, on_poll)
         if others := {version for version, _ in found} - {VERSION}:
-            raise ClusterError(f"An executor has aiomr {min(others)}, but this is {VERSION}.", _SAME_INSTALL)
+            raise ClusterError(
+                f"An executor has aiomr {min(others)}, but this is {VERSION}.", _SAME_INSTALL_HINT
+            )
         if not all(compiled for _, compiled in found):
             listener.notice("An executor's data path is pure Python, which is several times slower.")
 
     async def _stat_files(self, request: StatFiles) -> FilesFound:
         try:
             answers = await self._probe(lambda _: stat_files(request).found, lambda _: None)
-        except ClusterError as error:  # which would pass for a witness that has no say
+        except ClusterError as error:  # the probe would ignore it, as if a worker had not answered
             raise AiomrError(error.message, error.hint) from None
         return FilesFound([all(found) for found in zip(*answers, strict=True)])
 
-    async def _probe(self, ask: Callable[[object], Any], waiting: Callable[[str], None]) -> list[Any]:
-        """Spark spreads the tasks over its executors, though it cannot promise to reach each one."""
+    async def _probe(self, ask: Callable[[object], Any], on_poll: Callable[[str], None]) -> list[Any]:
+        """Spark spreads the tasks over its executors, but may not run one on each."""
 
         def rdd() -> Any:
             count = min(self._context.defaultParallelism, MAX_PROBES)
             return self._context.parallelize(range(count), count).map(ask)
 
         try:
-            return await collect(self._context, "aiomr: checking the executors", rdd, waiting)
+            return await collect(self._context, "aiomr: checking the executors", rdd, on_poll)
         except Exception as error:
             raise ClusterError(
-                f"Spark's executors cannot run aiomr. {reason(error)}", _SAME_INSTALL
+                f"Spark's executors cannot run aiomr. {error_message(error)}", _SAME_INSTALL_HINT
             ) from None
 
 
-def _show(listener: JobListener, attempt: AttemptId, printed: str) -> None:
+def _log_task_output(listener: JobListener, attempt: AttemptId, printed: str) -> None:
     if printed:
         listener.log(LogLine(0, time.time(), str(attempt), printed))

@@ -1,4 +1,4 @@
-"""Runs on their way through Spark's shuffle, which keeps no order and holds each record whole in memory."""
+"""Sends runs in blocks through Spark's shuffle, which is unordered and holds each record whole in memory."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from aiomr.runs import read_index
 from aiomr.tasks.assignment import RunLocation
 from aiomr.units import KiB
 
-SHUFFLE_BLOCK_SIZE = 128 * KiB  # PySpark gathers up to 1,000 records before it looks at its memory
+SHUFFLE_BLOCK_SIZE = 128 * KiB  # PySpark gathers up to 1,000 records before it checks its memory use
 
 
 class ShuffleBlock(NamedTuple):
@@ -27,7 +27,7 @@ class ShuffleBlock(NamedTuple):
 
 
 def shuffle_blocks(runs_file: Path, map: int, digest: str) -> Iterator[tuple[int, ShuffleBlock]]:
-    """Each with its partition."""
+    """Cut a map's runs into blocks, and yield each as (partition, block)."""
     with runs_file.open("rb") as file:
         for partition, run in enumerate(read_index(runs_file)):
             file.seek(run.offset)
@@ -37,7 +37,7 @@ def shuffle_blocks(runs_file: Path, map: int, digest: str) -> Iterator[tuple[int
 
 
 class RunAssembler:
-    """Puts one partition's runs together again in a file, whatever order their blocks come in."""
+    """Reassembles one partition's runs in a file, whatever order their blocks come in."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("wb")
@@ -57,7 +57,7 @@ class RunAssembler:
         self._received[block.map] += self._file.write(block.data)
 
     def sources(self, maps: int) -> list[RunLocation]:
-        """In map order."""
+        """The location of each map's run, in map order."""
         for index in range(maps):
             if index not in self._extents or self._received[index] != self._extents[index][1]:
                 raise ClusterError(f"Spark did not deliver the run of map {index} exactly once.")

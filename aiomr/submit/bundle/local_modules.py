@@ -1,4 +1,4 @@
-"""The local modules that a job needs: those that are its author's own, and not installed."""
+"""Finds the local modules to ship with a job: the user's own code, as opposed to installed packages."""
 
 import ast
 import os
@@ -11,8 +11,8 @@ from pathlib import Path
 
 from aiomr.units import MiB
 
-_CODE = (".py", ".so")
-_LARGEST_DATA_FILE = 1 * MiB  # inside a package; larger data is given as a Path parameter
+_CODE_SUFFIXES = (".py", ".so")
+_MAX_DATA_FILE_SIZE = 1 * MiB  # inside a package; larger data is given as a Path parameter
 
 
 def local_roots(module: str) -> list[Path]:
@@ -64,7 +64,7 @@ def _files_in(root: Path) -> Iterator[Path]:
         subdirectories[:] = [name for name in subdirectories if not name.startswith((".", "__pycache__"))]
         for file in (Path(directory, name) for name in names if not name.startswith(".")):
             if file.is_file() and (
-                file.suffix in _CODE or (takes_data and file.stat().st_size <= _LARGEST_DATA_FILE)
+                file.suffix in _CODE_SUFFIXES or (takes_data and file.stat().st_size <= _MAX_DATA_FILE_SIZE)
             ):
                 yield file
 
@@ -78,7 +78,7 @@ def _imports_in(source: bytes) -> list[str]:
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
-        return []  # if the job does import it, it will say so itself
+        return []  # if the job does import it, that import reports the error
     plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     return plain + [
         node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level

@@ -1,4 +1,4 @@
-"""Pickling a job's program, and noting what else must travel with it."""
+"""Pickles a job's program, and records the modules and source lines that must be shipped with it."""
 
 import dis
 import io
@@ -25,12 +25,12 @@ _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 
 
 class ProgramPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """`stand_in` may give the reduction of an object that travels beside the pickle."""
+    """`reduce_side_data` returns a pickle reduction for an object shipped as side data, or else None."""
 
     def __init__(self, reduce_side_data: Callable[[Any], Any]) -> None:
         self._buffer = io.BytesIO()
         super().__init__(self._buffer)
-        self.modules: set[str] = set()  # that unpickling or running it may import
+        self.modules: set[str] = set()  # those that unpickling or running the program may import
         self.source_lines: dict[str, list[str]] = {}
         self._reduce_side_data = reduce_side_data
         self._by_value: set[str] = set()
@@ -111,7 +111,7 @@ def _code_in(code: CodeType) -> Iterator[CodeType]:
 
 
 def _name_in(program: Program, culprit: Any) -> str:
-    """The nearest name by which the job reaches an object."""
+    """The name of the job's nearest reference to an object, for an error message."""
     queue: deque[tuple[str, Any]] = deque([("self", program.job), ("output_format", program.output_format)])
     queue += (("input_format", format) for format in program.input_formats)
     seen: dict[int, Any] = {}
@@ -121,11 +121,11 @@ def _name_in(program: Program, culprit: Any) -> str:
             return name
         if id(obj) not in seen:
             seen[id(obj)] = obj
-            queue += _parts_of(name, obj)
+            queue += _references(name, obj)
     return "something that it holds"
 
 
-def _parts_of(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
+def _references(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(obj, FunctionType):
         if not is_installed(obj.__code__.co_filename):
             used = {

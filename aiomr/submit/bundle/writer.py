@@ -1,4 +1,4 @@
-"""Packing a job into the bundle that each worker fetches once."""
+"""Writes a job's bundle: the zip file of its code and side data, which each worker fetches once."""
 
 import copy
 import os
@@ -34,7 +34,7 @@ _CONTAINERS = (list, dict, set, bytearray, deque)
 def self_contained(job: Job) -> Job:
     """A copy whose side data has absolute paths; a class's own default is relative to the class's file.
 
-    It also takes over its class's lists, dicts and sets, so that each attempt gets its own.
+    The class's lists, dicts and sets become instance attributes, so that each attempt gets its own copy.
     """
     job = copy.copy(job)
     for name in parameters(type(job)):
@@ -102,27 +102,32 @@ class BundleWriter:
         self._side_count += 1
         if isinstance(obj, Path):
             return bundle.side_path, (self._ship_path(obj, f"{self._side_count}/{obj.name}"),)
-        source = self._resolver.find(obj if isinstance(obj, Input) else Input(obj), Lines())
+        resolved = self._resolver.resolve(obj if isinstance(obj, Input) else Input(obj), Lines())
         shipped = []
-        for position, file in enumerate(source.files):
+        for position, file in enumerate(resolved.files):
             shipped.append(f"{self._side_count}/{position}/{os.path.basename(file.url)}")
             self._side_files[f"{bundle.SIDE_DATA}/{shipped[-1]}"] = file
-        return bundle.side_input, (shipped, [file.name for file in source.files], source.format, source.name)
+        return bundle.side_input, (
+            shipped,
+            [file.name for file in resolved.files],
+            resolved.format,
+            resolved.name,
+        )
 
     def _ship_path(self, path: Path, relative: str) -> str:
-        for member in _tree(path):
+        for member in _walk(path):
             self._side_files[str(Path(bundle.SIDE_DATA, relative, member.relative_to(path)))] = member
         return relative
 
 
-def _tree(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """`path` and all below it, through links too, short of one back to a directory on the way there."""
+def _walk(path: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """`path` and everything below it. Follows symbolic links, except one that leads back to an ancestor."""
     if not path.is_dir():
         yield path
-    elif (real := path.resolve()) not in above:
+    elif (real := path.resolve()) not in ancestors:
         yield path
         for child in path.iterdir():
-            yield from _tree(child, (*above, real))
+            yield from _walk(child, (*ancestors, real))
 
 
 def _overridden_inputs(job: Job) -> set[int]:
