@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import aiomr
-from aiomr.net.key import Key
+from aiomr.net.cluster_key import Key
 from tests.cluster import Cluster
 
 pytest_plugins = ["tests.servers.fixtures"]

@@ -25,8 +25,8 @@ from aiomr.storage import File, StorageContext, is_stream, open_file
 from aiomr.submit.inputs import InputResolver, ResolvedInput
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.validate import require_count
-from aiomr.tasks.contract import as_pair
 from aiomr.tasks.failures import describe
+from aiomr.tasks.hook_results import as_pair
 from aiomr.tasks.inputs import Input, latest_storage
 from aiomr.units import KiB, MiB, plural
 

@@ -56,8 +56,8 @@ def coordinator(
     from aiomr.coordinator.daemon import Coordinator
     from aiomr.coordinator.dfs_service import DfsOptions
     from aiomr.net.address import Address
+    from aiomr.net.cluster_key import Key, home
     from aiomr.net.discovery import announce
-    from aiomr.net.key import Key, home
 
     if not MIN_WORKER_TIMEOUT <= worker_timeout < float("inf"):
         raise UsageError(
@@ -95,7 +95,7 @@ async def _dashboard(daemon: "Coordinator", option: str | None, state_dir: Path)
     """Serve the dashboard, unless it is `off`, and yield the lines to log about it."""
     import socket
 
-    from aiomr.dashboard.daemon import DEFAULT_ADDRESS, listen, load_token, serving
+    from aiomr.dashboard.daemon import DEFAULT_ADDRESS, listen, load_token, serve_dashboard
     from aiomr.net.address import Address
 
     if option == "off":
@@ -111,7 +111,7 @@ async def _dashboard(daemon: "Coordinator", option: str | None, state_dir: Path)
             notes.append(f"Its usual port, {DEFAULT_ADDRESS.port}, is taken. To fix a port, use --dashboard.")
         if not address.is_loopback:
             notes.append("It is plain HTTP: whoever can watch this network can read it, and its token.")
-        async with serving(daemon, listener, token):
+        async with serve_dashboard(daemon, listener, token):
             yield notes
 
 
@@ -135,7 +135,7 @@ def worker(
     import asyncio
 
     from aiomr.net.address import Address
-    from aiomr.net.key import Key
+    from aiomr.net.cluster_key import Key
     from aiomr.worker.daemon import Worker, WorkerOptions
     from aiomr.worker.startup import ForkServer, budget, check_slots, cores
 

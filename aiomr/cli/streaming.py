@@ -67,7 +67,7 @@ def streaming(
     with reserved_stdout() as stdout:
         runner = RunnerConfig(connect, local, inline, workers, slots, memory, key, spark).runner()
 
-        from aiomr.cli.driver import run_command
+        from aiomr.cli.run_job import run_command
         from aiomr.streaming.translation import translate
         from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, RunOptions
         from aiomr.submit.temp_dirs import LocalTempDir

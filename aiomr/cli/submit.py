@@ -52,7 +52,7 @@ def submit(
     with reserved_stdout() as stdout:
         runner = RunnerConfig(connect, local, inline, workers, slots, memory, key, spark).runner()
 
-        from aiomr.cli.driver import run_command
+        from aiomr.cli.run_job import run_command
         from aiomr.submit.job_file import load
         from aiomr.submit.plan import RunOptions
 

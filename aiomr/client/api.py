@@ -15,7 +15,7 @@ from aiomr.client.result import Result
 from aiomr.client.session import Session
 from aiomr.errors import UsageError
 from aiomr.job import Job
-from aiomr.net.key import KeyPath
+from aiomr.net.cluster_key import KeyPath
 from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions
 

@@ -18,9 +18,9 @@ from aiomr.errors import ClusterError, UsageError
 from aiomr.filesystem import try_lock
 from aiomr.net.address import Address
 from aiomr.net.background import BackgroundTasks
+from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection
 from aiomr.net.endpoints import Listener
-from aiomr.net.key import Key
 from aiomr.protocol.messages import Register
 from aiomr.scheduler.events import TICK_INTERVAL, Tick
 

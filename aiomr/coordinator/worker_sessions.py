@@ -8,9 +8,9 @@ from aiomr.coordinator.dfs_service import ChunkServerMessage, DfsService
 from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
+from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Rejected
 from aiomr.net.endpoints import dial
-from aiomr.net.key import Key
 from aiomr.protocol.messages import (
     AttemptOutcome,
     Done,

@@ -58,7 +58,9 @@ def load_token(state_dir: Path) -> str:
 
 
 @asynccontextmanager
-async def serving(coordinator: Coordinator, listener: socket.socket, token: str) -> AsyncIterator[None]:
+async def serve_dashboard(
+    coordinator: Coordinator, listener: socket.socket, token: str
+) -> AsyncIterator[None]:
     background = BackgroundTasks()
     background.start(_serve(coordinator, listener, token))
     try:

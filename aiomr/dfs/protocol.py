@@ -126,7 +126,7 @@ class Place(DfsMessage, frozen=True):
     failed: list[str] = []
 
 
-class WritePipeline(DfsMessage, frozen=True, tag="store.Pipeline"):
+class WritePipeline(DfsMessage, frozen=True):
     peers: list[Peer]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from aiomr.filesystem import try_lock
 from aiomr.net.address import Address
-from aiomr.net.key import Key, KeyPath, home
+from aiomr.net.cluster_key import Key, KeyPath, home
 
 
 def _discovery_file() -> Path:

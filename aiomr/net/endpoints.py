@@ -11,8 +11,8 @@ from contextlib import suppress
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
 from aiomr.net.background import BackgroundTasks
+from aiomr.net.cluster_key import COPY_HINT, Key
 from aiomr.net.connection import Connection, Disconnected, Rejected
-from aiomr.net.key import COPY_HINT, Key
 from aiomr.protocol.handshake import OURS, Hello, mismatch
 
 HANDSHAKE_TIMEOUT = 10.0

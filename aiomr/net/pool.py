@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 from aiomr.net.address import Address
+from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.endpoints import HANDSHAKE_TIMEOUT, dial
-from aiomr.net.key import Key
 
 CONNECTIONS_PER_PEER = 4
 IDLE_CONNECTIONS = 64

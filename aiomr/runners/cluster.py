@@ -9,25 +9,14 @@ from functools import partial
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
 from aiomr.net.background import BackgroundTasks
+from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import dial
-from aiomr.net.key import Key
 from aiomr.net.pool import ConnectionPool
-from aiomr.protocol.messages import (
-    Cancel,
-    Done,
-    FilesFound,
-    Lease,
-    ListWorkers,
-    StatFiles,
-    Workers,
-)
+from aiomr.protocol.messages import Cancel, Done, FilesFound, Lease, ListWorkers, StatFiles, Workers
 from aiomr.protocol.model import JobPlan, JobStatus, WorkerInfo
 from aiomr.runners.base import JobListener, QuietListener, Runner, Submission
-from aiomr.runners.coordinator_client import (
-    RECONNECT_DELAY,
-    CoordinatorClient,
-)
+from aiomr.runners.coordinator_client import RECONNECT_DELAY, CoordinatorClient
 from aiomr.storage import StorageContext
 from aiomr.submit.plan import Capacity
 from aiomr.submit.shared_path_probe import SharedPathProbe

@@ -8,17 +8,11 @@ from typing import Any, TypeVar
 
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
+from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Disconnected
 from aiomr.net.file_transfer import send_range
-from aiomr.net.key import Key
 from aiomr.net.pool import ConnectionPool
-from aiomr.protocol.messages import (
-    Done,
-    Message,
-    Submit,
-    Update,
-    Watch,
-)
+from aiomr.protocol.messages import Done, Message, Submit, Update, Watch
 from aiomr.protocol.model import JobPlan, JobStatus
 from aiomr.runners.base import JobListener
 from aiomr.version import PYTHON

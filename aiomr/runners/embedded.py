@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from aiomr.coordinator.daemon import Coordinator
 from aiomr.net.address import Address
-from aiomr.net.key import Key
+from aiomr.net.cluster_key import Key
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission
 from aiomr.runners.cluster import ClusterRunner

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiomr.errors import UsageError
+from aiomr.net.cluster_key import Key, KeyPath
 from aiomr.net.discovery import find_coordinator
-from aiomr.net.key import Key, KeyPath
 from aiomr.worker.startup import ForkServer, budget, check_slots, cores
 
 if TYPE_CHECKING:

@@ -51,11 +51,11 @@ cdef class Buffer:
     cdef size_t waiting, batch_limit
     cdef Bytes staged, marks, scratch
 
-    def __init__(self, shuffle, combine, budget, always_combine, classes):
-        self.table = Table(budget, shuffle.reducers)
-        self.router = Router(shuffle)
-        self.drainer = Drain(self.table, shuffle, combine, budget, always_combine, classes)
-        self.classes, self.sort_values = classes, shuffle.sort_values
+    def __init__(self, partitioning, combine, budget, always_combine, classes):
+        self.table = Table(budget, partitioning.reducers)
+        self.router = Router(partitioning)
+        self.drainer = Drain(self.table, partitioning, combine, budget, always_combine, classes)
+        self.classes, self.sort_values = classes, partitioning.sort_values
         self.fold = SUM if combine is Sum else MIN if combine is Min else MAX if combine is Max else NO_FOLD
         self.rows_allowed = self.fold == SUM
         self.batch_limit = 1 if self.router.custom else BATCH  # A partitioner's error is its own pair's.

@@ -26,12 +26,12 @@ cdef enum:
 
 @cython.final
 cdef class Drain:
-    def __init__(self, Table table, shuffle, combine, budget, always_combine, classes):
+    def __init__(self, Table table, partitioning, combine, budget, always_combine, classes):
         self.table, self.combine, self.classes = table, combine, classes
         self.is_fold = isinstance(combine, Fold)
         self.combines_one = combine is Sum or always_combine
-        self.group_by = shuffle.group_by or 0
-        self.has_headings = shuffle.group_by or shuffle.sort_values
+        self.group_by = partitioning.group_by or 0
+        self.has_headings = partitioning.group_by or partitioning.sort_values
         self.piece_size = combiner.piece_size(budget)
 
     def __dealloc__(self):

@@ -38,13 +38,13 @@ cdef class Groups:
     cdef bint has_value  # Whether the merge's head is a value of the current group.
     cdef size_t group_start, largest_size
 
-    def __init__(self, runs, shuffle, budget, scratch_dir):
+    def __init__(self, runs, partitioning, budget, scratch_dir):
         release_spare()  # The memory is the reducer's now.
         self.classes = ClassTable()
         self.passes = MultipassMerge(budget, scratch_dir, self.classes, merge_into)
         self.runs = list(runs)
-        self.cuts = shuffle.cuts or []
-        self.group_by, self.sort_values = shuffle.group_by, shuffle.sort_values
+        self.cuts = partitioning.cuts or []
+        self.group_by, self.sort_values = partitioning.group_by, partitioning.sort_values
 
     def __dealloc__(self):
         release(&self.prefix)

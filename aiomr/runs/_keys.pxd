@@ -11,7 +11,7 @@ cdef int remove_desc(u8* data, size_t size) except -1
 cdef bint part_in_direction(const u8* a, size_t a_size, const u8* b, size_t b_size) except -1
 
 cdef class Router:
-    cdef object shuffle
+    cdef object partitioning
     cdef size_t route_fields, least_fields, reducers
     cdef bint custom, sort_values
     cdef list cuts

@@ -371,15 +371,15 @@ cdef inline u64 leading_word(const u8* data, size_t size) noexcept:
 
 @cython.final
 cdef class Router:
-    """Checks keys against a shuffle, and finds their partitions."""
+    """Checks keys against a Partitioning, and finds their partitions."""
 
-    def __init__(self, shuffle):
-        self.shuffle = shuffle
-        self.route_fields, self.least_fields = shuffle.route_fields, shuffle.least_fields
-        self.reducers = shuffle.reducers
-        self.custom = shuffle.partition is not None
-        self.sort_values = shuffle.sort_values
-        self.cuts = None if shuffle.cuts is None else [bytes(cut) for cut in shuffle.cuts]
+    def __init__(self, partitioning):
+        self.partitioning = partitioning
+        self.route_fields, self.least_fields = partitioning.route_fields, partitioning.least_fields
+        self.reducers = partitioning.reducers
+        self.custom = partitioning.partition is not None
+        self.sort_values = partitioning.sort_values
+        self.cuts = None if partitioning.cuts is None else [bytes(cut) for cut in partitioning.cuts]
         for cut in self.cuts or ():
             store64(extend(&self.cut_words, 8), leading_word(<bytes>cut, len(cut)))
 
@@ -389,7 +389,7 @@ cdef class Router:
 
     cdef int check(self, object key, const u8* data, size_t size) except -1:
         if self.least_fields and not prefix_size(data, size, self.least_fields):
-            raise self.shuffle.too_few_fields(key)
+            raise self.partitioning.too_few_fields(key)
         return 0
 
     cdef long partition(self, const u8* data, size_t size) except -1:
@@ -404,7 +404,7 @@ cdef class Router:
         if self.custom:
             if self.route_fields:
                 put_byte(&self.scratch, END)
-            return self.shuffle.ask_partition(read_key(self.scratch.data, self.scratch.size, NULL, 0))
+            return self.partitioning.ask_partition(read_key(self.scratch.data, self.scratch.size, NULL, 0))
         remove_desc(self.scratch.data, size)
         return <u64>hash_bytes(self.scratch.data, size) * self.reducers >> 32
 
@@ -444,9 +444,9 @@ def decode_key(bytes data not None, bytes marks not None=b""):
     return read_key(data, len(data), marks, len(marks))
 
 
-def route(key, shuffle):
+def route(key, partitioning):
     """The comparable bytes of the part of the key that picks its reducer."""
     cdef bytes data = encode_key(key)[0]
-    if not prefix_size(data, len(data), shuffle.least_fields):
-        raise shuffle.too_few_fields(key)
-    return data[:prefix_size(data, len(data), shuffle.route_fields)]
+    if not prefix_size(data, len(data), partitioning.least_fields):
+        raise partitioning.too_few_fields(key)
+    return data[:prefix_size(data, len(data), partitioning.route_fields)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from aiomr.protocol.journal_entries import JournalEntry, SubmittedEntry, job_of
 from aiomr.protocol.model import Failure, JobPlan, JobStatus, Progress, Report, WorkerStatus
-from aiomr.scheduler import acceptance, events, failures, lifecycle, membership, placement, speculation
+from aiomr.scheduler import events, failures, lifecycle, membership, placement, speculation, task_results
 from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.commands import Command, LeaseEnded
 from aiomr.scheduler.job_state import JobState
@@ -125,7 +125,7 @@ class Scheduler:
             return
         cluster.release_slot(attempt)
         if attempt.live and isinstance(event.outcome, Report):
-            acceptance.succeeded(cluster, attempt, event.outcome)
+            task_results.succeeded(cluster, attempt, event.outcome)
         elif attempt.live and isinstance(event.outcome, Failure):
             failures.failed(cluster, attempt, event.outcome)
         if job := cluster.jobs.get(attempt.id.job):

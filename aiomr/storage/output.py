@@ -91,7 +91,7 @@ class Output:
             (msgspec.msgpack.decode(r, type=CommitMessage) for r in commit_messages), key=lambda r: r.index
         )
         if [message.index for message in accepted] != list(range(len(accepted))):
-            raise ValueError(f"{self.url} needs one receipt for each part, counted from 0")
+            raise ValueError(f"{self.url} needs one commit message for each part, counted from 0")
         self._committer.publish(accepted, manifests.build(self.job_id, accepted, manifest))
 
     def discard(self) -> None:

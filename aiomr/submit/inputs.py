@@ -19,7 +19,7 @@ from aiomr.storage import File, expand, is_stream, open_file
 from aiomr.storage.context import StorageContext, is_in_store
 from aiomr.submit.result_location import BaseResult, location_of
 from aiomr.submit.temp_dirs import LocalTempDir
-from aiomr.tasks.contract import as_pair
+from aiomr.tasks.hook_results import as_pair
 from aiomr.tasks.inputs import Input
 from aiomr.units import MiB
 

@@ -5,7 +5,7 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
 
-from aiomr.tasks.contract import as_iterator, as_pair, stop_escaped
+from aiomr.tasks.hook_results import as_iterator, as_pair, stop_escaped
 
 
 cdef extern from "Python.h":

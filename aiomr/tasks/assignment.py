@@ -36,7 +36,7 @@ class Assignment(Struct, frozen=True, tag=True):
     totals: Totals | None = None  # what the publish task records
     output: str = ""  # where the discard task cleans up
     records_to_skip: list[int] = []  # records that crash `map`, by their number
-    reached: int = 0  # the record at which this attempt last crashed; it has reported those before
+    last_crash: int = 0  # the record at which this attempt last crashed; it has reported those before
 
 
 class TaskProgress(Struct, frozen=True, tag=True):

@@ -11,7 +11,7 @@ from aiomr.errors import DataError
 from aiomr.job import Pair
 from aiomr.runs import ClassTable, decode_value, encode_value
 from aiomr.tasks.assignment import CURSOR_FILE, Assignment
-from aiomr.tasks.contract import as_iterator, as_pair
+from aiomr.tasks.hook_results import as_iterator, as_pair
 
 _IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None)))
 
@@ -30,7 +30,7 @@ class BadRecordSkipper:
         self._function = function
         self._describe_record = describe_record
         self._records_to_skip = set(assignment.records_to_skip)
-        self._reached = assignment.reached
+        self._last_crash = assignment.last_crash
         self._limit = limit
         self._number = 0
         self._classes = ClassTable()
@@ -71,5 +71,5 @@ class BadRecordSkipper:
                 f"There are more bad records than the {self._limit:,} that may be skipped: {reason}.",
                 "Mend the job or its input, or raise --skip-bad-records.",
             ) from error
-        if self._number >= self._reached:
+        if self._number >= self._last_crash:
             print(f"Skipped {self._describe_record()}: {reason}", file=sys.stderr)

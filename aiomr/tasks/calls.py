@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from aiomr.job import Pair
-from aiomr.tasks.contract import as_iterator, as_pair, stop_escaped
+from aiomr.tasks.hook_results import as_iterator, as_pair, stop_escaped
 from aiomr.tasks.loop_fusion import Loop
 
 

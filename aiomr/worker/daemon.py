@@ -10,14 +10,14 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from aiomr.dfs.chunks.service import ChunkService
+from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
 from aiomr.dfs.protocol import ChunkRequest, Peer
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
+from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.disk import off_loop
 from aiomr.net.endpoints import Listener, dial
-from aiomr.net.key import Key
 from aiomr.net.pool import ConnectionPool
 from aiomr.protocol.messages import Done, FetchRuns, Identify, Register, StatFiles, Welcome
 from aiomr.protocol.model import WorkerInfo
@@ -70,7 +70,7 @@ class Worker:
         options = self.options
         async with AsyncExitStack() as stack:
             self._work_dir = stack.enter_context(closing(WorkDir.claim(options.work_dir)))
-            self._chunks = ChunkService(self._key, self._work_dir.path / "chunks")
+            self._chunks = CoordinatorLink(self._key, self._work_dir.path / "chunks")
             stack.callback(self._peers.pool.close)
             processes = ProcessPool(self._forks, options.slots)
             self._jobs = LocalJobs(

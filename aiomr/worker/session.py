@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from aiomr.dfs.chunks.service import ChunkService
+from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
 from aiomr.dfs.protocol import ChunkOrder, Peer
 from aiomr.errors import ClusterError
 from aiomr.net.background import BackgroundTasks
@@ -31,7 +31,7 @@ class CoordinatorSession:
         connection: Connection,
         welcome: Welcome,
         jobs: LocalJobs,
-        chunks: ChunkService,
+        chunks: CoordinatorLink,
         on_drained: Callable[[], None],
     ) -> None:
         self._connection = connection
@@ -46,14 +46,14 @@ class CoordinatorSession:
         background = BackgroundTasks()
         background.start(self._send_heartbeats())
         if peer:
-            background.start(self._chunks.attend(self._connection, peer, self._welcome))
+            background.start(self._chunks.run_session(self._connection, peer, self._welcome))
         try:
             while True:
                 order = await self._connection.receive(_Incoming, self._welcome.timeout)
                 if isinstance(order, TaskOrder):
                     self._execute(order)
                 elif isinstance(order, ChunkOrder):
-                    await self._chunks.obey(order)
+                    await self._chunks.execute(order)
                 elif isinstance(order, Dismiss):
                     await self._dismissed(order)
         finally:

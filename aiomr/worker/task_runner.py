@@ -44,7 +44,7 @@ class TaskRunner:
                 suspects.clear()
             else:
                 suspects.append(record)
-            assignment = msgspec.structs.replace(assignment, reached=record)
+            assignment = msgspec.structs.replace(assignment, last_crash=record)
 
     async def _run_in_process(self, assignment: Assignment) -> Report | Failure:
         make_empty(self._scratch)

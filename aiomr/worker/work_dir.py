@@ -10,7 +10,7 @@ from typing import TextIO
 
 from aiomr.errors import UsageError
 from aiomr.filesystem import try_lock
-from aiomr.net.key import home
+from aiomr.net.cluster_key import home
 
 
 class WorkDir:

@@ -46,7 +46,7 @@ def run_job(cluster, dashboard, text, scratch):
 def main(text, directory):
     with tempfile.TemporaryDirectory() as scratch, Cluster(Path(scratch) / "cluster") as cluster:
         os.environ["AIOMR_HOME"] = scratch
-        from aiomr.net.key import Key
+        from aiomr.net.cluster_key import Key
 
         Key.find(create=True)
         dashboard = start(cluster)

@@ -10,7 +10,7 @@ from aiomr.dfs.client import transfer
 from aiomr.dfs.client.client import DfsClient
 from aiomr.dfs.paths import parse
 from aiomr.net.address import Address
-from aiomr.net.key import Key
+from aiomr.net.cluster_key import Key
 from tests.cluster import Cluster, wait_until
 
 CHUNK = 128 << 10

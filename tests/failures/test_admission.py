@@ -6,7 +6,7 @@ import ssl
 from contextlib import suppress
 
 from aiomr.net.address import Address
-from aiomr.net.key import write_new_key
+from aiomr.net.cluster_key import write_new_key
 from tests.cluster import aiomr, wait_until
 
 

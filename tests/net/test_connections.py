@@ -10,11 +10,11 @@ import pytest
 import uvloop
 
 from aiomr.net.address import Address
+from aiomr.net.cluster_key import Key, write_new_key
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import Listener, dial
 from aiomr.net.file_transfer import receive_file, send_range
 from aiomr.net.frames import ProtocolError
-from aiomr.net.key import Key, write_new_key
 from aiomr.net.pool import ConnectionPool
 from aiomr.protocol.handshake import PROTOCOL, Hello
 from aiomr.protocol.messages import Done, Payload

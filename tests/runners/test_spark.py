@@ -144,4 +144,4 @@ class TestInALiveSession:
         (tmp_path / "in").unlink()
         source = ResolvedInput([file], aiomr.Lines(), None)
         with pytest.raises(UsageError, match=r"executors cannot see the input .*/in"):
-            await spark._session.runner.reach.deliver([source], None, detached=False)
+            await spark._session.runner.stager.stage_in([source], None, detached=False)

@@ -152,8 +152,8 @@ def test_a_lost_part_is_found_before_the_old_output_is_touched(place):
     assert [read(part) for part in old.parts()] == [b"old"]
 
 
-def test_every_part_needs_one_receipt(place):
+def test_every_part_needs_one_commit_message(place):
     output, commit_messages = place.stage("job", [b"a", b"b"])
     for wrong in (commit_messages[1:], commit_messages[:1] * 2):
-        with pytest.raises(ValueError, match="one receipt for each part"):
+        with pytest.raises(ValueError, match="one commit message for each part"):
             output.publish(wrong, {})

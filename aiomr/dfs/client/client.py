@@ -15,7 +15,7 @@ from aiomr.dfs.client.connection import BlockingConnection, BlockingPool, Unreac
 from aiomr.dfs.paths import StorePath, new_id
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
-from aiomr.net.key import Key
+from aiomr.net.cluster_key import Key
 
 REPLY_TIMEOUT = 30.0
 PAUSES = 0.002, 0.5  # the first and the longest

@@ -15,7 +15,7 @@ from aiomr.dfs.protocol import Error
 from aiomr.errors import ClusterError
 from aiomr.net import frames
 from aiomr.net.address import Address
-from aiomr.net.key import COPY_HINT, Key
+from aiomr.net.cluster_key import COPY_HINT, Key
 from aiomr.protocol.handshake import OURS, Hello, mismatch
 from aiomr.protocol.messages import Refusal
 

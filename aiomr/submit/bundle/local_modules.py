@@ -9,6 +9,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from aiomr.tasks.assignment import ENGINE_DIRECTORY
 from aiomr.units import MiB
 
 _CODE_SUFFIXES = (".py", ".so")
@@ -36,7 +37,7 @@ def is_installed(path: str) -> bool:
 
 @cache
 def _installed_roots() -> tuple[str, ...]:
-    return (sysconfig.get_path("stdlib") + "/", f"{Path(__file__).parent.parent}/")
+    return (sysconfig.get_path("stdlib") + "/", ENGINE_DIRECTORY)
 
 
 def local_files(modules: Iterable[str]) -> dict[str, tuple[Path, list[Path]]]:

@@ -8,8 +8,8 @@ import pytest
 
 from aiomr.errors import UsageError
 from aiomr.net.address import Address
+from aiomr.net.cluster_key import Key, write_new_key
 from aiomr.net.discovery import announce, running_coordinator
-from aiomr.net.key import Key, write_new_key
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from aiomr.dfs.chunks.directory import ChunkDirectory, require_known_format
 from aiomr.dfs.chunks.server import ChunkServer
 from aiomr.dfs.limits import PAGE
 from aiomr.net.background import BackgroundTasks
+from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.disk import off_loop
-from aiomr.net.key import Key
 from aiomr.net.pool import ConnectionPool
 from aiomr.protocol.messages import Welcome
 from aiomr.units import MiB, plural
@@ -33,7 +33,7 @@ SCRUB_INTERVAL = 24 * 3600.0  # between the starts of two passes, at least
 log = logging.getLogger("aiomr.worker")
 
 
-class ChunkService:
+class CoordinatorLink:
     def __init__(self, key: Key, root: Path) -> None:
         require_known_format(root)
         self._root = root
@@ -46,7 +46,7 @@ class ChunkService:
         self._release: m.Release | None = None
         self._changed = asyncio.Event()  # set when the connection changes or the release arrives
 
-    async def attend(self, connection: Connection, peer: m.Peer, welcome: Welcome) -> None:
+    async def run_session(self, connection: Connection, peer: m.Peer, welcome: Welcome) -> None:
         """Take part in one session until cancelled. If the chunks' directory is lost, end the session."""
         chunks = await self._join(connection, peer, welcome.cluster)
         self._connection = connection
@@ -62,7 +62,7 @@ class ChunkService:
             self._changed.set()
             await self._orders.stop()
 
-    async def obey(self, order: m.ChunkOrder) -> None:
+    async def execute(self, order: m.ChunkOrder) -> None:
         chunks = self._chunks
         assert chunks, "orders come only after an inventory"
         match order:
