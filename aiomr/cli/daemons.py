@@ -55,9 +55,11 @@ def coordinator(
 
     from aiomr.coordinator.daemon import Coordinator
     from aiomr.coordinator.dfs_service import DfsOptions
+    from aiomr.machine import require_open_files
     from aiomr.net.address import Address
     from aiomr.net.cluster_key import Key, home
     from aiomr.net.discovery import announce
+    from aiomr.worker.startup import DAEMON_FILES
 
     if not MIN_WORKER_TIMEOUT <= worker_timeout < float("inf"):
         raise UsageError(
@@ -65,6 +67,7 @@ def coordinator(
         )
     dfs_options = DfsOptions(replicas, parse_size(chunk_size), snapshot_dir, snapshot_interval, restore)
     _prepare_daemon()
+    require_open_files(DAEMON_FILES, "A coordinator")
     cluster_key = Key.find(key, create=True)
     state_dir = state_dir or home() / "coordinator"
     daemon = Coordinator(Address.parse(listen), cluster_key, state_dir, worker_timeout, dfs_options)
@@ -137,20 +140,22 @@ def worker(
     from aiomr.net.address import Address
     from aiomr.net.cluster_key import Key
     from aiomr.worker.daemon import Worker, WorkerOptions
-    from aiomr.worker.startup import ForkServer, budget, check_slots, cores
+    from aiomr.worker.startup import ForkServer, budget, check_slots, default_slots, require_files
 
     if name is not None and not (name.isprintable() and 0 < len(name) <= 100):
         raise UsageError(f"{name!r:.120} cannot name a worker.", "Use 1 to 100 printable characters.")
+    slots = check_slots(default_slots() if slots is None else slots)
     options = WorkerOptions(
         Address.parse(connect),
-        check_slots(cores() if slots is None else slots),
-        budget(memory),
+        slots,
+        budget(memory, slots),
         work_dir,
         name,
         Address.parse(listen, default_port=0) if listen else None,
         Address.parse(advertise, default_port=0) if advertise else None,
     )
     _prepare_daemon()
+    require_files(slots)
     cluster_key = Key.find(key, create=options.coordinator.is_loopback)
 
     async def serve(fork_server: ForkServer) -> None:

@@ -41,7 +41,7 @@ Slots = Annotated[
     int | None, Option(metavar="N", help="Tasks at once on a worker. Default: one for each core.")
 ]
 Memory = Annotated[
-    str | None, Option(metavar="SIZE", help="The buffer budget of each slot. Default: 256MiB.")
+    str | None, Option(metavar="SIZE", help="The buffer budget of each slot. Default: up to 256MiB.")
 ]
 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that aiomr wrote before.")]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aiomr.errors import UsageError
 from aiomr.net.cluster_key import Key, KeyPath
 from aiomr.net.discovery import find_coordinator
-from aiomr.worker.startup import ForkServer, budget, check_slots, cores
+from aiomr.worker.startup import ForkServer, budget, check_slots, default_slots, require_files
 
 if TYPE_CHECKING:
     from aiomr.runners.base import Runner
@@ -30,10 +30,10 @@ class RunnerConfig(NamedTuple):
                 "A job can run in only one place: --connect, --local, --inline or --spark.",
                 "Choose one. --workers, --slots and --memory belong to --local.",
             )
-        memory = budget(self.memory)
         workers = 1 if self.workers is None else check_slots(self.workers, "workers")
-        slots = max(1, cores() // workers) if self.slots is None else self.slots
+        slots = max(1, default_slots() // workers) if self.slots is None else self.slots
         check_slots(workers * slots)
+        memory = budget(self.memory, 1 if self.inline or on_spark else workers * slots)
         if self.inline:
             from aiomr.runners.inline import InlineRunner
 
@@ -46,6 +46,7 @@ class RunnerConfig(NamedTuple):
             from aiomr.runners.cluster import ClusterRunner
 
             return ClusterRunner(*found)
+        require_files(workers * slots, workers)
         key = Key.find(self.key, create=True)
         fork_server = ForkServer()  # started first, so that it imports in parallel with this process
         from aiomr.runners.embedded import EmbeddedRunner

@@ -8,17 +8,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
+from aiomr import machine
 from aiomr.runs import Run
 from aiomr.units import KiB, MiB
 
 _TAKES_ADVICE = hasattr(os, "posix_fadvise")
-_MAX_READ_AHEAD = 256 * MiB  # for one piece, or for all of a reducer's runs
+# For one piece, or for all of a reducer's runs. More than the cache can hold would be read twice.
+_MAX_READ_AHEAD = min(256 * MiB, machine.memory() // (8 * machine.cores()))
 _MIN_READ_AHEAD = 128 * KiB  # the kernel reads this far ahead by itself
 _STEP = MiB  # Linux cuts a longer request short
 
 # Linux starts to write files out once they fill a tenth of memory. Releasing a smaller shuffle would
 # force writes that are otherwise never made.
-_WRITEBACK_THRESHOLD = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 10
+_WRITEBACK_THRESHOLD = machine.memory() // 10
 
 
 def read_ahead(file: BinaryIO, start: int, end: int) -> None:
@@ -43,7 +45,7 @@ def is_crowded_by(shuffle_bytes: int, slots: int) -> bool:
 
     The job's input, runs and output then take turns in the same memory.
     """
-    return shuffle_bytes * min(1, (os.cpu_count() or 1) / slots) > _WRITEBACK_THRESHOLD
+    return shuffle_bytes * min(1, machine.cores() / slots) > _WRITEBACK_THRESHOLD
 
 
 def release(path: str | os.PathLike[str], start: int, end: int) -> None:

@@ -66,13 +66,9 @@ class TaskProcess:
         return self._exit_code.result() if self._exit_code.done() else None
 
     async def stop(self) -> None:
-        """Kill the process and its descendants."""
+        """Kill the process and its descendants, and release what it used."""
         with suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
-        await self.close()
-
-    async def close(self) -> None:
-        """Wait for the end of a process that is dying, and release what it used."""
         try:
             await self.wait(EXIT_TIMEOUT)
             self.read_output()
@@ -101,8 +97,9 @@ class ProcessPool:
         self._retiring = BackgroundTasks()
 
     async def fork_ahead(self) -> None:
-        while len(self._idle) < self._slots:
-            self._idle.append(await TaskProcess.fork(self._server))
+        with suppress(OSError):  # an attempt that needs the process forks it, and reports the fault
+            while len(self._idle) < self._slots:
+                self._idle.append(await TaskProcess.fork(self._server))
 
     async def take(self, job: str) -> TaskProcess:
         self._retire(lambda process: not process.is_alive)
@@ -131,5 +128,4 @@ class ProcessPool:
     def _retire(self, predicate: Callable[[TaskProcess], bool]) -> None:
         for process in list(filter(predicate, self._idle)):
             self._idle.remove(process)
-            process.signal(signal.SIGKILL)
-            self._retiring.start(process.close())
+            self._retiring.start(process.stop())

@@ -5,17 +5,28 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from aiomr import machine
 from aiomr.errors import UsageError
-from aiomr.units import KiB, MiB, parse_size
+from aiomr.units import KiB, MiB, parse_size, plural
 
 DEFAULT_MEMORY = 256 * MiB
 MIN_MEMORY = 64 * KiB
 MAX_SLOTS = 1024  # on one machine
+MIN_SLOT_MEMORY = 128 * MiB  # of the machine's, for each default slot
+BUDGET_SHARE = 4  # a default budget leaves the rest of a slot's memory to Python, the job and the page cache
+MIN_DEFAULT_MEMORY = 16 * MiB
+
+DAEMON_FILES = 32  # what a process needs for its event loop, listeners, journal and first connections
+WORKER_FILES = 4  # for each embedded worker after the first
+SLOT_FILES = 3  # a task process's channel, output and lifeline
+EXIT_TIMEOUT = 1.0  # for the fork server
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def default_slots() -> int:
+    """One for each core, as far as the memory allows."""
+    return max(1, min(machine.cores(), machine.memory() // MIN_SLOT_MEMORY, MAX_SLOTS))
 
 
 def check_slots(count: int, what: str = "slots") -> int:
@@ -24,8 +35,18 @@ def check_slots(count: int, what: str = "slots") -> int:
     return count
 
 
-def budget(memory: int | str | None) -> int:
-    size = DEFAULT_MEMORY if memory is None else parse_size(memory)
+def require_files(slots: int, workers: int = 1) -> None:
+    """Make sure that this process may open enough files for so many slots in all."""
+    needed = DAEMON_FILES + WORKER_FILES * (workers - 1) + SLOT_FILES * slots
+    fewer = ", or lower --slots" if slots > 1 else ""
+    machine.require_open_files(needed, f"Running {plural(slots, 'slot')}", fewer)
+
+
+def budget(memory: int | str | None, slots: int = 1) -> int:
+    """The memory budget of each of this machine's slots."""
+    if memory is None:
+        return max(MIN_DEFAULT_MEMORY, min(DEFAULT_MEMORY, machine.memory() // (BUDGET_SHARE * slots)))
+    size = parse_size(memory)
     if size < MIN_MEMORY:
         raise UsageError(f"A budget of {size:,} bytes is too small.", "Give --memory a unit, as in 256MB.")
     return size
@@ -38,6 +59,7 @@ class ForkServer:
 
     def _start(self) -> None:
         self._control, theirs = socket.socketpair()
+        self._has_forked = False
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "aiomr.worker.fork_server", str(theirs.fileno())],
@@ -56,9 +78,15 @@ class ForkServer:
             self.close()
             self._start()
             socket.send_fds(self._control, [b"f"], descriptors)
+        self._has_forked = True
 
     def close(self) -> None:
         """Call this once every task process has been stopped."""
+        if self._has_forked:  # it first waits for its children, or nobody would
+            with suppress(OSError):
+                self._control.shutdown(socket.SHUT_WR)
+                self._control.settimeout(EXIT_TIMEOUT)
+                self._control.recv(1)
         self._control.close()
         self._process.kill()
         self._process.wait()

@@ -4,6 +4,8 @@ import resource
 import signal
 import socket
 
+import pytest
+
 from aiomr.scheduler.limits import MAX_DEATHS
 from tests.cluster import is_gone, manifest, wait_until
 from tests.failures.gated_job import wait_until_swept
@@ -190,13 +192,14 @@ def test_a_second_sigterm_stops_a_worker_at_once(cluster, start, gated_job):
     job.finish()
 
 
-def test_a_worker_outlives_its_fork_server(cluster, start, gated_job):
+@pytest.mark.parametrize("ancestor", [0, 1], ids=["reaper", "fork server"])
+def test_a_worker_outlives_its_reapers_and_its_fork_server(cluster, start, gated_job, ancestor):
     start(1)
     job = gated_job(2, 1)
     job.hold("map-0.0@*")
     job.submit()
     running = job.meet("map-0.0@*").process
-    running.parent().kill()
+    running.parents()[ancestor].kill()
     job.finish()
     wait_until(lambda: is_gone(running), "the orphan to end")
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import aiomr
+from aiomr import machine
 from aiomr.tasks import page_cache
 from aiomr.tasks.page_cache import is_crowded_by, read_ahead, read_runs_ahead, release
 from aiomr.units import GiB, KiB, MiB
@@ -28,6 +29,7 @@ def accepted_ranges(monkeypatch, wanted):
 
 @pytest.fixture
 def advised(monkeypatch):
+    monkeypatch.setattr(page_cache, "_MAX_READ_AHEAD", 256 * MiB)
     return accepted_ranges(monkeypatch, os.POSIX_FADV_WILLNEED)
 
 
@@ -77,7 +79,7 @@ def test_an_empty_range_or_a_missing_file_is_not_released(released, path):
 
 def test_only_this_machines_share_of_a_shuffle_counts(monkeypatch):
     monkeypatch.setattr(page_cache, "_WRITEBACK_THRESHOLD", GiB)
-    cores = os.cpu_count()
+    cores = machine.cores()
     assert is_crowded_by(2 * GiB, slots=1)
     assert not is_crowded_by(GiB, slots=1)
     assert not is_crowded_by(2 * GiB, slots=10 * cores)
