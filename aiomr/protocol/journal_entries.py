@@ -12,6 +12,7 @@ Verdict = Literal[
     "lost",  # with its worker, or in a restart of the coordinator
     "outrun",  # another attempt won the race
     "killed",  # no longer wanted
+    "declined",  # its worker cannot run the task
 ]
 Charge = Literal["attempt", "death", "retry"]  # which of a task's three limits a failure counts towards
 
@@ -35,7 +36,7 @@ class EndedEntry(Struct, frozen=True, tag="ended"):
     report: Report | None = None
     failure: Failure | None = None
     charge: Charge | None = None
-    reason: str = ""  # why it was lost or killed
+    reason: str = ""  # why it was lost, killed or declined
 
 
 class OutputCorruptEntry(Struct, frozen=True, tag="spoilt"):

@@ -39,6 +39,8 @@ class JobPlan(Struct, frozen=True):
     speculation: bool = True
     task_timeout: float = 600.0
     skip_bad_records: int = 0  # for the whole job, compared with the sum of stats["skipped_records"]
+    # The names of the workers that the client found able to run its tasks; None if it takes any to be.
+    checked_workers: list[str] | None = None
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -78,13 +80,23 @@ FailureCause = Literal[
     "unreachable",  # the worker that holds `sources` did not answer this one
     "bad-run",  # `sources` are missing, cut short or corrupt
     "killed",  # as the scheduler asked
+    "declined",  # this worker lacks something that the task needs; another may have it
 ]
+
+
+class Declined(Struct, frozen=True):
+    """The tasks of a job that a worker cannot run, besides the one that it was given, and why."""
+
+    reason: str  # follows the worker's name, as in "cannot see /data/a"
+    kinds: list[TaskKind] = []  # every task of these kinds
+    maps: list[tuple[int, int]] = []  # ascending half-open ranges of map tasks
 
 
 class Failure(Struct, frozen=True, tag="Failure"):
     cause: FailureCause
     message: str = ""
     sources: list[AttemptId] = []  # the map attempts that a reducer could not read
+    declined: Declined | None = None  # with it, `message` is the job's error if every worker declines
 
 
 class MapOutput(Struct, frozen=True, array_like=True):

@@ -100,6 +100,7 @@ class ClusterRunner(Runner):
 
     def _plan(self, submission: Submission) -> JobPlan:
         spec = submission.spec
+        checked = [info.name for info in self._workers if not self._probe.ignored(info.id)]
         return JobPlan(
             spec.id,
             spec.name,
@@ -111,6 +112,7 @@ class ClusterRunner(Runner):
             speculation=submission.speculation,
             task_timeout=submission.task_timeout,
             skip_bad_records=spec.skip_bad_records,
+            checked_workers=checked if self._workers else None,
         )
 
     async def _cancel(self, job: str, listener: JobListener) -> None:

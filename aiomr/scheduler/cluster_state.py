@@ -35,8 +35,9 @@ class ClusterState:
     def note(self, text: str, job: JobState | None = None) -> None:
         self.commands.append(Note(text, job.id if job else None))
 
-    def enqueue(self, job: JobState, task: TaskState) -> None:
-        job.phases[task.kind].enqueue(task, self.time)
+    def enqueue(self, job: JobState, task: TaskState, first: bool = False) -> None:
+        job.phases[task.kind].enqueue(task, self.time, first)
+        job.declines.requeued(task)
         self.offer_all = True
 
     def start(self, job: JobState, task: TaskState, worker: WorkerState, backup: bool = False) -> None:
@@ -111,6 +112,7 @@ class ClusterState:
         phase = job.phases[task.kind]
         phase.dequeue(task)
         phase.done += 1
+        job.unschedulable_since = None
         if task.kind == "map" and job.plan.reducers:
             job.outputs.add(task, task.accepted.number, worker)
             self.offer_all |= phase.complete

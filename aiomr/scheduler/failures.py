@@ -24,14 +24,18 @@ def failed(cluster: ClusterState, attempt: AttemptState, failure: Failure) -> No
     cluster.note(f"{attempt.id} failed on {worker.name} ({cause}){detail}", job)
     if cause == "worker":
         set_aside(cluster, worker, failure.message)
-    nowhere_left = cause == "worker" and not cluster.pool.usable and cluster.time >= cluster.rejoin_deadline
+    nowhere_left = (
+        cause == "worker"
+        and cluster.time >= cluster.rejoin_deadline
+        and not any(job.declines.allows(other, task) for other in cluster.pool.usable)
+    )
     if cause == "fatal" or nowhere_left:
         _fail_job(cluster, job, task, failure.message)
     elif cause == "bad-run":
         _mark_corrupt(cluster, job, sources, failure.message)
     elif cause == "unreachable":
         _record_fetch_failure(cluster, job, worker, sources)
-    _retry(cluster, job, task, failure.message)
+    retry(cluster, job, task, failure.message)
 
 
 def lost(cluster: ClusterState, attempt: AttemptState, reason: str, charge: Charge | None) -> None:
@@ -40,16 +44,17 @@ def lost(cluster: ClusterState, attempt: AttemptState, reason: str, charge: Char
         f"{attempt.task} seems to kill the workers that run it.\n"
         "Look in their logs and the system's. It may be using up their memory."
     )
-    _retry(cluster, cluster.job_of(attempt), attempt.task, message)
+    retry(cluster, cluster.job_of(attempt), attempt.task, message)
 
 
-def _retry(cluster: ClusterState, job: JobState, task: TaskState, message: str) -> None:
+def retry(cluster: ClusterState, job: JobState, task: TaskState, message: str, first: bool = False) -> None:
+    """Queue a task whose attempt has ended without a result, or fail its job if it has no tries left."""
     if task.attempts or job.stopped:
         return
     if task.exhausted:
         _fail_job(cluster, job, task, task.final_error or message)
     elif task.kind in SLOT_KINDS:
-        cluster.enqueue(job, task)
+        cluster.enqueue(job, task, first)
 
 
 def _fail_job(cluster: ClusterState, job: JobState, task: TaskState, message: str) -> None:
@@ -88,16 +93,25 @@ def set_aside(cluster: ClusterState, worker: WorkerState, why: str) -> None:
 
 def reinstate(cluster: ClusterState) -> None:
     """Use set-aside workers again when their time is up, or when a job has no other worker."""
-    needed = (
-        not cluster.pool.usable
-        and cluster.time >= cluster.rejoin_deadline
-        and any(not job.stopped for job in cluster.jobs.values())
+    due = [
+        worker
+        for worker in cluster.pool.by_id.values()
+        if worker.aside_until is not None
+        and (cluster.time >= worker.aside_until or _is_needed(cluster, worker))
+    ]
+    for worker in due:
+        worker.aside_until, worker.failure_streak = None, 0
+        cluster.pool.reindex(worker)
+        cluster.note(f"Worker {worker.name} gets another chance.")
+
+
+def _is_needed(cluster: ClusterState, worker: WorkerState) -> bool:
+    usable = cluster.pool.usable
+    return cluster.time >= cluster.rejoin_deadline and any(
+        not usable or ((task := job.declined_by_all(usable)) and job.declines.allows(worker, task))
+        for job in cluster.jobs.values()
+        if not job.stopped
     )
-    for worker in cluster.pool.by_id.values():
-        if worker.aside_until is not None and (needed or cluster.time >= worker.aside_until):
-            worker.aside_until, worker.failure_streak = None, 0
-            cluster.pool.reindex(worker)
-            cluster.note(f"Worker {worker.name} gets another chance.")
 
 
 def _mark_corrupt(cluster: ClusterState, job: JobState, sources: list[TaskState], message: str) -> None:
@@ -117,25 +131,34 @@ def _record_fetch_failure(
     for holder in holders:
         job.fetch_failures.count(fetcher, holder, cluster.time)
     for holder in holders:
-        if job.fetch_failures.at_fault(holder, job.outputs.held):
+        if job.fetch_failures.at_fault(holder, job.outputs.held) and _is_replaceable(cluster, job, holder):
             _exclude(cluster, job, holder, "several workers cannot reach it")
     resolve_fetch_failures(cluster, job)
+
+
+def _is_replaceable(cluster: ClusterState, job: JobState, holder: WorkerState) -> bool:
+    """Whether the other workers have left undeclined each map whose output this one holds."""
+    others = [worker for worker in cluster.pool.usable if worker is not holder]
+    return all(any(job.declines.allows(w, task) for w in others) for task in job.outputs.held[holder])
 
 
 def resolve_fetch_failures(cluster: ClusterState, job: JobState) -> None:
     """Ensure that, despite fetch failures, some worker may still reduce and some worker may still map."""
     fetch_failures, held, usable = job.fetch_failures, job.outputs.held, cluster.pool.usable
     fetch_failures.expire(cluster.time)
-    if not usable or not job.needs_maps:
+    if not (fetch_failures.failures or fetch_failures.excluded) or not job.needs_maps:
         return
-    if not any(job.may_use(worker, "reduce") for worker in usable):
-        best = max(usable, key=lambda worker: len(held.get(worker, ())))
+    reducers = [worker for worker in usable if job.declines.allows_kind(worker, "reduce")]
+    if reducers and not any(job.may_use(worker, "reduce") for worker in reducers):
+        best = max(reducers, key=lambda w: (w not in job.declines.by_worker, len(held.get(w, ()))))
         for holder in fetch_failures.unreachable_from(best, held):
             _exclude(cluster, job, holder, f"{best.name} cannot reach it")
             del fetch_failures.failures[best][holder]
         fetch_failures.excluded.pop(best, None)
-    if not any(job.may_use(worker, "map") for worker in usable):
-        del fetch_failures.excluded[next(iter(usable))]
+    for task in job.maps.front():
+        able = [worker for worker in usable if job.declines.allows(worker, task)]
+        if able and all(worker in fetch_failures.excluded for worker in able):
+            del fetch_failures.excluded[able[0]]
 
 
 def _exclude(cluster: ClusterState, job: JobState, holder: WorkerState, why: str) -> None:

@@ -34,6 +34,8 @@ class FetchFailures:
     def forget(self, worker: WorkerState) -> None:
         self.failures.pop(worker, None)
         self.excluded.pop(worker, None)
+        for row in self.failures.values():
+            row.pop(worker, None)
 
     def expire(self, time: float) -> None:
         if time >= self._expiry:

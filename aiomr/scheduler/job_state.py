@@ -1,6 +1,7 @@
 """A live job's state. What must outlast a restart changes only in `apply`, one journal entry at a time."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from aiomr.protocol.journal_entries import (
     EndedEntry,
@@ -21,6 +22,7 @@ from aiomr.protocol.model import (
     Totals,
 )
 from aiomr.scheduler.counters import JobCounters
+from aiomr.scheduler.declines import Declines
 from aiomr.scheduler.fetch_failures import FetchFailures
 from aiomr.scheduler.map_output_tracker import MapOutputTracker, PrefetchAssignments
 from aiomr.scheduler.phase import Phase
@@ -38,9 +40,10 @@ class JobState:
         self.phases: dict[TaskKind, Phase] = {
             phase.kind: phase for phase in (self.maps, self.reduces, Phase("publish", 1), Phase("discard", 1))
         }
-        self.outputs = MapOutputTracker(plan.id)
+        self.outputs = MapOutputTracker(plan.id, len(plan.split_sizes))
         self.prefetches = PrefetchAssignments(plan.id)
         self.fetch_failures = FetchFailures()
+        self.declines = Declines()
         self.counters = JobCounters()
         self.events: Counter[str] = Counter()
         self.open: dict[AttemptId, StartedEntry] = {}
@@ -57,6 +60,7 @@ class JobState:
         self.next_announce = 0.0
         self.last_output_loss = -1.0  # when a map output was last lost
         self.closing_since: float | None = None  # since when only publish or discard has been left
+        self.unschedulable_since: float | None = None  # since when it has been stuck on a declined task
 
     def task(self, attempt: AttemptId) -> TaskState:
         return self.phases[attempt.kind].tasks[attempt.index]
@@ -94,9 +98,30 @@ class JobState:
         return self.needs_maps and self.current.waiting > 0
 
     def may_use(self, worker: WorkerState, kind: TaskKind) -> bool:
+        """Whether the worker may run any task of this kind."""
+        if not self.declines.allows_kind(worker, kind):
+            return False
         if kind == "map":
             return worker not in self.fetch_failures.excluded
         return not self.fetch_failures.unreachable_from(worker, self.outputs.held)
+
+    def may_run(self, worker: WorkerState, task: TaskState) -> bool:
+        return self.may_use(worker, task.kind) and self.declines.allows(worker, task)
+
+    def declined_by_all(self, workers: Collection[WorkerState]) -> TaskState | None:
+        """A task that the job is waiting to start, and that none of these workers can run."""
+        if self.closing_since is None and not self.needs_maps:
+            return None
+        return self.declines.declined_by_all(self.current, workers)
+
+    def forget(self, worker: WorkerState) -> None:
+        """Drop every reference to a worker that has left, once its attempts and outputs are dealt with."""
+        if worker not in self.declines.by_worker:
+            self.unschedulable_since = None  # it may come back, so the wait begins afresh
+        self.workers.pop(worker, None)
+        self.locality_wait_since.pop(worker, None)
+        for part in self.outputs, self.prefetches, self.fetch_failures, self.declines:
+            part.forget(worker)
 
     def update_awaiting_input(self, task: TaskState) -> None:
         if task.accepted or any(attempt.total > 0 for attempt in task.attempts):
@@ -137,6 +162,11 @@ class JobState:
             self._set_accepted(task, AcceptedAttempt(number, start.worker, start.local, end.report))
         elif end.verdict in ("failed", "lost"):
             self.events[f"{end.verdict}_attempts"] += 1
+        elif end.verdict == "declined" and start.backup:
+            task.backups -= 1
+            self.events["backup_attempts"] -= 1
+        elif end.verdict == "declined" and task.accepted:
+            self.events["rerun_maps"] -= 1
         if end.charge:
             cause = end.failure.cause if end.failure else "worker lost"
             task.failed_attempts += (FailedAttempt(number, start.worker, end.charge, cause),)

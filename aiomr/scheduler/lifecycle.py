@@ -109,20 +109,24 @@ def advance(cluster: ClusterState, job: JobState) -> None:
 
 
 def _cannot_discard(cluster: ClusterState, job: JobState, task: TaskState) -> bool:
-    if cluster.pool.by_id:
+    if any(job.declines.allows(worker, task) for worker in cluster.pool.by_id.values()):
         return len(task.failed_attempts) >= MAX_DISCARDS
     return cluster.time >= cluster.rejoin_deadline
 
 
 def _worker_for_last_task(cluster: ClusterState, job: JobState, task: TaskState) -> WorkerState | None:
-    """Prefer a worker that already has the job's code and was heard from recently."""
-    workers = list(cluster.pool.usable)
+    """Prefer a worker that has declined nothing, already has the job's code and was heard from recently."""
+    for worker in list(job.declines.by_worker):
+        job.declines.expire(worker, cluster.time)
+    able = [w for w in cluster.pool.by_id.values() if job.declines.allows(w, task)]
+    workers = [worker for worker in able if worker in cluster.pool.usable]
     if not workers and job.stopped:
-        workers = [worker for worker in cluster.pool.by_id.values() if worker.drain_deadline is None]
+        workers = [worker for worker in able if worker.drain_deadline is None]
     return min(
         workers,
         key=lambda w: (
             task.failures_on(w.name),
+            w in job.declines.by_worker,
             w.slow_until > cluster.time,
             w not in job.workers,
             -w.last_heard,

@@ -15,6 +15,9 @@ MAX_WORKER_FAILURES = 3  # tasks in a row that fail on one worker and succeed on
 MAX_FETCH_FAILURES = 2  # from one worker to another, before the second counts as unreachable from it
 SET_ASIDE_SECONDS = 60.0  # how long a bad worker is not used, and fetch failures are remembered
 
+DECLINE_SECONDS = 30.0  # before a worker is offered the tasks that it declined again
+UNSCHEDULABLE_WAIT = 60.0  # for a worker that can run a task which all the others have declined
+
 MAX_STEP = 0.3  # a longer gap between events is the coordinator's own pause, and does not count
 LEASE = 15.0  # how long a client may be disconnected
 REJOIN_WAIT = 5.0  # after a restart, for the workers that hold map outputs

@@ -1,5 +1,6 @@
 """Where a job's map outputs are, which of them each worker knows of, and who prefetches each partition."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
 
@@ -13,9 +14,10 @@ from aiomr.scheduler.task_state import TaskState, WorkerState
 class MapOutputTracker:
     """The map outputs that can be fetched, and the log through which workers learn of them."""
 
-    def __init__(self, job: str) -> None:
+    def __init__(self, job: str, maps: int) -> None:
         self.job = job
         self.epoch = 0
+        self._maps = maps
         self.holder: dict[TaskState, WorkerState] = {}
         self.held: dict[WorkerState, dict[TaskState, MapOutput]] = {}  # never an empty dict
         self._log: list[MapOutput] | None = []  # None until it is next needed in a new epoch
@@ -27,6 +29,14 @@ class MapOutputTracker:
         self.held.setdefault(worker, {})[task] = output
         if self._log is not None:
             self._log.append(output)
+            if len(self._log) > 2 * self._maps:
+                self._compact(self._log)
+
+    def _compact(self, log: list[MapOutput]) -> None:
+        """Drop the entries that later ones have replaced, and keep each worker's place among the rest."""
+        kept = sorted({output.index: position for position, output in enumerate(log)}.values())
+        self._log = [log[position] for position in kept]
+        self._cursors = {worker: bisect_left(kept, cursor) for worker, cursor in self._cursors.items()}
 
     def remove(self, task: TaskState) -> None:
         worker = self.holder.pop(task)

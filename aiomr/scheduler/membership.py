@@ -69,11 +69,7 @@ def remove(cluster: ClusterState, worker: WorkerState, reason: str) -> None:
                 f"Lost {plural(running, 'attempt')} and {plural(outputs, 'map output')} with {worker.name}.",
                 job,
             )
-        job.workers.pop(worker, None)
-        job.locality_wait_since.pop(worker, None)
-        job.outputs.forget(worker)
-        job.prefetches.forget(worker)
-        job.fetch_failures.forget(worker)
+        job.forget(worker)
     excused = expected or cluster.time < cluster.excused_until
     for attempt in attempts:
         if attempt.live:

@@ -1,10 +1,11 @@
 """A job's tasks of one kind: which wait, which run, and how many are done."""
 
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 
 from aiomr.protocol.model import AttemptId, PhaseStatus, Report, TaskKind
-from aiomr.scheduler.limits import PACE_SAMPLES
+from aiomr.scheduler.limits import LOOKAHEAD, PACE_SAMPLES
 from aiomr.scheduler.task_state import AttemptState, TaskState
 
 
@@ -20,6 +21,7 @@ class Phase:
         self._furthest: dict[TaskState, float] = {}  # each running task's progress, cached for `status`
         self._places = places
         self._by_place: dict[str, deque[TaskState]] = {}  # may still list tasks that have left `fresh`
+        self._listings = 0  # how often a task has been put in `_by_place`
 
     @property
     def complete(self) -> bool:
@@ -32,13 +34,32 @@ class Phase:
     def places(self, task: TaskState) -> Sequence[str]:
         return self._places[task.index] if self._places else ()
 
-    def enqueue(self, task: TaskState, time: float) -> None:
+    def front(self) -> Iterable[TaskState]:
+        """The waiting tasks that are next in line. A publish or discard task waits in no queue."""
+        if self.kind in ("publish", "discard"):
+            return [task for task in self.tasks if not task.attempts and not task.accepted]
+        return chain(islice(self.retries, LOOKAHEAD), islice(self.fresh, LOOKAHEAD))
+
+    def enqueue(self, task: TaskState, time: float, first: bool = False) -> None:
         if task.failed_attempts:
             self.retries[task] = time
             return
         self.fresh[task] = None
-        for place in self.places(task):
-            self._by_place.setdefault(place, deque()).append(task)
+        if first:
+            self.fresh.move_to_end(task, last=False)
+        if not self._places:
+            return
+        if self._listings < 2 * len(self.tasks):
+            self._list_by_place([task])
+        else:  # only a worker at a place clears its stale entries, and there may be none
+            self._by_place, self._listings = {}, 0
+            self._list_by_place(self.fresh)
+
+    def _list_by_place(self, tasks: Iterable[TaskState]) -> None:
+        for task in tasks:
+            self._listings += 1
+            for place in self.places(task):
+                self._by_place.setdefault(place, deque()).append(task)
 
     def dequeue(self, task: TaskState) -> None:
         self.fresh.pop(task, None)

@@ -50,15 +50,21 @@ def _offer(cluster: ClusterState, jobs: list[JobState], worker: WorkerState) -> 
 
 def _choose(cluster: ClusterState, job: JobState, worker: WorkerState) -> TaskState | None:
     phase = job.current
+    job.declines.expire(worker, cluster.time)
     if not job.may_use(worker, phase.kind):
         return None
     for task, since in islice(phase.retries.items(), LOOKAHEAD):
-        if _may_retry(cluster, job, task, worker, cluster.time - since):
+        if job.declines.allows(worker, task) and _may_retry(cluster, job, task, worker, cluster.time - since):
             return task
     # A worker that fails every task must not use up an attempt of each task in the queue.
     if not phase.fresh or len(phase.retries) >= LOOKAHEAD:
         return None
-    return _choose_map(cluster, job, worker) if phase is job.maps else _choose_reducer(cluster, job, worker)
+    if phase is job.reduces:
+        return _choose_reducer(cluster, job, worker)
+    chosen = _choose_map(cluster, job, worker)
+    if chosen and not job.declines.allows(worker, chosen):
+        return job.declines.next_map(worker, phase)
+    return chosen
 
 
 def _may_retry(
@@ -69,7 +75,7 @@ def _may_retry(
     failures = task.failures_on(worker.name)
     if not failures or waited >= job.plan.task_timeout:
         return True
-    fewest = min(task.failures_on(w.name) for w in cluster.pool.usable if job.may_use(w, task.kind))
+    fewest = min(task.failures_on(w.name) for w in cluster.pool.usable if job.may_run(w, task))
     if task.charged("attempt") == MAX_ATTEMPTS - 1:
         # The last attempt is kept for a worker that has not tried, even one that has just gone.
         alone = failures >= MAX_ATTEMPTS - 1 and cluster.time < cluster.rejoin_deadline

@@ -4,7 +4,16 @@ from collections.abc import Iterable
 
 from aiomr.protocol.journal_entries import JournalEntry, SubmittedEntry, job_of
 from aiomr.protocol.model import Failure, JobPlan, JobStatus, Progress, Report, WorkerStatus
-from aiomr.scheduler import events, failures, lifecycle, membership, placement, speculation, task_results
+from aiomr.scheduler import (
+    events,
+    failures,
+    lifecycle,
+    membership,
+    placement,
+    speculation,
+    task_results,
+    unschedulable,
+)
 from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.commands import Command, LeaseEnded
 from aiomr.scheduler.job_state import JobState
@@ -81,6 +90,8 @@ class Scheduler:
             return ""
         if not self._cluster.pool.usable:
             return "a worker"
+        if able_worker := unschedulable.waiting_for(self._cluster, job):
+            return able_worker
         if job.awaited and job.needs_maps and not job.maps.complete:
             return "workers to report their map outputs"
         return "a free slot" if job.wants_slot else ""
@@ -127,7 +138,8 @@ class Scheduler:
         if attempt.live and isinstance(event.outcome, Report):
             task_results.succeeded(cluster, attempt, event.outcome)
         elif attempt.live and isinstance(event.outcome, Failure):
-            failures.failed(cluster, attempt, event.outcome)
+            handle = unschedulable.declined if event.outcome.cause == "declined" else failures.failed
+            handle(cluster, attempt, event.outcome)
         if job := cluster.jobs.get(attempt.id.job):
             lifecycle.advance(cluster, job)
         membership.review(cluster, worker)
@@ -177,6 +189,7 @@ class Scheduler:
                 for name in list(job.awaited):
                     lifecycle.stop_awaiting(cluster, job, name)
             failures.resolve_fetch_failures(cluster, job)
+            unschedulable.review(cluster, job)
         cluster.offer_all = True
         self._advance_all()
         for job in cluster.jobs.values():

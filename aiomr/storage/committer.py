@@ -24,6 +24,10 @@ class OutputCommitter(ABC):
     def create(self, overwrite: bool) -> None:
         """Make the staging area, and record in it whether the job may replace an older output."""
 
+    def is_writable_here(self) -> bool:
+        """See `Output.is_writable_here`."""
+        return True
+
     @abstractmethod
     def write(self, commit_message: CommitMessage) -> AbstractContextManager[BinaryIO]:
         """Write a part and fill in its commit message. A failure leaves nothing behind."""

@@ -77,6 +77,10 @@ class Output:
         except DataError as error:
             raise UsageError(error.message, error.hint) from None
 
+    def is_writable_here(self) -> bool:
+        """Whether this host can take the job's remaining steps. Only a local path may differ by host."""
+        return self._committer.is_writable_here()
+
     def write_part(self, index: int, attempt: int) -> PartWriter:
         """Write one attempt's version of a part, which stays hidden unless it is published."""
         return PartWriter(self._committer, index, attempt)

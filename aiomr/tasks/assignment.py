@@ -37,6 +37,7 @@ class Assignment(Struct, frozen=True, tag=True):
     output: str = ""  # where the discard task cleans up
     records_to_skip: list[int] = []  # records that crash `map`, by their number
     last_crash: int = 0  # the record at which this attempt last crashed; it has reported those before
+    may_decline: bool = False  # whether a scheduler could give the task to another worker
 
 
 class TaskProgress(Struct, frozen=True, tag=True):

@@ -9,7 +9,7 @@ from aiomr.protocol.diagnosis import Evidence
 from aiomr.protocol.model import AttemptId, Failure, Report
 from aiomr.runs import CorruptRun
 from aiomr.storage import Output, StorageContext
-from aiomr.tasks import evidence
+from aiomr.tasks import evidence, visibility
 from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.tasks.bundle import IncompatibleBundle
 from aiomr.tasks.context import TaskContext
@@ -17,7 +17,7 @@ from aiomr.tasks.failures import AttemptFailed, describe, is_machine_fault
 from aiomr.tasks.map_task import MapTask
 from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.sample_task import SampleTask
-from aiomr.tasks.spec import STATS, Loader, MainStage, Program, SampleStage, SaveStage
+from aiomr.tasks.spec import STATS, JobSpec, Loader, MainStage, Program, SampleStage, SaveStage
 
 TaskFactory = Callable[[TaskContext, Program], MapTask | ReduceTask]
 
@@ -77,6 +77,7 @@ class TaskAttempt:
     def _map_or_reduce(self) -> Report:
         """A task of the user's own job also reports the evidence for that job's diagnosis."""
         spec = self._loader.spec
+        self._check_visibility(spec)
         self._context = TaskContext(self._assignment, spec, self._storage)
         program = self._loader.load()
         self._step = "Opening the task's input"
@@ -100,6 +101,7 @@ class TaskAttempt:
     def _publish(self) -> None:
         spec, totals = self._loader.spec, self._assignment.totals
         assert totals
+        self._check_visibility(spec)
         self._step = f"Publishing {spec.output_url}"
         shown = spec.stage.original if isinstance(spec.stage, SaveStage) else totals
         stats = dict.fromkeys(STATS, 0) | shown.stats
@@ -109,14 +111,24 @@ class TaskAttempt:
 
     def _discard(self) -> None:
         try:
-            url = self._loader.spec.output_url
+            self._check_visibility(spec := self._loader.spec)
+            url = spec.output_url
         except IncompatibleBundle:
             url = self._assignment.output  # the journal's copy, which is exact unless the name is not UTF-8
         Output(url, self._id.job, self._storage).discard()
 
+    def _check_visibility(self, spec: JobSpec) -> None:
+        if not self._assignment.may_decline:
+            return
+        if self._id.kind != "map" or not spec.reducers:
+            output = Output(spec.output_url, spec.id, self._storage)
+            visibility.require_output(output, writers="reduce" if spec.reducers else "map")
+        if self._id.kind == "map":
+            visibility.require_inputs(spec, self._id.index)
+
     def _explain(self, error: BaseException) -> Failure:
         assignment, task = self._assignment, self._task
-        if isinstance(error, AttemptFailed):  # one of aiomr's own jobs has explained it
+        if isinstance(error, AttemptFailed):  # it has been explained already
             return error.failure
         if damage := _find_corrupt_run(error):
             source = assignment.sources[damage.position] if assignment.sources else None

@@ -55,6 +55,7 @@ class AttemptSupervisor:
             runs_file=str(self._job.runs_file(attempt.index, attempt.number)),
             totals=self._start.totals,
             output=self._start.output,
+            may_decline=True,
         )
         if attempt.kind == "reduce":
             return await self._run_reduce(assignment)

@@ -121,7 +121,9 @@ class CoordinatorSession:
         except Exception as error:
             log.exception("Cannot run %s of job %s.", attempt, attempt.job)
             outcome = Failure("worker", f"{self._welcome.name} cannot run tasks: {error!r}")
-        if isinstance(outcome, Failure) and outcome.cause != "killed":
+        if isinstance(outcome, Failure) and outcome.declined:
+            log.info("Declined %s of job %s: this worker %s.", attempt, attempt.job, outcome.declined.reason)
+        elif isinstance(outcome, Failure) and outcome.cause != "killed":
             log.warning("%s of job %s failed: %s", attempt, attempt.job, outcome.message.partition("\n")[0])
         self._connection.send(AttemptOutcome(attempt, outcome))
 

@@ -38,6 +38,7 @@ def ended(verdict, **fields):
 
 ENTRIES = [
     {"type": "submitted", "plan": PLAN},
+    {"type": "submitted", "plan": PLAN | {"checked_workers": ["w0"]}},
     *(
         {"type": "started", "attempt": [JOB, kind, 0, 1], "worker": "w0", "backup": True, "local": True}
         for kind in ("map", "reduce", "publish", "discard")
@@ -48,7 +49,7 @@ ENTRIES = [
         for cause in CAUSES
     ),
     *(ended("lost", charge=charge) for charge in ("attempt", "death", "retry")),
-    *(ended(verdict, reason="why") for verdict in ("outrun", "killed")),
+    *(ended(verdict, reason="why") for verdict in ("outrun", "killed", "declined")),
     {"type": "spoilt", "attempt": ATTEMPT, "message": "m"},
     {"type": "epoch", "job": JOB, "epoch": 1},
     *({"type": "stopped", "job": JOB, "state": state, "error": "e"} for state in ("failed", "cancelled")),

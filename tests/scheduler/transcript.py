@@ -3,8 +3,10 @@
 A worker's name stands for its latest connection. An attempt is `map-0.1` of the job `j`, or `k/map-0.1`.
 """
 
+from msgspec.structs import replace
+
 from aiomr.protocol import orders
-from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
+from aiomr.protocol.model import AttemptId, Declined, Failure, JobPlan, Progress, Report, WorkerInfo
 from aiomr.scheduler import commands, events
 from aiomr.scheduler.scheduler import Scheduler
 
@@ -96,11 +98,11 @@ class Player:
     def drain(self, name):
         self._tell(events.WorkerDraining(self.ids[name]))
 
-    def submit(self, job="j", maps="0", reducers=0, sizes="", places="", client=None, skip=0):
+    def submit(self, job="j", maps="0", reducers=0, sizes="", places="", client=None, skip=0, checked=None):
         sizes = [int(size) for size in sizes.split(",")] if sizes else [100] * int(maps)
         places = [[place] for place in places.split(",") if place]
         plan = JobPlan(job, job, sizes, int(reducers), f"/{job}", client, places, skip_bad_records=int(skip))
-        self._tell(events.JobSubmitted(plan))
+        self._tell(events.JobSubmitted(replace(plan, checked_workers=checked and checked.split(","))))
 
     def cancel(self, job="j"):
         self._tell(events.JobCancelled(job))
@@ -113,6 +115,13 @@ class Player:
 
     def fail(self, attempt, cause, *message, sources=""):
         failure = Failure(cause, " ".join(message), [parse(a) for a in sources.split(",") if a])
+        self._tell(events.AttemptEnded(self.runs_on[parse(attempt)], parse(attempt), failure))
+
+    def decline(self, attempt, file, kinds="", maps=""):
+        """`maps` are half-open ranges, such as 0:2,5:6."""
+        ranges = [tuple(map(int, span.split(":"))) for span in maps.split(",") if span]
+        scope = Declined(f"cannot see {file}", [kind for kind in kinds.split(",") if kind], ranges)
+        failure = Failure("declined", f"{file} has vanished.", declined=scope)
         self._tell(events.AttemptEnded(self.runs_on[parse(attempt)], parse(attempt), failure))
 
     def runs(self, attempt, rate, of=100):

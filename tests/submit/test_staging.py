@@ -11,8 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cli.test_relfreq import bigram_counts, frequencies, parse
-from tests.cli.test_submit import GATED
-from tests.cluster import EXAMPLES, Cluster, aiomr, manifest, read_parts, rows, wait_until, write_job
+from tests.cluster import EXAMPLES, Cluster, aiomr, manifest, read_parts, rows, wait_until
 from tests.namespaces import Network
 
 pytestmark = pytest.mark.servers
@@ -114,19 +113,3 @@ def test_what_was_staged_goes_with_its_client(site):
     (site.files / "large.txt").write_text("word\n" * 300_000)
     assert site.run("submit", EXAMPLES / "wordcount.py", "large.txt").stdout == "word\t300000\n"
     wait_until(lambda: not chunks(), "the staged chunks to be deleted")
-
-
-def test_a_worker_that_joins_later_and_cannot_see_the_files_does_not_fail_the_job(cluster, tmp_path):
-    (files := tmp_path / "files").mkdir()
-    (files / "in").write_text(f"{files}/gate\n" * 6)
-    cluster.start_coordinator()
-    cluster.start_worker("sighted")
-    job = write_job(tmp_path, GATED)
-    submit = cluster.submit_in_background(job, files / "in", "-o", files / "out", "--split-size", 100, "-v")
-    submit.wait_for("waiting")
-    hide = 'mount --types tmpfs none "$0" && exec "$@"'
-    cluster.start_worker("blind", prefix=["unshare", "--mount", "sh", "-c", hide, str(files)])
-    submit.wait_for("failed on blind")
-    (files / "gate").touch()
-    submit.wait()
-    assert read_parts(files / "out") == "opened\n" * 6

@@ -81,7 +81,7 @@ function category({ verdict, kind, straggler, backup }) {
   if (verdict === "failed" || verdict === "lost") return verdict;
   if (backup) return "backup";
   if (straggler) return "straggler";
-  if (verdict === "killed" || verdict === "outrun") return "stopped";
+  if (["killed", "outrun", "declined"].includes(verdict)) return "stopped";
   return kind === "map" || kind === "reduce" ? kind : "closing";
 }
 
@@ -94,6 +94,7 @@ export function story({ verdict, cause, why, backup, original, straggler, rerun 
     accepted: "Accepted.",
     failed: `Failed (${cause}): ${why?.trim().split("\n").at(-1)}`,
     lost: `Lost: ${why}.`,
+    declined: `Declined: ${why}.`,
   };
   return [
     backup && (original ? `A backup for ${original.name}.` : "A backup."),

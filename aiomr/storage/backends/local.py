@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from aiomr.errors import UsageError
+from aiomr.errors import DataError, UsageError
 from aiomr.storage.backend import Entry, File, join
 from aiomr.storage.buffered_writer import NamedFileIO, closing_writer
 from aiomr.storage.committer import OutputCommitter
@@ -90,6 +90,15 @@ class _LocalCommitter(RenameCommitter):
             with suppress(OSError):  # not every file system has modes
                 os.chmod(self._new, mode)  # a private directory stays private
                 os.chmod(self._staging_area, mode)
+
+    def is_writable_here(self) -> bool:
+        """The staging area is named after the job, so no other directory can pass for it."""
+        if os.access(self._staging_area, os.W_OK) or os.access(self._closed, os.W_OK):
+            return True
+        try:
+            return self._is_published()
+        except (OSError, DataError):  # something else lies at the output's path on this host
+            return False
 
     def _require_replaceable(self) -> None:
         if os.path.ismount(self._url) or os.path.samefile(self._url, os.curdir):

@@ -55,6 +55,7 @@ class RenameCommitter(OutputCommitter):
         self._url = url
         self._job_id = job_id
         self._staging_area = staging_url(url, job_id)
+        self._closed = f"{self._staging_area}.closed"
         self._new = join(self._staging_area, "new")
         self._old = join(self._staging_area, "aside/old")
         self._permit = join(self._staging_area, "aside/permit")
@@ -99,7 +100,7 @@ class RenameCommitter(OutputCommitter):
         self.discard()
 
     def discard(self) -> None:
-        backend, closed = self._backend, f"{self._staging_area}.closed"
+        backend, closed = self._backend, self._closed
         try:
             backend.rename(self._staging_area, closed)
         except OSError:
