@@ -4,8 +4,9 @@ import re
 from collections import Counter, defaultdict
 
 from aiomr.protocol import journal_entries, orders
+from aiomr.protocol.model import Failure
 from aiomr.scheduler import commands, events
-from aiomr.scheduler.limits import LEASE, MAX_ATTEMPTS, MAX_STEP
+from aiomr.scheduler.limits import DECLINE_SECONDS, LEASE, MAX_ATTEMPTS, MAX_STEP, UNSCHEDULABLE_WAIT
 
 # Branches that show only in a note, or in the reason for a verdict.
 BRANCHES = [
@@ -41,12 +42,14 @@ class Audit:
         self.over = set()
         self.failures = Counter()  # by job, kind and index
         self.failed_on = defaultdict(set)
+        self.first_decline = {}  # by job
         self.booted()
 
     def booted(self):
         self._heard = {}  # by connected worker
         self._draining = set()
-        self._away = dict.fromkeys((p.plan.client for p in self.world.programs.values()), self.world.now)
+        self._declined = defaultdict(dict)  # by connection, then by job, kind and index: when
+        self._away = dict.fromkeys(self.world.clients, self.world.now)
 
     def paused(self, seconds):
         for clock in (self._heard, self._away):
@@ -69,6 +72,38 @@ class Audit:
                 self._draining.add(event.worker)
             elif type(event) is events.WorkerLost:
                 del self._heard[event.worker]
+            elif type(event) is events.AttemptEnded and event.attempt in self.open:
+                self._note_decline(event)
+
+    def _note_decline(self, event):
+        if type(event.outcome) is not Failure or not (scope := event.outcome.declined):
+            return
+        job, now = event.attempt.job, self.world.now
+        plan = self.world.programs[job].plan
+        counts = {"map": len(plan.split_sizes), "reduce": plan.reducers, "publish": 1, "discard": 1}
+        tasks = [(kind, index) for kind in scope.kinds for index in range(counts[kind])]
+        tasks += [("map", index) for start, stop in scope.maps for index in range(start, stop)]
+        self._declined[event.worker].update({(job, *task): now for task in tasks})
+        self.first_decline.setdefault(job, now)
+
+    def _check_offer(self, worker, attempt):
+        declined = self._declined.get(worker, {})
+        if (when := declined.get((attempt.job, attempt.kind, attempt.index))) is not None:
+            assert self.world.now - when >= DECLINE_SECONDS - 1e-6, f"{worker} has declined {attempt.kind}"
+            self.world.seen["a declined task is offered again"] += 1
+        elif attempt.kind == "map" and any(task[:2] == (attempt.job, "map") for task in declined):
+            self.world.seen["a worker runs the maps that it can"] += 1
+
+    def _check_unschedulable(self, program, kind, index):
+        """Every worker must have declined the task, and an absent one that was checked must be waited for."""
+        job, checked = program.plan.id, program.plan.checked_workers
+        assert all((job, kind, index) in self._declined[id] for id in self._heard), "a worker was not asked"
+        if self.world.now - self.first_decline[job] >= UNSCHEDULABLE_WAIT - 1e-6:
+            self.world.seen["a job waits in vain for a worker"] += 1
+        else:
+            present = {id.partition("#")[0] for id in self._heard}
+            assert checked is None or (checked and present >= set(checked)), "a job does not wait"
+        program.excuses.add("No worker can run")
 
     def batch(self, batch, scheduler):
         now = self.world.now + 1e-6
@@ -81,6 +116,7 @@ class Audit:
                 case orders.Start(worker, attempt):
                     assert attempt in self.started, "an attempt starts that is not in the journal"
                     assert worker not in self._draining, "a draining worker gets an attempt"
+                    self._check_offer(worker, attempt)
                 case orders.Dismiss(worker, reason):
                     silence = now - self._heard.pop(worker)
                     assert "silent" not in reason or silence >= self.world.worker_timeout, "evicted early"
@@ -112,6 +148,8 @@ class Audit:
                 seen[f"{attempt.kind} {entry.failure.cause if entry.failure else verdict}"] += 1
                 self._saw(entry.reason)
                 task = (job, attempt.kind, attempt.index)
+                assert verdict != "declined" or not entry.charge, "a declined attempt is charged"
+                seen["a backup is declined"] += verdict == "declined" and self.started[attempt].backup
                 self.failures[task] += entry.charge == "attempt"
                 if entry.failure:
                     self.failed_on[task].add(self.started[attempt].worker)
@@ -128,8 +166,18 @@ class Audit:
                     del self.winners[task]
             case journal_entries.StoppedEntry(state=state, error=error):
                 assert state == "failed" or job not in self.publishing, "cancelled during publishing"
-                if "No space" in error and not any(w.state == "working" for w in scheduler.workers()):
-                    self.world.programs[job].excuses.add("No space")
+                program = self.world.programs[job]
+                if "No space" in error:
+                    kind, index = re.search(r"ttempts of (\w+)-(\d+)", error).groups()
+                    if not self._able(scheduler, (job, kind, int(index))):
+                        program.excuses.add("No space")
+                if found := re.search(r"No worker can run (\w+)-(\d+)", error):
+                    self._check_unschedulable(program, found[1], int(found[2]))
+
+    def _able(self, scheduler, task):
+        """The names of the working workers that have not declined this task."""
+        working = (worker.info for worker in scheduler.workers() if worker.state == "working")
+        return {info.name for info in working if task not in self._declined[info.id]}
 
     def _check_start(self, entry, scheduler):
         attempt = entry.attempt
@@ -143,6 +191,7 @@ class Audit:
         if self.failures[task] >= MAX_ATTEMPTS - 1:
             # A sick worker may fail a job only if the task had no better place for its last attempt.
             tried = self.failed_on[task]
-            working = {w.info.name for w in scheduler.workers() if w.state == "working"}
-            if entry.worker not in tried or working <= tried or self.world.seen["cut"]:
+            working = self._able(scheduler, task)
+            links_were_cut = self.world.seen["cut"] or self.world.seen["cut_every_link"]
+            if entry.worker not in tried or working <= tried or links_were_cut:
                 program.excuses.add("ImportError")

@@ -1,16 +1,19 @@
 """One seed: a small cluster, a few jobs, a spell of faults, and then the demand for the right result."""
 
 from aiomr.protocol.model import JobPlan
-from aiomr.scheduler import events
+from aiomr.scheduler.limits import LEASE
 from tests.scheduler.simulation import faults
 from tests.scheduler.simulation.audit import BRANCHES
+from tests.scheduler.simulation.client import Client
 from tests.scheduler.simulation.coordinator import Coordinator
-from tests.scheduler.simulation.machine import TRACEBACK, Machine
+from tests.scheduler.simulation.invariants import kept
+from tests.scheduler.simulation.machine import TRACEBACK, VANISHED, Machine
 from tests.scheduler.simulation.world import Program, World
 
 FLAWS = [None] * 14 + ["flaky", "hangs-once", "error", "fatal", "crash", "kills-worker"]
 DOOMED = {"error": TRACEBACK, "fatal": TRACEBACK, "crash": TRACEBACK, "kills-worker": "seems to kill"}
-TIME_LIMIT = 300.0
+UNKNOWN_TO_BE_PUBLISHED = "No space", "No worker can run"  # the report was lost, and no worker can repeat it
+TIME_LIMIT = 600.0
 
 # A few hundred seeds must reach all of these, or the simulator has lost coverage.
 RARE = [
@@ -20,6 +23,17 @@ RARE = [
         for kind in ("map", "reduce")
         for verdict in ("outrun", "lost", "killed", "worker")
     ),
+    *(f"{kind} declined" for kind in ("map", "reduce", "publish", "discard")),
+    "a backup is declined",
+    "a declined task is offered again",
+    "a worker runs the maps that it can",
+    "a job waits in vain for a worker",
+    "a job fails since its input has vanished",
+    "a clone joins",
+    "a clone is refused",
+    "a workflow takes its next step",
+    "the coordinator restarts during a workflow",
+    "the coordinator restarts while a client is stopped",
     "reduce unreachable",
     "reduce bad-run",
     "publish lost",
@@ -54,24 +68,56 @@ def _run(world):
         machine = Machine(world, f"w{number}", slots=random.randint(1, 3), host=f"h{number // 2}")
         world.after(random.choice([0, 0, 0, 2]), machine.boot)
     for number in range(random.choice([1, 1, 2, 3])):
-        program = world.programs[f"j{number}"] = _program(world, f"j{number}")
-        world.after(random.random() * number, coordinator.submit, program.plan)
-        if program.plan.client:
-            coordinator.clients.add(program.plan.client)
-            coordinator.handle(events.ClientJoined(program.plan.client))
-    spell = random.choice([1.5, 3, 6])
-    chosen = random.choices(faults.WORKER_LOSSES, k=random.randint(0, 4))
-    for fault in chosen + random.choices(faults.OTHERS, k=random.randint(0, 8)):
-        world.after(random.random() * spell, _inject, world, fault)
+        _start_jobs(world, f"j{number}", random.random() * number)
+    _plan_faults(world, random.choice([1.5, 3, 6]), losses=4, others=10)
 
-    assert world.run(lambda: len(coordinator.ended) == len(world.programs), TIME_LIMIT), "a job never ends"
+    def is_over():
+        return len(coordinator.ended) == len(world.programs) and all(c.done for c in world.clients.values())
+
+    assert world.run(is_over, TIME_LIMIT), "a job never ends"
     for program in world.programs.values():
         _check_result(world, program, coordinator.ended[program.plan.id][0])
     machines = world.machines.values()
-    assert world.run(lambda: not any(m.files or m.work for m in machines), world.now + 60), "files are left"
+    tidy = world.run(lambda: all(not (m.files or m.work) or m.refused for m in machines), world.now + 60)
+    assert tidy, "files are left"
+    _check_nothing_is_kept(world)
 
 
-def _program(world, id):
+def _start_jobs(world, id, delay):
+    """A detached job, or a client with one job or a workflow of several."""
+    steps = world.random.choice([0, 0, 1, 1, 2, 3])
+    client = f"client-{id}" if steps else None
+    programs = [_program(world, id + "+" * step, client) for step in range(max(steps, 1))]
+    world.programs[id] = programs[0]
+    if client:
+        world.after(delay, Client(world, client, programs, lambda: _plan_faults(world, 1.5, 1, 2)).proceed)
+    else:
+        world.after(delay, world.coordinator.submit, programs[0].plan)
+
+
+def _plan_faults(world, spell, losses, others):
+    random = world.random
+    chosen = random.choices(faults.WORKER_LOSSES, k=random.randint(0, losses))
+    for fault in chosen + random.choices(faults.OTHERS, k=random.randint(0, others)):
+        world.after(random.random() * spell, _inject, world, fault)
+
+
+def _check_nothing_is_kept(world):
+    """Once everyone has left, the scheduler must be as empty as a new one."""
+    coordinator = world.coordinator
+    for _ in range(4 * int(LEASE)):
+        for machine in world.machines.values():
+            machine.retire()
+        for client in world.clients.values():
+            if not client.gone:
+                client.leave(goodbye=world.random.random() < 0.8)
+        world.run(lambda: False, world.now + 2)
+        if coordinator.scheduler and not kept(coordinator.scheduler):
+            return
+    raise AssertionError(f"the scheduler still keeps {kept(coordinator.scheduler)}")
+
+
+def _program(world, id, client):
     random = world.random
     maps, reducers = random.choice([0, 1, 2, 3, 5, 8]), random.choice([0, 1, 2, 3, 5])
     sizes = random.choices([100, 400, 400, 1200], k=maps) + random.choices([100, 1200, 2000], k=reducers)
@@ -82,10 +128,11 @@ def _program(world, id):
         sizes[:maps],
         reducers,
         f"/out/{id}",
-        client=random.choice([None, f"client-{id}"]),
+        client=client,
         split_places=random.choice([[], [], places]),
         speculation=random.random() < 0.8,
         task_timeout=30.0,
+        checked_workers=random.choice([list(world.machines)] * 4 + [["w0"], [], None]),
     )
     tasks = [("map", index) for index in range(maps)] + [("reduce", index) for index in range(reducers)]
     program = Program(plan, sizes[maps:], deterministic=random.random() < 0.5)
@@ -109,7 +156,15 @@ def _check_result(world, program, status):
     if status.state != "succeeded":
         excuse = next((e for e in sorted(program.excuses) if status.error.count(e) == 1), None)
         assert excuse, f"{plan.id} {status.state} for no good reason: {status.error}"
-        assert plan.id not in world.published or excuse == "No space", "a stopped job was published"
+        assert plan.id not in world.published or excuse in UNKNOWN_TO_BE_PUBLISHED, (
+            "a stopped job was published"
+        )
+        if (
+            excuse == "No worker can run"
+            and program.vanished is not None
+            and status.error.startswith(VANISHED)
+        ):
+            world.seen["a job fails since its input has vanished"] += 1
         world.seen[f"stopped: {excuse}"] += 1
         return
     world.seen["succeeded"] += 1

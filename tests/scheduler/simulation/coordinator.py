@@ -7,7 +7,7 @@ from aiomr.protocol.journal_entries import JournalEntry
 from aiomr.scheduler import commands, events
 from aiomr.scheduler.scheduler import Scheduler
 from tests.scheduler.simulation.audit import Audit
-from tests.scheduler.simulation.invariants import check_state
+from tests.scheduler.simulation.invariants import check_nothing_stale, check_state
 from tests.scheduler.simulation.machine import ACK, CLOSED
 
 decode_entry = msgspec.msgpack.Decoder(JournalEntry).decode
@@ -20,7 +20,6 @@ class Coordinator:
         self.audit = Audit(world)
         self.journal = {}  # by unfinished job
         self.ended = {}  # by job, its last status and when
-        self.clients = set()  # those that are connected, or would be if they could
         self.crash_on = None  # a test of a batch's commands, and the downtime
         self.triggers = []  # each a test of commands, and what happens when one first passes it
         self._connections = {}
@@ -34,8 +33,14 @@ class Coordinator:
         self.audit.booted()
         entries = [decode_entry(row) for rows in self.journal.values() for row in rows]
         self._carry_out(self.scheduler.restore(entries, self.world.now))
-        for client in sorted(self.clients):
-            self.handle(events.ClientJoined(client))
+        for client in self.world.clients.values():
+            if client.has_results:
+                self.world.seen["the coordinator restarts during a workflow"] += 1
+                self.handle(events.ClientExpected(client.name))
+            self.world.seen["the coordinator restarts while a client is stopped"] += not (
+                client.present or client.gone
+            )
+            client.connect()
 
     def crash(self, downtime):
         if self.scheduler:
@@ -94,6 +99,8 @@ class Coordinator:
     def _carry_out(self, batch):
         world = self.world
         check_state(self.scheduler)
+        if any(type(c) is commands.JobEnded or " is gone: " in getattr(c, "text", "") for c in batch):
+            check_nothing_stale(self.scheduler)
         unsent = [command for command in batch if isinstance(command, orders.Order)]
         for trigger in [trigger for trigger in self.triggers if any(map(trigger[0], unsent))]:
             self.triggers.remove(trigger)
@@ -120,3 +127,5 @@ class Coordinator:
             elif type(command) is commands.JobEnded:
                 del self.journal[command.status.id]
                 self.ended[command.status.id] = (command.status, self.world.now)
+            elif type(command) is commands.LeaseEnded:
+                self.world.clients[command.client].lease_ended()

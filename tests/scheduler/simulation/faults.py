@@ -2,6 +2,10 @@
 
 from aiomr.protocol import journal_entries, orders
 from aiomr.scheduler import commands, events
+from aiomr.scheduler.limits import LEASE
+from tests.scheduler.simulation.machine import Machine
+
+HIDDEN = [{"even", "odd", "output"}, {"even", "odd"}, {"even"}, {"odd", "output"}, {"output"}]
 
 
 def crash_worker(world, machine):
@@ -24,13 +28,19 @@ def drain(world, machine):
 
 
 def cut(world, machine):
-    others = [name for name in world.machines if name != machine.name]
+    others = [address for address in world.machines if address != machine.address]
     peers = world.random.choice([others, others[:1]])
-    inward, outward = {(p, machine.name) for p in peers}, {(machine.name, p) for p in peers}
+    inward, outward = {(p, machine.address) for p in peers}, {(machine.address, p) for p in peers}
     fetch_failures = world.random.choice([inward, outward, inward | outward])
     world.cuts |= fetch_failures
     if world.random.random() < 0.5:
         world.after(world.random.uniform(0.1, 5), world.cuts.difference_update, fetch_failures)
+
+
+def cut_every_link(world, _):
+    links = {(one, other) for one in world.machines for other in world.machines if one != other}
+    world.cuts |= links
+    world.after(world.random.uniform(1, 5), world.cuts.difference_update, links)
 
 
 def delay(world, machine):
@@ -57,6 +67,38 @@ def corrupt(world, machine):
     for files in machine.files.values():
         if files.outputs:
             files.outputs[world.random.choice(list(files.outputs))] = None
+
+
+def wipe_work_dir(world, machine):
+    machine.wipe(unnoticed=world.random.choice([0.01, 1.0, 5.0]))
+
+
+def clone_work_dir(world, machine):
+    """The copy may keep the name, and may start just as the original stops."""
+    twin = machine.clone(world.random.choice([machine.name, f"twin{next(world.serial)}"]))
+    if world.random.random() < 0.5:
+        machine.crash(3.0)
+    twin.boot()
+
+
+def join_without_files(world, _):
+    for _ in range(world.random.choice([1, 1, 4])):
+        late = Machine(world, f"late{next(world.serial)}", slots=world.random.randint(1, 2))
+        late.hidden = world.random.choice(HIDDEN)
+        late.boot()
+
+
+def unmount(world, machine):
+    """The client's files go out of sight, for a moment or for longer than a job waits."""
+    if not machine.hidden:
+        machine.hidden = world.random.choice(HIDDEN)
+        world.after(world.random.choice([0.5, 5.0, 70.0]), setattr, machine, "hidden", set())
+
+
+def delete_input(world, _):
+    program = world.random.choice(list(world.programs.values()))
+    if program.plan.split_sizes and program.vanished is None:
+        program.vanished = world.random.randrange(len(program.plan.split_sizes))
 
 
 def crash_coordinator(world, _):
@@ -86,16 +128,36 @@ def cancel(world, _):
 
 
 def lose_client(world, _):
-    coordinator, program = world.coordinator, world.random.choice(list(world.programs.values()))
-    client, fate = program.plan.client, world.random.choice(["returns", "goodbye", "vanishes"])
-    if client not in coordinator.clients:
+    if not (client := _a_client(world)):
         return
-    coordinator.clients.remove(client)
-    coordinator.handle(events.ClientLost(client, goodbye=fate == "goodbye"))
+    fate = world.random.choice(["returns", "goodbye", "vanishes"])
     if fate == "returns":
-        world.after(world.random.uniform(0, 5), _client_returns, coordinator, client)
+        client.present = False
+        world.coordinator.handle(events.ClientLost(client.name))
+        world.after(world.random.uniform(0, 5), client.come_back)
     else:
-        program.excuses.add("its client has gone")
+        client.leave(goodbye=fate == "goodbye")
+
+
+def stop_client(world, machine):
+    """As by SIGSTOP: its connection stays open, but it cannot make a new one."""
+    if client := _a_client(world):
+        client.present = False
+        world.after(world.random.uniform(0, LEASE - 0.5), client.come_back)
+        if world.random.random() < 0.5:
+            crash_coordinator(world, machine)
+
+
+def block_client(world, machine):
+    """Its own code runs for longer than a lease."""
+    if client := _a_client(world):
+        client.busy_until = world.now + LEASE + 5
+        world.after(world.random.uniform(0, 3), crash_coordinator, world, machine)
+
+
+def _a_client(world):
+    present = [client for client in world.clients.values() if client.present]
+    return world.random.choice(present) if present else None
 
 
 def as_reducers_start(world, machine):
@@ -131,11 +193,6 @@ def _starts(kind):
     return lambda command: isinstance(command, orders.Start) and command.attempt.kind == kind
 
 
-def _client_returns(coordinator, client):
-    coordinator.clients.add(client)
-    coordinator.handle(events.ClientJoined(client))
-
-
 def _for_a_while(world, machine, name, value, normal):
     setattr(machine, name, value)
     world.after(world.random.uniform(0.2, 2 * world.worker_timeout), setattr, machine, name, normal)
@@ -144,5 +201,8 @@ def _for_a_while(world, machine, name, value, normal):
 # A task fails if its workers are lost too often, so a run has few faults that lose a worker.
 WORKER_LOSSES = [crash_worker, crash_worker, lose_host, partition, pause_coordinator]
 WORKER_LOSSES += [as_reducers_start, lose_holder_too_late, lose_holder_too_late, as_publishing_starts]
-OTHERS = [drain, cut, cut, delay, duplicate, straggle, straggle, sicken, fill_disk, corrupt, corrupt]
+WORKER_LOSSES += [wipe_work_dir, clone_work_dir]
+OTHERS = [drain, cut, cut, cut_every_link, delay, duplicate, straggle, straggle, sicken, fill_disk, corrupt]
 OTHERS += [crash_coordinator, crash_coordinator_mid_batch, crash_coordinator_mid_batch, cancel, lose_client]
+OTHERS += [corrupt, stop_client, block_client]
+OTHERS += [join_without_files, join_without_files, unmount, unmount, delete_input]

@@ -1,14 +1,16 @@
 """A model worker. It keeps the real one's promises, and checks the scheduler's. Its data are labels."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from aiomr.protocol import orders
-from aiomr.protocol.model import AttemptId, Failure, Progress, Report, WorkerInfo
+from aiomr.protocol.model import AttemptId, Declined, Failure, Progress, Report, WorkerInfo
 from aiomr.scheduler import events
 from tests.scheduler.simulation.world import Pipe
 
 ACK, CLOSED = "ack", "closed"
 TRACEBACK = "Traceback: the user's own"
+VANISHED = "The input has vanished"
 
 
 @dataclass
@@ -32,11 +34,12 @@ class Work:
 
 
 class Machine:
-    def __init__(self, world, name, slots, host=None):
+    def __init__(self, world, name, slots, host=None, address=None):
+        self.address = address or name
         self.world, self.name, self.slots, self.host = world, name, slots, host or f"host-{name}"
         self.files = {}
         self.work = {}
-        self.alive = False
+        self.alive = self.retired = False
         self.id = self._outbox = None
         self.draining = False
         self.slowdown = 1.0
@@ -45,13 +48,50 @@ class Machine:
         self.latency = 0.002
         self.deaf = self.mute = False  # towards the coordinator
         self.sick = self.disk_full = self.repeats = False
+        self.hidden = set()  # which of the client's files it cannot see: "even", "odd" inputs or "output"
         self._heard = 0.0
-        world.machines[name] = self
+        world.machines[self.address] = self
         world.after(world.random.random() * world.heartbeat, self._send_heartbeat)
 
     def boot(self):
-        self.alive = True
+        self.alive = not self.retired
         self._dial()
+
+    def retire(self):
+        self.retired = True
+        self.crash(0)
+
+    def clone(self, name):
+        """Another machine, with a copy of this one's work directory."""
+        twin = Machine(self.world, name, self.slots, address=f"{self.name}-copy{next(self.world.serial)}")
+        twin.files = {job: Files(deepcopy(files.outputs)) for job, files in self.files.items()}
+        return twin
+
+    def wipe(self, unnoticed):
+        """The work directory is emptied under the daemon, which in the end notices and registers afresh."""
+        for files in self.files.values():
+            files.outputs, files.prefetches = {}, {}
+        id = self.id
+        self.world.after(unnoticed, lambda: self.id == id and self._hang_up())
+
+    @property
+    def refused(self):
+        """Whether a connected worker has its name, and a copy of its work directory."""
+        return not self.id and any(m.id and m.name == self.name for m in self.world.machines.values())
+
+    def cannot_run(self, job, kind, index):
+        """Its answer to this task, if that is to decline it."""
+        program = self.world.programs[job]
+        writers = "reduce" if program.plan.reducers else "map"
+        if "output" in self.hidden and kind in (writers, "publish", "discard"):
+            scope = Declined("cannot write the output", kinds=[writers, "publish", "discard"])
+            return Failure("declined", "The staging directory has gone", declined=scope)
+        if kind != "map" or not (self.hidden or program.vanished is not None):
+            return None
+        maps = range(len(program.plan.split_sizes))
+        unseen = [n for n in maps if ("even", "odd")[n % 2] in self.hidden or n == program.vanished]
+        scope = Declined("cannot see the input", maps=[(n, n + 1) for n in unseen])
+        return Failure("declined", VANISHED, declined=scope) if index in unseen else None
 
     def crash(self, downtime, lose_disk=False):
         if self.alive:
@@ -70,12 +110,16 @@ class Machine:
         world, coordinator = self.world, self.world.coordinator
         if self.id or not self.alive or self.deaf or self.mute or not coordinator.scheduler:
             return
+        if self.refused:
+            world.seen["a clone is refused"] += 1
+            return
+        world.seen["a clone joins"] += self.address != self.name
         id = self.id = f"{self.name}#{next(world.serial)}"
         self._heard = world.now
         inbox = Pipe(world, lambda m: self.id == id and self._receive(m), lambda: self.deaf, self._delay)
         self._outbox = Pipe(world, coordinator.accept(id, inbox), lambda: self.mute, self._delay)
         holds = [attempt for files in self.files.values() for attempt in files.outputs]
-        info = WorkerInfo(id, self.name, self.host, self.name, self.slots, 0)
+        info = WorkerInfo(id, self.name, self.host, self.address, self.slots, 0)
         self._outbox.send(events.WorkerJoined(info, holds, list(self.files)))
 
     def _delay(self):
@@ -147,7 +191,7 @@ class Machine:
             if index not in spool:
                 holder = self.world.machines[output.address]
                 source = AttemptId(job, "map", index, output.number)
-                if not holder.alive or (self.name, holder.name) in self.world.cuts:
+                if not holder.alive or (self.address, holder.address) in self.world.cuts:
                     missed["unreachable"].append(source)
                 elif job not in holder.files or holder.files[job].outputs.get(source) is None:
                     missed["bad-run"].append(source)
@@ -160,6 +204,9 @@ class Machine:
         if self.work.get(attempt) is not work:
             return
         program = world.programs[attempt.job]
+        if failure := self.cannot_run(attempt.job, attempt.kind, attempt.index):
+            self._answer(attempt, failure)
+            return
         size = 10
         if attempt.kind == "map":
             size = program.plan.split_sizes[attempt.index]

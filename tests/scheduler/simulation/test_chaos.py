@@ -10,10 +10,6 @@ def test_500_seeds_break_nothing_and_reach_the_rare_branches():
     assert [branch for branch in chaos.RARE if not seen[branch]] == []
 
 
-def test_a_task_that_is_spent_while_its_last_attempt_runs_fails_with_its_own_error():
-    assert chaos.simulate(18504)[f"stopped: {chaos.TRACEBACK}"] == 1
-
-
 def test_a_seed_replays_exactly():
     first, second = [], []
     chaos.simulate(7, trace=lambda *lines: first.extend(lines))

@@ -19,6 +19,7 @@ class Program:
     deterministic: bool = True
     flaw: str | None = None  # of one task: flaky, hangs-once, error, fatal, crash or kills-worker
     flawed: tuple[str, int] = ("map", 0)
+    vanished: int | None = None  # the map whose input no longer exists
     excuses: set[str] = field(default_factory=set)  # what has happened that may rightly stop it
 
 
@@ -29,9 +30,10 @@ class World:
         self.trace = trace
         self.now = 0.0
         self.coordinator = None
-        self.machines = {}  # by name, which is also the address
+        self.machines = {}  # by address
+        self.clients = {}
         self.programs = {}
-        self.cuts = set()  # (fetcher, holder), by name
+        self.cuts = set()  # (fetcher, holder), by address
         self.parts = {}  # shared storage: what each attempt wrote, by commit_message
         self.published = {}
         self.seen = Counter()  # the branches that ran
