@@ -3,9 +3,10 @@
 import gc
 import sys
 
+from aiomr.cli.process import INTERRUPTED, exit_at_once, on_termination_signals
 from aiomr.errors import AiomrError, UsageError
 
-FAILED, REFUSED, INTERRUPTED = 1, 2, 130
+FAILED, REFUSED = 1, 2
 GC_THRESHOLDS = 50_000, 20, 100  # imports and large jobs make many objects, and little garbage
 
 
@@ -26,4 +27,5 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     finally:
+        on_termination_signals(exit_at_once)
         gc.freeze()  # skips a slow garbage collection of every module at exit

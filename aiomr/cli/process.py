@@ -3,13 +3,17 @@
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NoReturn, TypeVar
 
 from aiomr.errors import AiomrError
 
 T = TypeVar("T")
+
+INTERRUPTED = 130  # the exit status
+SIGNAL_GRACE = 0.2  # seconds that a signal has to take effect, before another counts
 
 
 def on_termination_signals(handler: Callable[..., object]) -> None:
@@ -26,7 +30,8 @@ def on_termination_signals(handler: Callable[..., object]) -> None:
 def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T:
     """Run `work`. A signal cancels it, and raises KeyboardInterrupt once it has cleaned up.
 
-    A second signal raises at once. So does the first if the work `blocks` its event loop.
+    A second signal cancels it again, which cuts its waiting short. A signal raises in the middle of
+    whatever is running only if the work `blocks` its event loop, or the loop has not answered the last one.
     """
     import asyncio
 
@@ -35,24 +40,39 @@ def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T
     async def interruptible() -> T:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
+        unanswered: float | None = None  # the time of the last signal, until the loop has acted on it
+
+        def cancel() -> None:
+            nonlocal unanswered
+            unanswered = None
+            task.cancel()
 
         def interrupt(*_: object) -> None:
-            if blocks or task.cancelling():
+            nonlocal unanswered, interrupted
+            earlier, now = unanswered, time.monotonic()
+            if earlier is not None and now - earlier < SIGNAL_GRACE:
+                return
+            unanswered, interrupted = now, True
+            if blocks or earlier is not None:
                 raise KeyboardInterrupt
-            task.cancel()
-            loop.call_soon_threadsafe(lambda: None)
+            loop.call_soon_threadsafe(cancel)
 
         on_termination_signals(interrupt)
         try:
             return await work
         finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            on_termination_signals(exit_at_once if interrupted else signal.default_int_handler)
 
+    interrupted = False
     try:
         return uvloop.run(interruptible())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+def exit_at_once(*_: object) -> NoReturn:
+    """The signal handler of a process that is already exiting, where raising would print a traceback."""
+    os._exit(INTERRUPTED)
 
 
 @contextmanager

@@ -81,7 +81,7 @@ async def _run(
     terminal: Terminal,
 ) -> None:
     started = time.monotonic()
-    await session.runner.open()
+    await session.open()
     async with Client(session, replace(options, output=None)) as client:
         terminal.say(f"Running {session.runner.description}.")
         if not all_compiled():

@@ -1,7 +1,6 @@
 """`aiomr.connect`, its Client, and the blocking `aiomr.run`."""
 
 import asyncio
-import inspect
 import os
 from collections.abc import Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from aiomr.job import Job
 from aiomr.net.cluster_key import KeyPath
 from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions
+from aiomr.submit.threads import in_thread
 
 OutputPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -43,9 +43,7 @@ class Client:
 
     async def __aenter__(self) -> Self:
         if isinstance(self._session, RunnerConfig):
-            runner = self._session.runner()
-            await runner.open()
-            self._session = Session(runner, default_listener())
+            self._session = await _open(self._session)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -97,8 +95,10 @@ class Client:
         for task in self._running:
             if not task.cancelling():
                 task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
-        await self._session.close()
+        try:
+            await asyncio.gather(*self._running, return_exceptions=True)
+        finally:
+            await self._session.close()
 
     def _open_session(self) -> Session:
         if self._closed or isinstance(self._session, RunnerConfig):
@@ -112,6 +112,13 @@ class Client:
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return task
+
+
+async def _open(config: RunnerConfig, *, may_block: bool = False) -> Session:
+    runner = config.runner() if may_block else await in_thread(config.runner)
+    session = Session(runner, default_listener(), may_block=may_block)
+    await session.open()
+    return session
 
 
 def connect(
@@ -133,20 +140,18 @@ def connect(
     return Client(RunnerConfig(address, local, inline, workers, slots, memory, key, spark))
 
 
-_CONNECT_KEYWORDS = set(inspect.signature(connect).parameters)
-
-
 def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
     """Run one job, blocking. Takes the keywords of `connect` and of `Client.run`.
 
     A temporary result lasts until it is garbage collected.
     """
-    client = connect(**{name: keywords.pop(name) for name in _CONNECT_KEYWORDS & keywords.keys()})
+    config = RunnerConfig(**{name: keywords.pop(name) for name in RunnerConfig._fields if name in keywords})
 
     async def run_once() -> Result:
-        async with client:
+        session = await _open(config, may_block=True)
+        async with Client(session) as client:
             result = await client.run(job, inputs, **keywords)
-            await client._open_session().release(result)
+            await session.release(result)
             return result
 
     return run_blocking(run_once())

@@ -3,14 +3,16 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from itertools import islice
+from time import perf_counter
 
 from aiomr.job import Pair
 from aiomr.protocol.model import Counters, Stats
 from aiomr.submit.result_location import BaseResult, ResultLocation
 from aiomr.tasks.inputs import read_files
 
-_BATCH_SIZE = 1000  # pairs read in a thread at a time, when iterating asynchronously
+# `async for` reads ahead in a thread for this many seconds at a time. That bounds a batch's size in bytes
+# whatever the format and however its values nest, since decoding fills only a few megabytes in that time.
+_READ_AHEAD = 0.002
 
 
 class Result(BaseResult):
@@ -31,7 +33,7 @@ class Result(BaseResult):
 
     async def __aiter__(self) -> AsyncIterator[Pair]:
         pairs = iter(self)
-        while batch := await asyncio.to_thread(list, islice(pairs, _BATCH_SIZE)):
+        while batch := await asyncio.to_thread(_read_ahead, pairs):
             for pair in batch:
                 yield pair
 
@@ -41,3 +43,12 @@ class Result(BaseResult):
     def __repr__(self) -> str:
         written = "reduce_output_records" if self.stats["reduce_tasks"] else "map_output_records"
         return f"<Result of {self._location.job_name}: {self.stats[written]:,} pairs>"
+
+
+def _read_ahead(pairs: Iterator[Pair]) -> list[Pair]:
+    batch, deadline = [], perf_counter() + _READ_AHEAD
+    for pair in pairs:
+        batch.append(pair)
+        if perf_counter() > deadline:
+            break
+    return batch

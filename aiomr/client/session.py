@@ -1,64 +1,78 @@
-"""The session, which takes a job through validation, staging, planning and any runner to its Result."""
+"""The session, which prepares each job in a thread, runs it on the engine, and keeps its Result."""
 
 import asyncio
+import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
 
-from msgspec.structs import replace
-
+from aiomr.client.engine import Engine, Work
+from aiomr.client.execution import ExecutedJob, execute, move_to_local_disk
 from aiomr.client.result import Result
-from aiomr.errors import AiomrError
-from aiomr.formats import TSV, InputFormat, OutputFormat, Records, with_encoding
+from aiomr.formats import InputFormat, OutputFormat
 from aiomr.job import Job, Pair
-from aiomr.protocol.model import JobStatus, Totals
-from aiomr.runners.base import JobListener, Runner, Submission, require_success
-from aiomr.storage import File, Output
-from aiomr.submit.bundle.writer import BundleWriter, self_contained
-from aiomr.submit.inputs import InputResolver
-from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, RunOptions, check_reducers, new_job_id, plan
+from aiomr.protocol.model import Totals
+from aiomr.runners.base import JobListener, Runner
+from aiomr.submit.plan import RunOptions
+from aiomr.submit.preparation import Preparation, PreparedJob
 from aiomr.submit.result_location import ResultLocation, location_of
-from aiomr.submit.staging import stage_out
+from aiomr.submit.shortages import explaining_shortages
 from aiomr.submit.temp_dirs import LocalTempDir, TempDir
-from aiomr.submit.validate import validate
-from aiomr.tasks.inputs import Input, follow_storage, read_files
-from aiomr.tasks.sample_task import choose_cuts, sample_size
-from aiomr.tasks.spec import STATS, Program, SampleStage, SaveStage
+from aiomr.submit.threads import in_thread, to_completion
+from aiomr.tasks.inputs import Input, follow_storage
+from aiomr.tasks.spec import STATS, SaveStage
 from aiomr.units import MiB
 
+MAX_PREPARING = 32  # each takes a thread; more jobs wait their turn
 
-class _SubmittedJob(NamedTuple):
-    status: JobStatus
-    output: Output
-    temporary: TempDir | None  # holds the output, unless the user named one
+T = TypeVar("T")
 
 
 class Session:
-    def __init__(self, runner: Runner, listener: JobListener) -> None:
+    """Its methods are called on the user's event loop, and block it only if the runner `blocks`."""
+
+    def __init__(self, runner: Runner, listener: JobListener, *, may_block: bool = False) -> None:
+        """`may_block` says that the loop runs nothing else, so jobs are prepared in the caller's thread."""
         self.runner = runner
         self.listener = listener
         self.storage = runner.stager.storage
         follow_storage(self.storage)
+        self._may_block = may_block or runner.blocks
+        self._engine: Engine | None = None
+        self._preparing = asyncio.Semaphore(MAX_PREPARING)
+        self._side_data_lock = threading.Lock()
         self._temporaries: weakref.WeakSet[TempDir] = weakref.WeakSet()
 
+    async def open(self) -> None:
+        runner = self.runner
+        with explaining_shortages():
+            if not runner.blocks:
+                self._engine = Engine(runner.close)
+                weakref.finalize(self, self._engine.stop_soon).atexit = False  # if it is never closed
+            try:
+                await self._on_engine(lambda _: runner.open())
+            except BaseException:
+                await self.close()
+                raise
+
     async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
-        validate(job)
-        job_format = _job_output_format(job, options)
-        format = Records() if options.output is None and options.typed else job_format
-        status, output, temporary = await self._submit(job, inputs, format, options)
+        prepared, (status, output, parts, temporary) = await self._execute(job, inputs, options)
         if temporary:
             self._temporaries.add(temporary)
-        parts, stats = await asyncio.to_thread(output.parts), dict.fromkeys(STATS, 0) | status.stats
+            if not isinstance(temporary, LocalTempDir):
+                temporary.lease_holder = self
+        stats = dict.fromkeys(STATS, 0) | status.stats
+        formats = prepared.program.output_format, prepared.job_format
         location = ResultLocation(
-            status.name, output, parts, format, job_format, temporary, stats["headless_parts"] > 0
+            status.name, output, parts, *formats, temporary, stats["headless_parts"] > 0
         )
         return Result(location, status.counters, stats)
 
     async def start(self, job: Job, inputs: Any, options: RunOptions) -> str:
         """Start a detached job, and return its id."""
-        validate(job)
-        return (await self._submit(job, inputs, _job_output_format(job, options), options)).status.id
+        _, executed = await self._execute(job, inputs, options)
+        return executed.status.id
 
     async def save(self, result: Result, path: str, overwrite: bool) -> Result:
         location = location_of(result)
@@ -78,119 +92,43 @@ class Session:
         return Result(saved, dict(result.counters), result.stats)
 
     async def release(self, result: Result) -> None:
-        """Let a temporary result outlive this session.
-
-        A result in the store is copied to local disk, since it would be deleted when the lease ends.
-        """
+        """Let a temporary result outlive this session."""
         location = location_of(result)
         if isinstance(location.temporary, LocalTempDir):
             self._temporaries.discard(location.temporary)
         elif location.temporary:
-            scratch = LocalTempDir()
-            with _prepared(Output(f"{scratch.url}/result", location.output.job_id)) as local:
-                await stage_out(location.output, local)
-            location.output, location.parts, location.temporary = local, local.parts(), scratch
+            with explaining_shortages():
+                await self._on_engine(lambda _: move_to_local_disk(location))
 
     async def close(self) -> None:
-        await self.runner.close()
-        for temporary in list(self._temporaries):
-            temporary.close()
+        await to_completion(self._close())
 
-    async def _submit(
-        self, job: Job, inputs: Any, format: OutputFormat, options: RunOptions
-    ) -> _SubmittedJob:
-        """Run a valid job to its end, or only start it if it is to be detached."""
-        check_reducers(job, options.reducers)
-        stager = self.runner.stager
+    async def _close(self) -> None:
+        try:
+            await (self._engine.stop() if self._engine else self.runner.close())
+        finally:
+            if temporaries := list(self._temporaries):
+                await in_thread(lambda: [temporary.close() for temporary in temporaries])
+
+    async def _execute(self, job: Job, inputs: Any, options: RunOptions) -> tuple[PreparedJob, ExecutedJob]:
         follow_storage(self.storage)
-        with ExitStack() as stack:
-            scratch = stack.enter_context(closing(LocalTempDir()))
-            resolved_inputs = InputResolver(
-                scratch.path, self.storage, options.encoding, options.errors
-            ).resolve_job_inputs(job, inputs)
-            program = Program(self_contained(job), [resolved.format for resolved in resolved_inputs], format)
-            bundle_writer = BundleWriter(program, InputResolver(scratch.path, self.storage))
-            destination = (
-                None if options.output is None else Output.named(options.output, new_job_id(), self.storage)
-            )
-            if destination:
-                files = [file for resolved in resolved_inputs for file in resolved.files]
-                stack.enter_context(_prepared(destination, options.overwrite, files))
+        with explaining_shortages():
+            prepared = await self._prepare(Preparation(job, inputs, options))
+            return prepared, await self._on_engine(partial(execute, prepared, self.runner))
 
-            capacity = await self.runner.capacity(self.listener)
-            if destination and await stager.can_write(
-                destination, self.listener.notice, detached=options.detach
-            ):
-                output, temporary = destination, None
-            else:
-                temporary = await stager.temporary()
-                output = Output(
-                    f"{temporary.url}/result",
-                    destination.job_id if destination else new_job_id(),
-                    self.storage,
-                )
-                stack.enter_context(_prepared(output))
-            resolved_inputs = await stager.stage_in(
-                resolved_inputs, self.listener.notice, detached=options.detach
-            )
+    async def _prepare(self, preparation: Preparation) -> PreparedJob:
+        prepare = partial(preparation.run, self.storage, self._side_data_lock)
+        if self._may_block or preparation.needs_callers_thread():
+            return prepare()
+        async with self._preparing:
+            try:
+                return await in_thread(prepare)
+            finally:
+                preparation.cancel()
 
-            spec = plan(job, resolved_inputs, output, options, capacity)
-            timeout = options.task_timeout or DEFAULT_TASK_TIMEOUT
-            submission = Submission(
-                spec, program, bundle_writer, scratch.path, options.speculation, timeout, options.detach
-            )
-            if job.total_order and spec.reducers > 1:
-                submission = await self._with_cuts(submission)
-            status = await self._run_to_success(submission)
-            if destination and temporary:
-                await stage_out(output, destination)
-                return _SubmittedJob(status, destination, None)
-            return _SubmittedJob(status, output, temporary)
-
-    async def _with_cuts(self, submission: Submission) -> Submission:
-        """Choose the range boundaries for `total_order`, by running a small job that samples the keys."""
-        spec = submission.spec
-        with (
-            closing(await self.runner.stager.temporary()) as temporary,
-            _prepared(Output(f"{temporary.url}/sample", new_job_id(), self.storage)) as output,
-        ):
-            sampling = replace(
-                spec,
-                id=output.job_id,
-                name=f"{spec.name} (sample)",
-                output_url=output.url,
-                reducers=0,
-                stage=SampleStage(sample_size(spec.reducers)),
-            )
-            await self._run_to_success(replace(submission, spec=sampling, detach=False))
-            cuts = choose_cuts(read_files(output.parts(), Records(), self.storage), spec.reducers)
-        settings = spec.settings | {"cuts": [cut.hex() for cut in cuts]}
-        return replace(submission, spec=replace(spec, cuts=cuts, settings=settings))
-
-    async def _run_to_success(self, submission: Submission) -> JobStatus:
-        return require_success(await self.runner.run(submission, self.listener))
-
-
-def _job_output_format(job: Job, options: RunOptions) -> OutputFormat:
-    format: OutputFormat = job.output_format or TSV()
-    if options.errors == "surrogateescape" and hasattr(format, "errors"):
-        return with_encoding(format, None, options.errors)  # so that undecodable bytes pass through
-    return format
-
-
-@contextmanager
-def _prepared(output: Output, overwrite: bool = False, inputs: Sequence[File] = ()) -> Iterator[Output]:
-    """Prepare an output, and discard its uncommitted files on failure.
-
-    The cluster discards them too, but it may have no worker left to do so.
-    """
-    output.prepare(overwrite, inputs)
-    try:
-        yield output
-    except BaseException:
-        with suppress(OSError, AiomrError):
-            output.discard()
-        raise
+    async def _on_engine(self, work: Work[T]) -> T:
+        """Inline tasks have no engine. They run in the caller's own thread, where a debugger expects them."""
+        return await (self._engine.run(work, self.listener) if self._engine else work(self.listener))
 
 
 class Save(Job):

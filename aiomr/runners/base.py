@@ -53,7 +53,7 @@ class Runner(Protocol):
     description: str  # completes "Running ..."
     outlives_client: bool = False  # whether a job can be detached
     stager: Stager
-    blocks: bool = False  # whether `run` blocks the event loop
+    blocks: bool = False  # whether `run` blocks the event loop, which is then the caller's own
 
     async def open(self) -> None: ...
 
@@ -63,7 +63,8 @@ class Runner(Protocol):
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         """The job's last status, or its first if it is detached. Cancelling this cancels the job."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Also called if `open` has failed."""
 
 
 def require_success(status: JobStatus) -> JobStatus:

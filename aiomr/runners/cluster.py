@@ -21,6 +21,7 @@ from aiomr.storage import StorageContext
 from aiomr.submit.plan import Capacity
 from aiomr.submit.shared_path_probe import SharedPathProbe
 from aiomr.submit.staging import DfsStager
+from aiomr.submit.threads import in_thread
 from aiomr.tasks.spec import JobSpec
 
 CANCEL_TIMEOUT = 15.0
@@ -41,7 +42,8 @@ class ClusterRunner(Runner):
         self._workers: list[WorkerInfo] = []
         self._probe = SharedPathProbe()
         self._probe_connections = ConnectionPool(key)
-        self.stager = DfsStager(StorageContext(str(address), key.path), self._probe, self._client_id)
+        storage = StorageContext(str(address), key.path)
+        self.stager = self._stager = DfsStager(storage, self._probe, self._client_id)
         self._background = BackgroundTasks()
 
     async def open(self) -> None:
@@ -54,6 +56,7 @@ class ClusterRunner(Runner):
         self._background.start(self._keep_lease())
 
     async def close(self) -> None:
+        self._stager.close()
         await self._background.stop()
         if self._lease:
             self._lease.send(Done())
@@ -80,7 +83,7 @@ class ClusterRunner(Runner):
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         plan = self._plan(submission)
-        bundle = await asyncio.to_thread(submission.write_bundle)
+        bundle = await in_thread(submission.write_bundle)
         try:
             try:
                 await self.coordinator.retry(lambda _: self.coordinator.submit(plan, bundle), listener)

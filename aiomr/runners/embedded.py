@@ -1,4 +1,4 @@
-"""The embedded runner: a real coordinator and workers in this process, on one event loop, over loopback."""
+"""The embedded runner: a real coordinator and workers on the client's engine thread, over loopback."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from aiomr.units import plural
 from aiomr.worker.daemon import Worker, WorkerOptions
 from aiomr.worker.startup import ForkServer
 
-# In effect no timeout: these daemons share one process, and user code may block their loop for a long time.
+# In effect no timeout: these daemons share one process, and it may be suspended for a long time.
 WORKER_TIMEOUT = 7 * 24 * 3600.0
 
 T = TypeVar("T")
@@ -40,6 +40,7 @@ class EmbeddedRunner(Runner):
         self._workers = workers
         self._slots = slots
         self._memory = memory
+        self._stack = AsyncExitStack()
 
     async def open(self) -> None:
         async with AsyncExitStack() as stack:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aiomr.errors import UsageError
 from aiomr.net.cluster_key import Key, KeyPath
 from aiomr.net.discovery import find_coordinator
+from aiomr.submit.shortages import explaining_shortages
 from aiomr.worker.startup import ForkServer, budget, check_slots, default_slots, require_files
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ class RunnerConfig(NamedTuple):
     key: KeyPath = None
     spark: Any = None
 
+    @explaining_shortages()
     def runner(self) -> "Runner":
         sized = self.workers is not None or self.slots is not None
         on_spark = self.spark is not None

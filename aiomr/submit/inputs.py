@@ -4,8 +4,9 @@ import itertools
 import os
 import shutil
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from concurrent.futures import CancelledError
 from pathlib import Path
 from types import CoroutineType
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from aiomr.job import Job
 from aiomr.storage import File, expand, is_stream, open_file
 from aiomr.storage.context import StorageContext, is_in_store
 from aiomr.submit.result_location import BaseResult, location_of
-from aiomr.submit.temp_dirs import LocalTempDir
+from aiomr.submit.stream_copies import copy_stream
+from aiomr.submit.temp_dirs import TempDir
 from aiomr.tasks.hook_results import as_pair
 from aiomr.tasks.inputs import Input
 from aiomr.units import MiB
@@ -36,17 +38,25 @@ class ResolvedInput(NamedTuple):
     files: list[File]
     format: InputFormat
     name: str | None
+    temporary: TempDir | None = None  # holds the files, and so must outlast the job
 
 
 class InputResolver:
     """Resolves inputs, and copies those that are not files into `directory`."""
 
     def __init__(
-        self, directory: Path, storage: StorageContext, encoding: str | None = None, errors: str | None = None
+        self,
+        directory: Path,
+        storage: StorageContext,
+        encoding: str | None = None,
+        errors: str | None = None,
+        cancelled: threading.Event | None = None,
     ) -> None:
+        """Once `cancelled` is set, a copy in progress raises CancelledError."""
         self.storage = storage
         self._directory = directory
         self._encoding = encoding, errors
+        self._cancelled = cancelled or threading.Event()
 
     def resolve_job_inputs(self, job: Job, inputs: Any) -> list[ResolvedInput]:
         base = None
@@ -67,17 +77,15 @@ class InputResolver:
                 files = [
                     msgspec.structs.replace(file, name=f"<result of {location.job_name}>") for file in files
                 ]
-            return ResolvedInput(files, input.format or location.reader(), input.name)
+            return ResolvedInput(files, input.format or location.reader(), input.name, location.temporary)
         if not isinstance(input.path, str | os.PathLike):
             refuse_unawaited(input.path)
             return ResolvedInput(self._write_pairs(input.path), Records(), input.name)
         format = with_encoding(input.format or default, *self._encoding)
-        files = (
-            self._copy_stream(os.fspath(input.path))
-            if is_stream(input.path)
-            else expand(input.path, base, self.storage)
-        )
-        return ResolvedInput(files, format, input.name)
+        if not is_stream(input.path):
+            return ResolvedInput(expand(input.path, base, self.storage), format, input.name)
+        copy = copy_stream(name := os.fspath(input.path), self._cancelled)
+        return ResolvedInput(_named(copy.path, name), format, input.name, copy.directory)
 
     def _readable_file(self, file: File, origin: StorageContext) -> File:
         """A result's file, or a local copy of it if it lies in another cluster's store."""
@@ -90,37 +98,18 @@ class InputResolver:
     def _write_pairs(self, pairs: Iterable[Any]) -> list[File]:
         items = pairs.items() if isinstance(pairs, Mapping) else pairs
         with (path := self._new_path()).open("wb") as file:
-            Records().write(file, map(_require_pair, items))
+            Records().write(file, map(_require_pair, self._until_cancelled(items)))
         return _named(path, "<pairs>")
 
-    def _copy_stream(self, name: str) -> list[File]:
-        try:
-            if name == "-" or name.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")):
-                found = os.stat(0 if name == "-" else name)
-                path = _cached_pipe_copy(name, (found.st_dev, found.st_ino)).path / "copy"
-            else:
-                _copy(name, path := self._new_path())
-        except OSError as error:
-            raise UsageError(
-                f"Cannot copy the input {name} to {self._directory}: {error.strerror}."
-            ) from None
-        return _named(path, name)
+    def _until_cancelled(self, items: Iterable[Any]) -> Iterator[Any]:
+        is_cancelled = self._cancelled.is_set
+        for item in items:
+            yield item
+            if is_cancelled():
+                raise CancelledError
 
     def _new_path(self) -> Path:
         return self._directory / f"input-{os.urandom(6).hex()}"
-
-
-@cache
-def _cached_pipe_copy(name: str, identity: tuple[int, int]) -> LocalTempDir:
-    """A pipe that this process inherited can be read once, but each job of a workflow may name it."""
-    scratch = LocalTempDir()
-    _copy(name, scratch.path / "copy")
-    return scratch
-
-
-def _copy(name: str, path: Path) -> None:
-    with open(os.dup(0) if name == "-" else name, "rb") as stream, path.open("wb") as copy:
-        shutil.copyfileobj(stream, copy)
 
 
 def defining_directory(job: Job, attribute: str) -> Path | None:

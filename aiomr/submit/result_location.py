@@ -1,12 +1,14 @@
 """The location of a finished job's output, which is all that a later job needs in order to read it."""
 
+import os
+
 from msgspec import Struct
 
-from aiomr.errors import UsageError
+from aiomr.errors import DataError, UsageError
 from aiomr.formats import InputFormat, OutputFormat
 from aiomr.formats.parts import reader_for
 from aiomr.storage import File, Output
-from aiomr.submit.temp_dirs import TempDir
+from aiomr.submit.temp_dirs import LocalTempDir, TempDir
 
 
 class ResultLocation(Struct):
@@ -25,6 +27,11 @@ class ResultLocation(Struct):
             raise UsageError(
                 f"The result of {self.job_name} was temporary, and went when its client closed.",
                 "Read it before the client closes, or keep it with output= or client.save().",
+            )
+        if isinstance(self.temporary, LocalTempDir) and not os.path.exists(self.output.url):
+            raise DataError(
+                f"The temporary result of {self.job_name} has been removed from {self.temporary.url}.",
+                "Run the job again. To keep results from a temp cleaner, use output= or set TMPDIR.",
             )
         return self.parts
 

@@ -1,23 +1,21 @@
 """Staging: copies inputs in to the workers and outputs back out, when they cannot see the client's files."""
 
 import asyncio
-import os
 import shutil
-import threading
-import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from aiomr.errors import AiomrError, UsageError
-from aiomr.storage import File, Output, StorageContext, expand, is_local, open_file
+from aiomr.storage import File, Output, StorageContext, is_local, open_file
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.shared_path_probe import SharedPathProbe
+from aiomr.submit.staged_copies import StagedCopies
 from aiomr.submit.temp_dirs import LocalTempDir, TempDir
+from aiomr.submit.threads import in_thread, to_completion
 from aiomr.units import MiB, format_size, plural
 
 PARALLEL_COPIES = 4
@@ -37,6 +35,9 @@ class Stager:
         """Return the same inputs, at locations that tasks can read."""
         return inputs
 
+    def release(self, inputs: list[ResolvedInput]) -> None:
+        """The job for which `stage_in` returned these inputs has ended."""
+
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
         return True
 
@@ -51,9 +52,8 @@ class DfsStager(Stager):
     def __init__(self, storage: StorageContext, probe: SharedPathProbe, client_id: str) -> None:
         super().__init__(storage)
         self._probe = probe
-        self._staging_url = f"aiomr://.tmp/{client_id}"  # deleted when the client's lease ends
-        self._staged: dict[tuple[str, str], File] = {}  # by the original's URL and version
-        self._lock = asyncio.Lock()
+        self._copies = StagedCopies(storage, client_id)
+        self._lock = asyncio.Lock()  # so that jobs which start together share their copies
 
     async def stage_in(
         self, inputs: list[ResolvedInput], notify: Notify, *, detached: bool
@@ -62,15 +62,32 @@ class DfsStager(Stager):
         unshared_files = await self._probe.unshared_files(local)
         if unshared_files and detached:
             raise cannot_detach(f"the workers cannot see {unshared_files[0].name}")
-        async with self._lock:
-            fresh = {(file.url, file.version): file for file in unshared_files}
-            files = [file for identity, file in fresh.items() if identity not in self._staged]
-            if named := [file for file in files if not file.name.startswith("<")]:
-                what = named[0].name if len(named) == 1 else plural(len(named), "input file")
-                size = format_size(sum(file.size for file in named))
-                notify(f"The workers cannot see {what}, so {size} will go through the cluster's store.")
-            await _copy_each(self._stage, files, self.storage)
-        return [input._replace(files=list(map(self._as_staged, input.files))) for input in inputs]
+        if not unshared_files:
+            return inputs
+        copies: dict[str, File] = {}  # by their originals' URLs
+
+        def add(file: File, source: BinaryIO) -> None:
+            copies[file.url] = self._copies.add(file, source)
+
+        def as_staged(file: File) -> File:
+            return replace(copies[file.url], name=file.name) if file.url in copies else file
+
+        try:
+            async with self._lock:
+                await to_completion(in_thread(lambda: copies.update(self._copies.reuse(unshared_files))))
+                files = {file.url: file for file in unshared_files if file.url not in copies}.values()
+                if named := [file for file in files if not file.name.startswith("<")]:
+                    what = named[0].name if len(named) == 1 else plural(len(named), "input file")
+                    size = format_size(sum(file.size for file in named))
+                    notify(f"The workers cannot see {what}, so {size} will go through the cluster's store.")
+                await _copy_each(add, files, self.storage)
+        except BaseException:
+            self._copies.release(list(copies.values()))
+            raise
+        return [input._replace(files=list(map(as_staged, input.files))) for input in inputs]
+
+    def release(self, inputs: list[ResolvedInput]) -> None:
+        self._copies.release(file for input in inputs for file in input.files)
 
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
         if not is_local(output.url) or await self._probe.shares(Path(output.url).parent):
@@ -82,23 +99,10 @@ class DfsStager(Stager):
 
     async def temporary(self) -> TempDir:
         scratch = LocalTempDir()
-        return (
-            scratch
-            if await self._probe.shares(scratch.path.parent)
-            else _DfsTempDir(self._new_url(), self.storage)
-        )
+        return scratch if await self._probe.shares(scratch.path.parent) else self._copies.new_directory()
 
-    def _stage(self, file: File, source: BinaryIO) -> None:
-        suffix = "".join(filter(str.isascii, Path(file.url).suffix))
-        self.storage.dfs.put(source, url := self._new_url() + suffix)
-        self._staged[file.url, file.version] = expand(url, storage=self.storage)[0]
-
-    def _as_staged(self, file: File) -> File:
-        staged = self._staged.get((file.url, file.version))
-        return replace(staged, name=file.name) if staged else file
-
-    def _new_url(self) -> str:
-        return f"{self._staging_url}/{os.urandom(6).hex()}"
+    def close(self) -> None:
+        self._copies.close()
 
 
 def cannot_detach(reason: str) -> UsageError:
@@ -110,7 +114,7 @@ def cannot_detach(reason: str) -> UsageError:
 
 async def stage_out(output: Output, destination: Output) -> None:
     """Copy a published output to `destination`, and publish it there."""
-    parts = await asyncio.to_thread(output.parts)
+    parts = await in_thread(output.parts)
     indexes = {part.url: index for index, part in enumerate(parts)}
     commit_messages = []
 
@@ -121,26 +125,9 @@ async def stage_out(output: Output, destination: Output) -> None:
 
     try:
         await _copy_each(copy, parts, output.storage)
-        await asyncio.to_thread(lambda: destination.publish(commit_messages, output.manifest()))
+        await to_completion(in_thread(lambda: destination.publish(commit_messages, output.manifest())))
     except OSError as error:
         raise AiomrError(f"Cannot bring the output back to {destination.url}: {error}.") from None
-
-
-class _DfsTempDir(TempDir):
-    def __init__(self, url: str, storage: StorageContext) -> None:
-        self.url = url
-        self.close = weakref.finalize(self, _remove_in_background, url, storage)
-        self.close.atexit = False
-
-
-def _remove_in_background(url: str, storage: StorageContext) -> None:
-    """Remove in a thread, since a finalizer may interrupt any code. At worst it goes when the lease ends."""
-
-    def remove() -> None:
-        with suppress(OSError, AiomrError):
-            storage.dfs.remove(url)
-
-    threading.Thread(target=remove, daemon=True).start()
 
 
 async def _copy_each(
@@ -162,4 +149,4 @@ async def _copy_each(
         threads.shutdown(wait=False, cancel_futures=True)
         for source in list(reading):
             source.close()
-        await asyncio.to_thread(threads.shutdown)
+        await in_thread(threads.shutdown)

@@ -7,15 +7,13 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 from aiomr.errors import ClusterError, UsageError
 from aiomr.scheduler.limits import MAX_ATTEMPTS
-
-T = TypeVar("T")
+from aiomr.submit.threads import in_thread
 
 POLL_INTERVAL = 0.25
 CANCEL_TIMEOUT = 10.0
@@ -61,21 +59,6 @@ def release(context: Any, spark: Any) -> None:
                 context.stop()
 
 
-def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Run `work` in a new thread: Spark's job groups are per thread, and it takes SIGINT in the main one."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
-
-
 async def collect(
     context: Any, name: str, rdd: Callable[[], Any], on_poll: Callable[[str], None]
 ) -> list[Any]:
@@ -86,7 +69,7 @@ async def collect(
         context.setJobGroup(group, name, interruptOnCancel=True)
         return list(rdd().collect())
 
-    running = in_thread(work)
+    running = in_thread(work)  # a new one, since Spark's job groups are per thread
     try:
         while not (await asyncio.wait([running], timeout=POLL_INTERVAL))[0]:
             on_poll(group)

@@ -12,7 +12,7 @@ from aiomr.protocol.messages import FilesFound, LogLine, StatFiles
 from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus
 from aiomr.runners.base import JobListener, Runner, Submission
 from aiomr.runners.pipeline import JobPipeline, failing_job
-from aiomr.runners.spark.context import acquire, collect, error_message, in_thread, release
+from aiomr.runners.spark.context import acquire, collect, error_message, release
 from aiomr.runners.spark.executor import (
     FAILURE_MARK,
     ExecutorFailure,
@@ -22,6 +22,7 @@ from aiomr.runners.spark.executor import (
 )
 from aiomr.runners.spark.staging import SparkStager
 from aiomr.submit.plan import Capacity
+from aiomr.submit.threads import in_thread
 from aiomr.tasks.spec import JobSpec
 from aiomr.units import GiB, format_size
 from aiomr.version import VERSION

@@ -1,0 +1,124 @@
+"""Takes a prepared job through staging, planning and any runner to its output. It runs on the engine."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from aiomr.errors import AiomrError
+from aiomr.formats import Records
+from aiomr.protocol.model import JobStatus
+from aiomr.runners.base import JobListener, Runner, Submission, require_success
+from aiomr.storage import File, Output
+from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, new_job_id, plan
+from aiomr.submit.preparation import PreparedJob
+from aiomr.submit.result_location import ResultLocation
+from aiomr.submit.staging import stage_out
+from aiomr.submit.temp_dirs import LocalTempDir, TempDir
+from aiomr.submit.threads import in_thread, to_completion
+from aiomr.tasks.inputs import read_files
+from aiomr.tasks.spec import SampleStage
+
+
+class ExecutedJob(NamedTuple):
+    status: JobStatus
+    output: Output
+    parts: list[File]  # none, if the job is detached
+    temporary: TempDir | None  # holds the output, unless the user named one
+
+
+async def execute(prepared: PreparedJob, runner: Runner, listener: JobListener) -> ExecutedJob:
+    """Run a job to its end, or only start it if it is to be detached."""
+    program, _, inputs, bundle_writer, destination, options, scratch = prepared
+    stager, job = runner.stager, program.job
+    async with AsyncExitStack() as stack, AsyncExitStack() as unless_kept:
+        stack.callback(lambda: stager.release(inputs))
+        stack.push_async_callback(_remove, scratch)
+        if destination:
+            files = [file for resolved in inputs for file in resolved.files]
+            await stack.enter_async_context(_staging_area(destination, options.overwrite, files))
+
+        capacity = await runner.capacity(listener)
+        if destination and await stager.can_write(destination, listener.notice, detached=options.detach):
+            output, temporary = destination, None
+        else:
+            temporary = await stager.temporary()
+            unless_kept.push_async_callback(_remove, temporary)
+            job_id = destination.job_id if destination else new_job_id()
+            output = Output(f"{temporary.url}/result", job_id, stager.storage)
+            await to_completion(in_thread(output.prepare))
+        inputs = await stager.stage_in(inputs, listener.notice, detached=options.detach)
+
+        spec = await in_thread(lambda: plan(job, inputs, output, options, capacity))
+        timeout = options.task_timeout or DEFAULT_TASK_TIMEOUT
+        submission = Submission(
+            spec, program, bundle_writer, scratch.path, options.speculation, timeout, options.detach
+        )
+        if job.total_order and spec.reducers > 1:
+            submission = await _with_cuts(submission, runner, listener)
+        status = require_success(await runner.run(submission, listener))
+        if destination and temporary:
+            await stage_out(output, destination)
+            output, temporary = destination, None
+        parts = [] if options.detach else await in_thread(output.parts)
+        if temporary:
+            unless_kept.pop_all()
+        return ExecutedJob(status, output, parts, temporary)
+
+
+async def move_to_local_disk(location: ResultLocation) -> None:
+    """Copy a temporary result out of the store, where it would be deleted when the lease ends."""
+    scratch = LocalTempDir()
+    local = Output(f"{scratch.url}/result", location.output.job_id)
+    await in_thread(local.prepare)
+    await stage_out(location.output, local)
+    location.output, location.parts, location.temporary = local, await in_thread(local.parts), scratch
+
+
+async def _with_cuts(submission: Submission, runner: Runner, listener: JobListener) -> Submission:
+    """Choose the range boundaries for `total_order`, by running a small job that samples the keys."""
+    from aiomr.tasks.sample_task import choose_cuts, sample_size
+
+    spec, storage = submission.spec, runner.stager.storage
+    temporary = await runner.stager.temporary()
+    try:
+        output = Output(f"{temporary.url}/sample", new_job_id(), storage)
+        await to_completion(in_thread(output.prepare))
+        sampling = replace(
+            spec,
+            id=output.job_id,
+            name=f"{spec.name} (sample)",
+            output_url=output.url,
+            reducers=0,
+            stage=SampleStage(sample_size(spec.reducers)),
+        )
+        require_success(await runner.run(replace(submission, spec=sampling, detach=False), listener))
+        cuts = await in_thread(
+            lambda: choose_cuts(read_files(output.parts(), Records(), storage), spec.reducers)
+        )
+    finally:
+        await _remove(temporary)
+    settings = spec.settings | {"cuts": [cut.hex() for cut in cuts]}
+    return replace(submission, spec=replace(spec, cuts=cuts, settings=settings))
+
+
+@asynccontextmanager
+async def _staging_area(output: Output, overwrite: bool, inputs: Sequence[File]) -> AsyncIterator[None]:
+    """Prepare an output, and discard its uncommitted files on failure.
+
+    The cluster discards them too, but it may have no worker left to do so.
+    """
+    preparing = in_thread(lambda: output.prepare(overwrite, inputs))
+    try:
+        await to_completion(preparing)
+        yield
+    except BaseException:
+        if preparing.cancelled() or not preparing.exception():
+            with suppress(OSError, AiomrError):
+                await to_completion(in_thread(output.discard))
+        raise
+
+
+async def _remove(directory: TempDir) -> None:
+    await to_completion(in_thread(directory.close))
