@@ -13,6 +13,8 @@ from setuptools.command.build_ext import build_ext
 
 # Forced inlining gains 2% more, but Cython 3.1 emits recursive inline functions, which then do not compile.
 FLAGS = ["-O3", "-g0", "-fno-plt"]
+if "-fsanitize" in os.environ.get("CFLAGS", ""):  # scripts/sanitize chooses its own, which compile sooner
+    FLAGS = []
 
 
 class BuildFresh(build_ext):

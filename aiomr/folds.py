@@ -5,12 +5,15 @@ results, equals folding all the values at once. So it does not matter how often 
 """
 
 import copy
+import sys
 from collections.abc import Iterable, Sequence, Set
+from contextlib import suppress
 from typing import Any
 
 from aiomr.errors import DataError
 
 _SUM_HINT = "Sum adds numbers, tuples of them field by field, and dicts of them key by key."
+_WIDE_TYPES = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}  # by dtype.kind
 
 
 class Fold:
@@ -63,9 +66,18 @@ def _initial_total(value: Any) -> Any:
         return total
     if isinstance(value, Sequence | Set) or not hasattr(value, "__add__"):
         raise TypeError(f"{type(value).__name__} is not a number")
-    if type(value) is bool or getattr(getattr(value, "dtype", None), "kind", None) == "b":
-        return 0 + value  # NumPy's own `+` on bools is a logical or.
-    return value
+    return int(value) if type(value) is bool else _widened(value)
+
+
+def _widened(value: Any) -> Any:
+    """NumPy adds in the operands' own type, so uint8 wraps at 256, and float16 stops counting at 2,048."""
+    dtype: Any = getattr(value, "dtype", None)
+    if (kind := getattr(dtype, "kind", None)) not in _WIDE_TYPES or not hasattr(value, "astype"):
+        return value
+    if getattr(dtype, "itemsize", 1) >= (16 if kind == "c" else 8):
+        return value
+    is_nullable = hasattr(dtype, "na_value")  # pandas spells these types with a capital.
+    return value.astype(_WIDE_TYPES[kind].title() if is_nullable else _WIDE_TYPES[kind])
 
 
 def _add(total: Any, value: Any) -> Any:
@@ -86,7 +98,30 @@ def _add(total: Any, value: Any) -> Any:
         return _tuple_like(total, list(map(_add, total, value)))
     if isinstance(total, tuple | dict) or isinstance(value, tuple | dict):
         raise TypeError(f"{type(value).__name__} does not go with the {type(total).__name__} before it")
-    return total + _initial_total(value)
+    value = _initial_total(value)
+    if (numpy := sys.modules.get("numpy")) and _is_integer(numpy, total) and _is_integer(numpy, value):
+        return _add_integers(numpy, total, value)
+    return total + value
+
+
+def _is_integer(numpy: Any, value: Any) -> bool:
+    return type(value) is int or (
+        isinstance(value, numpy.ndarray | numpy.integer) and value.dtype.kind in "iu"
+    )
+
+
+def _add_integers(numpy: Any, a: Any, b: Any) -> Any:
+    """NumPy's own sum where that is exact. Past 64 bits it is an int, or an array of them."""
+    if isinstance(a, numpy.ndarray) or isinstance(b, numpy.ndarray):
+        with suppress(OverflowError):
+            total = a + b
+            if total.dtype.kind in "iu" and not ((total < a) != (b < 0)).any():
+                return total
+        return numpy.add(a, b, dtype=object)
+    total = int(a) + int(b)
+    model = b if type(a) is int else a
+    least = 0 if isinstance(model, numpy.unsignedinteger) else -(2**63)
+    return type(model)(total) if least <= total < least + 2**64 else total
 
 
 def _tuple_like(model: tuple[Any, ...], fields: list[Any]) -> tuple[Any, ...]:
@@ -119,6 +154,11 @@ class _Extreme(Fold):
 
 def _compare(a: Any, b: Any) -> int:
     """-1, 0 or 1. Values with no order between them are an error, or the answer would depend on grouping."""
+    if numpy := sys.modules.get("numpy"):  # It would round 2049 to a float16 before comparing it with one.
+        if type(a) is type(b) is tuple:
+            return _compare_fields(a, b)
+        if type(a) is not type(b):
+            a, b = (x.item() if isinstance(x, numpy.number) and x.dtype.kind in "iuf" else x for x in (a, b))
     try:
         if a < b:
             return -1
@@ -129,10 +169,14 @@ def _compare(a: Any, b: Any) -> int:
     if a == b:
         return 0
     if any(isinstance(a, kind) and isinstance(b, kind) for kind in (tuple, list)):
-        return next(filter(None, map(_compare, a, b)), 0) or _compare(len(a), len(b))
+        return _compare_fields(a, b)
     if a != a or b != b:
         return bool(a != a) - bool(b != b)
     raise TypeError
+
+
+def _compare_fields(a: Sequence[Any], b: Sequence[Any]) -> int:
+    return next(filter(None, map(_compare, a, b)), 0) or _compare(len(a), len(b))
 
 
 Identity: Fold = _Identity("Identity")

@@ -48,6 +48,22 @@ def test_folds_work_as_class_attributes_and_pickle_by_reference():
         ([timedelta(1), timedelta(2)], timedelta(3)),
         ([np.array([1, 2]), np.array([3, 4])], np.array([4, 6])),
         ([np.array([True, False])] * 2, np.array([2, 0])),
+        ([np.uint8(100)] * 6, np.int64(600)),
+        ([np.int8(-100), 1000, np.uint16(65535)], np.int64(66435)),
+        ([np.True_] * 3, np.int64(3)),
+        ([np.int64(2**62)] * 4, 2**64),
+        ([np.uint64(2**63 + 1), np.int64(2)], np.uint64(2**63 + 3)),
+        ([np.uint64(1), -3], -2),
+        ([2**70, np.int32(1)], 2**70 + 1),
+        ([np.float16(2048), np.float16(1), np.float16(1)], np.float64(2050)),
+        ([np.float32(2**24), 1, 0.5], np.float64(2**24 + 1.5)),
+        ([np.complex64(2**24), np.complex64(1)], np.complex128(2**24 + 1)),
+        ([np.array([200, 1], "uint8")] * 3, np.array([600, 3])),
+        ([np.array([2**24], "float32"), np.array([1], "float32")], np.array([2.0**24 + 1])),
+        ([np.array([2**62, -1])] * 2, np.array([2**63, -2], object)),
+        ([np.array([2**63 + 1], "uint64"), np.array([-2])], np.array([2**63 - 1], object)),
+        ([np.timedelta64(1, "D"), np.timedelta64(1, "h")], np.timedelta64(25, "h")),
+        ([{"a": (np.uint8(200), 1)}] * 2, {"a": (np.int64(400), 2)}),
         ([Mean(1, True), (2, 1)], Mean(3, 2)),
         ([(2, 1), Mean(1, 1)], (3, 2)),
         ([Counter(a=1), {"b": -1, "a": -1}], Counter(a=0, b=-1)),
@@ -93,6 +109,12 @@ def test_nan_is_greatest_and_the_first_of_equals_wins():
     )
     assert result(Min, [(1, None, 3), (1, None, 2)]) == (1, None, 2)
     assert result(Min, [Decimal("NaN"), Decimal(1)]) == 1
+
+
+def test_narrow_numpy_numbers_are_compared_exactly():
+    assert result(Max, [np.float16(2048), 2049]) == 2049
+    assert result(Min, [(np.float32(0.1), "a"), (0.1, "b")])[1] == "b"
+    assert type(result(Max, [2.0**53, np.int64(2**53 + 1)])) is np.int64
 
 
 numbers = st.sampled_from([0, 0.0, -0.0, 1, 1.0, True, 2]) | st.builds(float, st.just("nan"))

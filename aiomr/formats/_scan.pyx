@@ -53,7 +53,7 @@ cdef class Scanner:
     cdef char* data
     cdef int64_t origin  # the file offset of data[0]
     cdef Py_ssize_t at, filled, read_size
-    cdef bint exhausted
+    cdef bint exhausted, running
     # The first of each kind of byte at or after `at`, or `filled`. Stale once `at` has passed it.
     cdef Py_ssize_t next_lf, next_cr, next_high
 
@@ -77,12 +77,25 @@ cdef class Scanner:
         return self
 
     def __next__(self):
+        """Like a generator, it refuses a second caller, who would move the buffer under the first."""
+        if self.running:
+            raise ValueError("generator already executing")
+        self.running = True
+        try:
+            record = self.next_record()
+        finally:
+            self.running = False
+        if record is None:
+            raise StopIteration
+        return record
+
+    cdef inline object next_record(self):
         cdef Py_ssize_t first, stop
         cdef int64_t offset
         while True:
             stop = self.find_line()
             if stop < 0:
-                raise StopIteration
+                return None
             first = self.at
             offset = self.origin + first
             self.at = stop + self.ending_size(stop)

@@ -8,13 +8,12 @@ import io
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import TYPE_CHECKING, BinaryIO
 
 from aiomr.errors import DataError
 from aiomr.formats.base import place
 from aiomr.job import Pair
-from aiomr.runs import VALUE_FORMAT, BlockWriter, ClassTable, Corrupt, read_block
+from aiomr.runs import THIS_PYTHON, VALUE_FORMAT, BlockWriter, ClassTable, Corrupt, read_block
 from aiomr.twins import compiled
 
 if TYPE_CHECKING or not (compiled("aiomr.formats._batches") and compiled("aiomr.runs._values")):
@@ -22,54 +21,74 @@ if TYPE_CHECKING or not (compiled("aiomr.formats._batches") and compiled("aiomr.
 else:
     from aiomr.formats._batches import pack, unpack
 
-VERSION = 1
+VERSION = 2  # Version 1 is the same, except that its index does not name the Python that wrote it.
 
 _MAGIC = b"\x89aiomr\r\n"
 _HEADER = struct.Struct("<8sHH")  # the magic, VERSION, the value encoding's version
 _TRAILER = struct.Struct("<Q8s")  # the index's offset, the magic
 _COUNT = struct.Struct("<I")
+_OFFSET = struct.Struct("<Q")
+_PYTHON = struct.Struct("8s")  # such as "3.11", padded with zeros
 _PAIRS, _INDEX = range(2)
 
 
 def write_blocks(file: BinaryIO, pairs: Iterator[Pair]) -> None:
     file.write(_HEADER.pack(_MAGIC, VERSION, VALUE_FORMAT))
     blocks, classes = BlockWriter(file.write), ClassTable()
-    offsets = []
+    offsets = bytearray()
     while payload := pack(pairs, classes):
         blocks.seed = _HEADER.size + blocks.written
-        offsets.append(blocks.seed)
+        offsets += _OFFSET.pack(blocks.seed)
         blocks.add(payload, _PAIRS)
     blocks.seed = index_offset = _HEADER.size + blocks.written
-    index = struct.pack(f"<I{len(offsets)}Q", len(offsets), *offsets)
+    index = _COUNT.pack(len(offsets) // _OFFSET.size) + offsets + _PYTHON.pack(THIS_PYTHON.encode())
     blocks.add(index + (classes.export() if len(classes) else b""), _INDEX)
     file.write(_TRAILER.pack(index_offset, _MAGIC))
 
 
 def read_blocks(file: BinaryIO, start: int, end: int) -> Iterator[list[Pair]]:
     """A block belongs to the split that holds its first byte."""
-    index_offset, index_end = _find_index(file)
+    version, index_offset, index_end = _find_index(file)
     index = _read_block(file, index_offset, index_end, _INDEX)
     [count] = _COUNT.unpack_from(index)
-    offsets = struct.unpack_from(f"<{count}Q", index, _COUNT.size)
-    classes = ClassTable()
-    if exported := index[_COUNT.size + 8 * count :]:
-        classes.adopt(exported)
-    ours = slice(bisect_left(offsets, start), bisect_left(offsets, end) + 1)
-    for offset, block_end in pairwise([*offsets, index_offset][ours]):
-        payload = _read_block(file, offset, block_end, _PAIRS)
+    classes = _class_table(index[_COUNT.size + _OFFSET.size * count :], version)
+
+    def offset_of(block: int) -> int:
+        at = _COUNT.size + _OFFSET.size * block
+        return index_offset if block == count else int(_OFFSET.unpack_from(index, at)[0])
+
+    for block in range(*(bisect_left(range(count), edge, key=offset_of) for edge in (start, end))):
+        payload = _read_block(file, offset_of(block), offset_of(block + 1), _PAIRS)
         try:
             pairs = unpack(payload, classes)
         except MemoryError:
             raise
         except Exception as error:  # unpickling runs users' code
-            raise DataError(
-                f"{place(file, offset)}: a stored pair cannot be rebuilt: {type(error).__name__}: {error}",
-                "The modules that define its objects must be importable here, as they were for the writer.",
-            ) from error
+            raise _cannot_rebuild(place(file, offset_of(block)), error, classes.python) from error
         yield pairs
 
 
-def _find_index(file: BinaryIO) -> tuple[int, int]:
+def _class_table(stored: bytes, version: int) -> ClassTable:
+    """`stored` is what follows the offsets in the index."""
+    size = _PYTHON.size if version > 1 else 0
+    classes = ClassTable(stored[:size].rstrip(b"\0").decode())
+    if exported := stored[size:]:
+        classes.adopt(exported)
+    return classes
+
+
+def _cannot_rebuild(where: str, error: Exception, python: str) -> DataError:
+    hint = "The modules that define its objects must be importable here, as they were for the writer."
+    if not python:
+        hint += f" This is Python {THIS_PYTHON}. If another version wrote the file, read it with that one."
+    elif python != THIS_PYTHON:
+        hint += f" This is Python {THIS_PYTHON}. Read the file with Python {python}, which wrote it."
+    problem = error.message if isinstance(error, DataError) else f"{type(error).__name__}: {error}"
+    return DataError(f"{where}: a stored pair cannot be rebuilt: {problem}", hint)
+
+
+def _find_index(file: BinaryIO) -> tuple[int, int, int]:
+    """The file's version, and where its index starts and ends."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     header = file.read(_HEADER.size)
@@ -80,18 +99,18 @@ def _find_index(file: BinaryIO) -> tuple[int, int]:
         )
     if size < _HEADER.size + _TRAILER.size:
         raise _damaged(file, size, "The file is cut short.")
-    _, *versions = _HEADER.unpack(header)
-    if versions != [VERSION, VALUE_FORMAT]:
+    _, version, value_format = _HEADER.unpack(header)
+    if not 1 <= version <= VERSION or value_format != VALUE_FORMAT:
         raise DataError(
-            f"{place(file, len(_MAGIC))}: this is Records version {versions[0]}.{versions[1]}; this aiomr "
-            f"reads {VERSION}.{VALUE_FORMAT}.",
+            f"{place(file, len(_MAGIC))}: this is Records version {version}.{value_format}; this aiomr "
+            f"reads up to {VERSION}.{VALUE_FORMAT}.",
             "Upgrade aiomr to the release that wrote it.",
         )
     index_end = file.seek(size - _TRAILER.size)
     index_offset, magic = _TRAILER.unpack(file.read(_TRAILER.size))
     if magic != _MAGIC or not _HEADER.size <= index_offset < index_end:
         raise _damaged(file, size, "The file is cut short, or something was added to its end.")
-    return index_offset, index_end
+    return version, index_offset, index_end
 
 
 def _read_block(file: BinaryIO, offset: int, end: int, kind: int) -> bytes:

@@ -4,18 +4,28 @@ docs/file-formats.md describes the bytes.
 """
 
 from aiomr.runs.blocks import BLOCK_SIZE, BlockWriter, DataBlock, read_block
+from aiomr.runs.claims import refuse_split_keys
 from aiomr.runs.classes import ClassTable
 from aiomr.runs.collector import Collected, Collector
 from aiomr.runs.implementation import Groups, decode_key, decode_value, encode_key, encode_value, route
-from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, MAX_VALUE_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
+from aiomr.runs.limits import (
+    MAX_KEY_DEPTH,
+    MAX_KEY_SIZE,
+    MAX_VALUE_SIZE,
+    THIS_PYTHON,
+    VALUE_FORMAT,
+    Corrupt,
+    CorruptRun,
+)
 from aiomr.runs.partitioning import Partitioning
-from aiomr.runs.runfile import Run, locate, read_index
+from aiomr.runs.runfile import Run, claims_in, locate, read_index
 
 __all__ = [
     "BLOCK_SIZE",
     "MAX_KEY_DEPTH",
     "MAX_KEY_SIZE",
     "MAX_VALUE_SIZE",
+    "THIS_PYTHON",
     "VALUE_FORMAT",
     "BlockWriter",
     "ClassTable",
@@ -27,6 +37,7 @@ __all__ = [
     "Groups",
     "Partitioning",
     "Run",
+    "claims_in",
     "decode_key",
     "decode_value",
     "encode_key",
@@ -34,5 +45,6 @@ __all__ = [
     "locate",
     "read_block",
     "read_index",
+    "refuse_split_keys",
     "route",
 ]

@@ -36,7 +36,10 @@ cdef struct Waiting:
 
 @cython.final
 cdef class Buffer:
-    """Gathers values by key. At the budget it calls `spill`, which must call `drain`."""
+    """Gathers values by key. At the budget it calls `spill`, which must call `drain`.
+
+    Only its Collector may call it, and that keeps other threads and re-entrant calls out.
+    """
 
     cdef readonly size_t records
     cdef Table table

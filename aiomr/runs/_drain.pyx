@@ -2,7 +2,7 @@
 """Empty a table into sorted, combined runs. `Buffer.drain` in `buffer.py` is the definition."""
 
 cimport cython
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
 
 from aiomr.runs._bytes cimport *
 from aiomr.runs._keys cimport prefix_size, read_key, remove_desc, write_key
@@ -22,6 +22,7 @@ cdef object GeneratorType = _GeneratorType
 
 cdef enum:
     AHEAD = 16  # How many entries are on their way from memory.
+    SHORT_VALUE = 256
 
 
 @cython.final
@@ -205,6 +206,9 @@ cdef class Values:
     cdef const u8* value
     cdef size_t size
 
+    def __init__(self, *args):
+        raise TypeError("cannot create 'Values' instances")
+
     def __iter__(self):
         return self
 
@@ -217,4 +221,13 @@ cdef class Values:
             raise combiner.stale_values()
         self.drain.work += 1
         self.value = self.drain.table.next_value(&self.walk, &self.size)
-        return read_value(value, size, self.drain.classes) if self.decoded else to_bytes(value, size)
+        return read_copy(value, size, self.drain.classes) if self.decoded else to_bytes(value, size)
+
+
+cdef inline object read_copy(const u8* value, size_t size, object classes):
+    """Decoding can let another thread run, which may end the combiner's call and free the table."""
+    cdef u8 copy[SHORT_VALUE]
+    if size <= SHORT_VALUE:
+        return read_value(<u8*>memcpy(copy, value, size), size, classes)
+    cdef bytes data = to_bytes(value, size)
+    return read_value(data, size, classes)

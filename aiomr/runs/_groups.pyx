@@ -4,6 +4,7 @@
 cimport cython
 
 from aiomr.runs._bytes cimport *
+from aiomr.runs._exclusion cimport Owner, await_turn, enter, leave
 from aiomr.runs._keys cimport END, part_in_direction, prefix_size, read_key
 from aiomr.runs._records cimport Head, Merge
 from aiomr.runs._values cimport read_value
@@ -37,6 +38,7 @@ cdef class Groups:
     cdef Bytes prefix  # What the keys of the current group start with.
     cdef bint has_value  # Whether the merge's head is a value of the current group.
     cdef size_t group_start, largest_size
+    cdef Owner owner
 
     def __init__(self, runs, partitioning, budget, scratch_dir):
         release_spare()  # The memory is the reducer's now.
@@ -102,10 +104,14 @@ cdef class Groups:
 
     cdef object take(self):
         """The next value, given that there is one."""
-        cdef Head* head = self.merge.head
+        cdef Head* head
         cdef const u8* data
         cdef size_t start
+        enter(&self.owner)
         try:
+            if not self.has_value:  # Another thread took it during the wait.
+                raise stale_values()
+            head = self.merge.head
             data = self.merge.value()
             if self.sort_values:
                 start = prefix_size(head.key, head.key_size, 0)
@@ -117,6 +123,8 @@ cdef class Groups:
             return value
         except BaseException as error:
             failure = self.fail(error)
+        finally:
+            leave(&self.owner)
         raise failure
 
     cdef inline int advance(self) except -1:
@@ -129,12 +137,15 @@ cdef class Groups:
                 return 0
 
     cdef bint next_group(self) except -1:
-        if self.failure is None:
-            try:
+        enter(&self.owner)
+        try:
+            if self.failure is None:
                 self.end_group()
                 return self.start_group()
-            except BaseException as error:
-                self.fail(error)
+        except BaseException as error:
+            self.fail(error)
+        finally:
+            leave(&self.owner)
         raise self.failure
 
     cdef inline int end_group(self) except -1:
@@ -180,16 +191,20 @@ cdef class Groups:
 @cython.final
 @cython.freelist(4)
 cdef class Values:
-    """One key's values. Once the next key is out, reading any that were skipped is an error."""
+    """One key's values, which threads may share. After the next key is out, skipped ones are an error."""
 
     cdef Groups groups
     cdef size_t group
     cdef bint ended
 
+    def __init__(self, *args):
+        raise TypeError("cannot create 'Values' instances")
+
     def __iter__(self):
         return self
 
     def __next__(self):
+        await_turn(&self.groups.owner)
         if self.groups.failure is not None:
             raise self.groups.failure
         if self.ended:

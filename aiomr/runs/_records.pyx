@@ -43,7 +43,7 @@ cdef class RecordWriter:
         self.records += size > 0
         if size >= BLOCK_SIZE:
             self.flush()
-            self.file.add_block(to_bytes(value, size))
+            self.file.add_large_value(to_bytes(value, size))
         else:
             put(&self.block, value, size)
             if self.block.size >= BLOCK_SIZE:

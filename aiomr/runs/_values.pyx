@@ -158,14 +158,18 @@ cdef inline int write_fields(Writer* w, object fields, int depth) except -1:
 
 
 cdef int write_items(Writer* w, object items, int depth) except -1:
-    cdef Py_ssize_t position = 0
+    """Writing an item can let another thread run, which may change the dict."""
+    cdef Py_ssize_t position = 0, left = PyDict_Size(items)
     cdef PyObject* name
     cdef PyObject* item
-    put_varint(w.out, PyDict_Size(items))
+    put_varint(w.out, left)
     while PyDict_Next(items, &position, &name, &item):
-        held = <object>item
-        if write_item(w, <object>name, depth) != WRITTEN or write_item(w, held, depth) != WRITTEN:
+        held_name, held_item = <object>name, <object>item
+        if write_item(w, held_name, depth) != WRITTEN or write_item(w, held_item, depth) != WRITTEN:
             return NOT_WRITTEN
+        left -= 1
+    if left:
+        raise RuntimeError("dictionary changed size during iteration")
     return WRITTEN
 
 
@@ -197,7 +201,7 @@ cdef object read_value(const u8* data, size_t size, object classes):
     if size == 1 and data[0] >= SMALL:
         return <long>data[0] - SMALL
     if size and data[0] == PICKLE:
-        return pickles.loads(to_bytes(data + 1, size - 1))
+        return pickles.loads(to_bytes(data + 1, size - 1), classes)
     try:
         value = read_item(&c, classes, 0)
     except (ValueError, TypeError, OverflowError) as error:

@@ -7,12 +7,16 @@ that it encoded with `table`, and a reader calls `adopt` before it decodes them.
 import copyreg
 import pickle
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xxhash
 
 from aiomr.errors import DataError
-from aiomr.runs.limits import Corrupt
+from aiomr.runs.limits import THIS_PYTHON, Corrupt
+
+if TYPE_CHECKING:
+    from aiomr.runs.foreign_code import ForeignLoader
 
 ID_SIZE = 8
 MAX_CLASSES = 256  # Beyond this (a job that makes classes in a loop), each value carries its own class.
@@ -24,29 +28,38 @@ class Definition(NamedTuple):
     pickled: bytes
 
 
-_definitions: dict[bytes, Definition] = {}
+_reading: ContextVar["ClassTable | None"] = ContextVar("reading", default=None)  # For `class_by_id`.
 
 
 class ClassTable:
-    """The classes of the values in one run or file. `len` grows whenever `export` would change."""
+    """The classes of the values in one run or file. `len` grows whenever `export` would change.
 
-    def __init__(self) -> None:
+    `python` is the version of Python that wrote the values, or empty if that is not known.
+    """
+
+    def __init__(self, python: str = THIS_PYTHON) -> None:
+        self._python = python
+        self._foreign: ForeignLoader | None = None
         self.described: dict[type, tuple[int, bytes]] = {}
         self._named: dict[type, tuple[bytes, Definition]] = {}
         self._resolved: dict[bytes, type] = {}
-        self._ids: set[bytes] = set()
+        self._definitions: dict[bytes, Definition] = {}
         self._dump: Callable[[Any, Callable[[type], bytes]], bytes] | None = None
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._definitions)
+
+    @property
+    def python(self) -> str:
+        """The version that wrote the values, as far as is known by now."""
+        return self._foreign.python if self._foreign else self._python
 
     def export(self) -> bytes:
-        return pickle.dumps([(id, *_definitions[id]) for id in sorted(self._ids)], 5)
+        return pickle.dumps([(id, *definition) for id, definition in sorted(self._definitions.items())], 5)
 
     def adopt(self, exported: bytes) -> None:
         for id, *definition in pickle.loads(exported):
-            _definitions.setdefault(id, Definition(*definition))
-            self._ids.add(id)
+            self._definitions.setdefault(id, Definition(*definition))
 
     def describe(self, cls: type) -> tuple[int, bytes]:
         """The form in which to write instances of `cls` and, unless that is PICKLED, its id."""
@@ -61,20 +74,38 @@ class ClassTable:
     def name(self, cls: type, even_if_importable: bool = False) -> bytes:
         """The id of a class, which is exported from now on. Empty if pickle is to write the class itself."""
         if cls not in self._named:
-            if len(self._ids) >= MAX_CLASSES:
+            if len(self._definitions) >= MAX_CLASSES:
                 return b""
             self._named[cls] = _define(cls)
         id, definition = self._named[cls]
         if not definition.tracking_id and not even_if_importable:
             return b""
-        _definitions.setdefault(id, definition)
-        self._ids.add(id)
+        self._definitions.setdefault(id, definition)
         return id
 
     def resolve(self, id: bytes) -> type:
+        """The class with this id. It prefers the class that this process already holds."""
         if id not in self._resolved:
-            self._resolved[id] = class_by_id(id)
+            from aiomr.runs.value_pickler import held_class
+
+            if id not in self._definitions:
+                raise _not_stored()
+            tracking_id, pickled = self._definitions[id]
+            self._resolved[id] = held_class(tracking_id) or self.loads(pickled)
         return self._resolved[id]
+
+    def loads(self, pickled: bytes) -> Any:
+        token = _reading.set(self)
+        try:
+            if self._python == THIS_PYTHON or b"CodeType" not in pickled:
+                return pickle.loads(pickled)
+            if self._foreign is None:
+                from aiomr.runs.foreign_code import ForeignLoader
+
+                self._foreign = ForeignLoader(self._python)
+            return self._foreign.loads(pickled)
+        finally:
+            _reading.reset(token)
 
     def dumps(self, value: Any) -> bytes:
         if self._dump is None:
@@ -95,14 +126,14 @@ def _define(cls: type) -> tuple[bytes, Definition]:
 
 
 def class_by_id(id: bytes) -> type:
-    """Stored pickles call this by name. It prefers the class that this process already holds."""
-    from aiomr.runs.value_pickler import held_class
+    """Stored pickles call this by name. It looks in the table that is loading the pickle."""
+    if (classes := _reading.get()) is None:
+        raise _not_stored()
+    return classes.resolve(id)
 
-    if id not in _definitions:
-        raise Corrupt("A value names a class that was not stored with it.")
-    tracking_id, pickled = _definitions[id]
-    cls: type = held_class(tracking_id) or pickle.loads(pickled)
-    return cls
+
+def _not_stored() -> Corrupt:
+    return Corrupt("A value names a class that was not stored with it.")
 
 
 def dumps(value: Any, classes: ClassTable | None) -> bytes:
@@ -119,8 +150,8 @@ def dumps(value: Any, classes: ClassTable | None) -> bytes:
         raise _unpicklable(type(value), error) from error
 
 
-def loads(pickled: bytes) -> Any:
-    return pickle.loads(pickled)
+def loads(pickled: bytes, classes: ClassTable | None) -> Any:
+    return pickle.loads(pickled) if classes is None else classes.loads(pickled)
 
 
 def _unpicklable(cls: type, error: Exception) -> DataError:

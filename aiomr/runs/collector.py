@@ -1,15 +1,18 @@
 """The map side: take pairs within a memory budget, and leave one run file."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from aiomr.folds import Identity
-from aiomr.runs import runfile
+from aiomr.runs import claims, runfile
 from aiomr.runs.classes import ClassTable
+from aiomr.runs.exclusion import Exclusion
 from aiomr.runs.implementation import Buffer, merge_into
 from aiomr.runs.multipass_merge import MultipassMerge, SpillFiles
 from aiomr.runs.partitioning import Partitioning
-from aiomr.runs.runfile import RunFileWriter, StrPath
+from aiomr.runs.runfile import Run, RunFileWriter, StrPath
 
 
 class Collected(NamedTuple):
@@ -24,7 +27,7 @@ class Collector:
     """Partitions, combines and sorts pairs into the run file at `path`.
 
     An error over one pair leaves that pair out, and the collector usable. An error in a spill, such as a
-    combiner's, sets `failed`, and every later call raises it again.
+    combiner's, sets `failed`, and every later call raises it again. Calls from several threads take turns.
     """
 
     def __init__(
@@ -44,16 +47,24 @@ class Collector:
         self._path = path
         self._reducers = partitioning.reducers
         self._classes = ClassTable()
+        self._exclusion = Exclusion()
+        self._scratch = SpillFiles(scratch_dir)
+        self._claims: Collector | None = None
+        if partitioning.needs_claims:
+            by_hash, share = Partitioning(self._reducers), budget // 4
+            self._claims = Collector(self._scratch.new_path(), by_hash, claims.distinct, share, scratch_dir)
+            partitioning = replace(partitioning, partition=partial(_claim, partitioning, self._claims))
+            budget -= share
         self._buffer = Buffer(partitioning, combine, budget, always_combine, self._classes)
         self._merge = MultipassMerge(budget, scratch_dir, self._classes, merge_into)
-        self._scratch = SpillFiles(scratch_dir)
         self._spills: list[str] = []
         self._output: RunFileWriter | None = None
 
     @property
     def work(self) -> int:
         """Rises with any progress. Any thread may read it."""
-        return self._buffer.work + self._merge.work + (self._output.size if self._output else 0)
+        own = self._buffer.work + self._merge.work + (self._output.size if self._output else 0)
+        return own + (self._claims.work if self._claims else 0)
 
     @property
     def combining(self) -> Any:
@@ -65,12 +76,22 @@ class Collector:
         if self.failed:
             raise self.failed
         try:
-            self._buffer.extend(pairs, self._spill)
+            with self._exclusion:
+                self._buffer.extend(pairs, self._spill)
         except MemoryError as error:
             self.failed = error  # Earlier pairs may have been lost with it.
             raise
 
     def finish(self) -> Collected:
+        with self._exclusion:
+            return self._finish()
+
+    def close(self) -> None:
+        """Give back memory and scratch files. `finish` does this, and so does dropping the collector."""
+        with self._exclusion:
+            self._release()
+
+    def _finish(self) -> Collected:
         if self.failed:
             raise self.failed
         try:
@@ -79,7 +100,7 @@ class Collector:
             if spills:
                 self._spill()
                 self._buffer.close()
-            with runfile.create(self._path, self._classes) as file:
+            with runfile.create(self._path, self._classes, self._finish_claims()) as file:
                 self._output = file
                 if spills:
                     self._merge_spills(file)
@@ -89,11 +110,18 @@ class Collector:
             self.failed = error
             raise
         finally:
-            self.close()
+            self._release()
         return Collected(file.digest, self._buffer.records, file.records, file.size, spills)
 
-    def close(self) -> None:
-        """Give back memory and scratch files. `finish` does this, and so does dropping the collector."""
+    def _finish_claims(self) -> list[Run]:
+        if self._claims is None:
+            return []
+        self._claims.finish()
+        return runfile.read_index(self._claims._path)
+
+    def _release(self) -> None:
+        if self._claims:
+            self._claims.close()
         self._buffer.close()
         self._merge.scratch.clear()
         self._scratch.clear()
@@ -112,3 +140,10 @@ class Collector:
             runs = [runfile.locate(spill, partition) for spill in self._spills]
             merge_into(self._merge.narrow(runs), file)
             self._merge.scratch.clear()
+
+
+def _claim(partitioning: Partitioning, claims: Collector, key: Any, _: int) -> int:
+    """Stands in for the job's `partition`, and records its answer."""
+    partition = partitioning.ask_partition(key)
+    claims.extend([(key, partition)])
+    return partition

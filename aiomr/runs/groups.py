@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from aiomr.folds import Fold
 from aiomr.runs.classes import ClassTable
 from aiomr.runs.combiner import stale_values
+from aiomr.runs.exclusion import Exclusion
 from aiomr.runs.keys import END, decode_key, prefix_size, refuse_mixed_directions
 from aiomr.runs.limits import Corrupt
 from aiomr.runs.multipass_merge import MultipassMerge
@@ -40,6 +41,7 @@ class Groups:
         self._prefix = b""  # What the keys of the current group start with.
         self._key: Any = None
         self._values: Values | None = None
+        self._exclusion = Exclusion()
 
     @property
     def work(self) -> int:
@@ -50,7 +52,8 @@ class Groups:
         return self
 
     def __next__(self) -> tuple[Any, Iterator[Any]]:
-        self._guarded(self._next_group)
+        with self._exclusion:
+            self._guarded(self._next_group)
         if self._values is None:
             raise StopIteration
         return self._key, self._values
@@ -131,7 +134,7 @@ class Groups:
 
 
 class Values:
-    """One key's values. Once the next key is out, reading any that were skipped is an error."""
+    """One key's values, which threads may share. After the next key is out, skipped ones are an error."""
 
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
@@ -143,8 +146,9 @@ class Values:
 
     def __next__(self) -> Any:
         groups = self._groups
-        if self.missed:
-            raise stale_values()
-        if not groups._guarded(lambda: groups._values is self and groups._has_value()):
-            raise StopIteration
-        return groups._guarded(groups._take)
+        with groups._exclusion:
+            if self.missed:
+                raise stale_values()
+            if not groups._guarded(lambda: groups._values is self and groups._has_value()):
+                raise StopIteration
+            return groups._guarded(groups._take)

@@ -2,14 +2,17 @@
 
 import os
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from aiomr.runs import runfile
-from aiomr.runs.blocks import BLOCK_SIZE
 from aiomr.runs.classes import ClassTable
-from aiomr.runs.runfile import Run, RunBlocks, RunFileWriter, StrPath
+from aiomr.runs.runfile import LARGEST_BLOCK, Run, RunBlocks, RunFileWriter, StrPath
 
 MergeInto = Callable[[list[RunBlocks], RunFileWriter], None]
+
+MIN_FAN_IN, MAX_FAN_IN = 4, 1024
 
 
 class SpillFiles:
@@ -43,7 +46,7 @@ def _remove_all(paths: set[StrPath]) -> None:
 class MultipassMerge:
     def __init__(self, budget: int, scratch_dir: StrPath, classes: ClassTable, merge_into: MergeInto) -> None:
         self.scratch = SpillFiles(scratch_dir)
-        self._fan_in = max(4, min(1024, budget // (4 * BLOCK_SIZE)))
+        self._room = budget // 2  # For the runs' current blocks. Their keys may be copied too.
         self._classes = classes
         self._merge_into = merge_into
         self._progress: tuple[int, RunFileWriter | None] = (0, None)
@@ -58,14 +61,21 @@ class MultipassMerge:
         sources = [
             RunBlocks(run, i, self._classes) for i, run in enumerate(runs) if run.length or run.records
         ]
-        start = 0
-        while (excess := len(sources) - self._fan_in) > 0:
+        start, fan_in = 0, self._fan_in(sources)
+        while (excess := len(sources) - fan_in) > 0:
             if start >= len(sources) - 1:
                 start = 0
-            neighbours = slice(start, start + min(self._fan_in, excess + 1))
+            neighbours = slice(start, start + min(fan_in, excess + 1))
             sources[neighbours] = [self._merge(sources[neighbours])]
             start += 1
         return sources
+
+    def _fan_in(self, sources: list[RunBlocks]) -> int:
+        """How many of these may be merged at once, even if they are those with the longest keys."""
+        if len(sources) * LARGEST_BLOCK <= self._room:
+            return MAX_FAN_IN
+        sizes = sorted((source.largest_block() for source in sources), reverse=True)
+        return max(MIN_FAN_IN, min(MAX_FAN_IN, bisect_right(list(accumulate(sizes)), self._room)))
 
     def _merge(self, sources: list[RunBlocks]) -> RunBlocks:
         path = self.scratch.new_path()

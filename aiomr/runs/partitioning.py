@@ -35,6 +35,12 @@ class Partitioning:
         """How many fields every key must have; 0 if it need not be a tuple."""
         return self.group_by or self.partition_by or 0
 
+    @property
+    def needs_claims(self) -> bool:
+        """Whether `partition` could split a key (see `claims.py`). Those of aiomr's own jobs cannot."""
+        is_ours = (getattr(self.partition, "__module__", None) or "").startswith("aiomr.")
+        return self.partition is not None and self.reducers > 1 and not is_ours
+
     def too_few_fields(self, key: Any) -> DataError:
         setting, n = "group_by" if self.group_by else "partition_by", self.least_fields
         return DataError(

@@ -45,7 +45,7 @@ class RecordWriter:
         self._records += bool(value)
         if len(value) >= BLOCK_SIZE:  # In a block of its own, so that a merge holds only one such value.
             self._flush()
-            self._file.add_block(value)
+            self._file.add_large_value(value)
         else:
             self._block += value
             if len(self._block) >= BLOCK_SIZE:

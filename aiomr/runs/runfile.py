@@ -3,15 +3,15 @@
 import errno
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 import xxhash
 
-from aiomr.runs.blocks import BlockWriter, read_block
+from aiomr.runs.blocks import BLOCK_SIZE, BlockWriter, DataBlock, read_block
 from aiomr.runs.classes import ClassTable
-from aiomr.runs.limits import Corrupt, CorruptRun
+from aiomr.runs.limits import MAX_KEY_SIZE, Corrupt, CorruptRun
 
 StrPath = str | os.PathLike[str]
 
@@ -19,7 +19,12 @@ MAGIC, VERSION = b"aiomrRUN", 1
 _ENTRY = struct.Struct("<QQQ")  # offset, length, records
 _FOOTER = struct.Struct("<8sII16s")  # magic, version, partitions, digest
 _CHECKSUM_SIZE = 8
-_DATA, _CLASSES = range(2)  # The kinds of block.
+_DATA, _CLASSES, _CLAIMS, _LARGEST = range(4)  # The kinds of block.
+_EXTENT = struct.Struct("<QQ")  # A _CLAIMS block: the length and records of the run that follows it.
+_NOTE = struct.Struct("<8sI")  # A _LARGEST block: MAGIC, and the size of the run's largest block of records.
+
+USUAL_BLOCK = 2 * BLOCK_SIZE  # Only a long key makes a block of records any larger,
+LARGEST_BLOCK = USUAL_BLOCK + 4 * MAX_KEY_SIZE  # up to a key and a sorted value, each with its marks.
 
 
 class Run(NamedTuple):
@@ -32,9 +37,12 @@ class Run(NamedTuple):
 
 
 class RunFileWriter:
-    """Takes each partition's blocks in turn. `digest` is set by `finish`."""
+    """Takes each partition's blocks in turn. `digest` is set by `finish`.
 
-    def __init__(self, file: BinaryIO, classes: ClassTable) -> None:
+    `claims` is empty, or has for each partition a run to embed at the start of that partition's own.
+    """
+
+    def __init__(self, file: BinaryIO, classes: ClassTable, claims: Sequence[Run] = ()) -> None:
         self.classes = classes
         self.records = 0
         self.digest = ""
@@ -42,13 +50,23 @@ class RunFileWriter:
         self._blocks = BlockWriter(file.write)
         self._content = xxhash.xxh3_128()
         self._entries: list[bytes] = []
-        self._run_start = self._classes_written = 0
+        self._run_start = self._classes_written = self._largest = 0
+        self._claims = iter(claims)
+        self._embed_claims()
 
     @property
     def size(self) -> int:
         return self._blocks.written
 
     def add_block(self, payload: bytes | memoryview) -> None:
+        self._largest = max(self._largest, len(payload))
+        self._add_data(payload)
+
+    def add_large_value(self, value: bytes) -> None:
+        """A merge holds a block of records from every run, but only one of these."""
+        self._add_data(value)
+
+    def _add_data(self, payload: bytes | memoryview) -> None:
         if len(self.classes) > self._classes_written:
             self._classes_written = len(self.classes)
             self._blocks.add(self.classes.export(), _CLASSES)
@@ -56,12 +74,23 @@ class RunFileWriter:
         self._blocks.add(payload, _DATA)
 
     def end_run(self, records: int) -> None:
+        if self._largest > USUAL_BLOCK:
+            self._blocks.add(_NOTE.pack(MAGIC, self._largest), _LARGEST)
         entry = _ENTRY.pack(self._run_start, self.size - self._run_start, records)
         self._entries.append(_add_checksum(entry, len(self._entries)))
         self._content.update(records.to_bytes(8))
         self.records += records
         self._run_start = self.size
-        self._blocks.seed = self._classes_written = 0
+        self._blocks.seed = self._classes_written = self._largest = 0
+        self._embed_claims()
+
+    def _embed_claims(self) -> None:
+        if (run := next(self._claims, None)) and run.length:
+            self._blocks.add(_EXTENT.pack(run.length, run.records), _CLAIMS)
+            for start in range(0, run.length, BLOCK_SIZE):
+                with _reading(run.path) as file:
+                    data = os.pread(file.fileno(), min(BLOCK_SIZE, run.length - start), run.offset + start)
+                self._blocks.written += self._file.write(data)
 
     def finish(self) -> None:
         footer = _FOOTER.pack(MAGIC, VERSION, len(self._entries), self._content.digest())
@@ -70,11 +99,11 @@ class RunFileWriter:
 
 
 @contextmanager
-def create(path: StrPath, classes: ClassTable) -> Iterator[RunFileWriter]:
+def create(path: StrPath, classes: ClassTable, claims: Sequence[Run] = ()) -> Iterator[RunFileWriter]:
     """Write a run file, or on an error leave none."""
     try:
         with open(path, "wb", buffering=1 << 18) as file:
-            writer = RunFileWriter(file, classes)
+            writer = RunFileWriter(file, classes, claims)
             yield writer
             writer.finish()
     except BaseException:
@@ -97,26 +126,60 @@ class RunBlocks:
         self._done = self._seed = 0
 
     def next(self) -> bytes | None:
-        try:
-            while self._done < self.run.length:
-                with _reading(self.run.path, self.position) as file:
-                    available = min(self.run.length, _size(file) - self.run.offset) - self._done
-                    file.seek(self.run.offset + self._done)
-                    block = read_block(file.read, available, self._seed)
-                self._done += block.stored_size
-                self._seed = block.checksum
-                if block.kind == _DATA:
-                    return block.payload
+        while self._done < self.run.length:
+            block = self._read()
+            if block.kind == _DATA:
+                return block.payload
+            if block.kind == _CLASSES:
                 self._classes.adopt(block.payload)
+            elif block.kind == _CLAIMS:
+                self._done += self._embedded(block).length
+        return None
+
+    def claims(self) -> Run:
+        """In place of the first `next`: the embedded run of claims, which may be empty."""
+        if self.run.length and (block := self._read()).kind == _CLAIMS:
+            return self._embedded(block)
+        return Run(self.run.path, 0, 0, 0)
+
+    def largest_block(self) -> int:
+        """The most that a merge holds of this run. Nothing else depends on it, so it is read unchecked."""
+        with _reading(self.run.path, self.position) as file:
+            end = min(self.run.offset + self.run.length, _size(file))
+            note = os.pread(file.fileno(), _NOTE.size, max(0, end - _NOTE.size))
+        magic, size = _NOTE.unpack(note.rjust(_NOTE.size))
+        return min(int(size), LARGEST_BLOCK) if magic == MAGIC else USUAL_BLOCK
+
+    def _read(self) -> DataBlock:
+        try:
+            with _reading(self.run.path, self.position) as file:
+                available = min(self.run.length, _size(file) - self.run.offset) - self._done
+                file.seek(self.run.offset + self._done)
+                block = read_block(file.read, available, self._seed)
         except Corrupt as error:
             raise self.blame(error) from None
-        return None
+        self._done += block.stored_size
+        self._seed = block.checksum
+        return block
+
+    def _embedded(self, block: DataBlock) -> Run:
+        if len(block.payload) == _EXTENT.size:
+            claims = Run(self.run.path, self.run.offset + self._done, *_EXTENT.unpack(block.payload))
+            if self._done + claims.length <= self.run.length:
+                return claims
+        raise self.blame(Corrupt("Its claims are cut short."))
 
     def blame(self, error: Corrupt) -> CorruptRun:
         if isinstance(error, CorruptRun):
             return error
         where = f"The run at byte {self.run.offset:,} of {self.run.path}"
         return CorruptRun(f"{where} is damaged. {error.message}", position=self.position)
+
+
+def claims_in(runs: Sequence[Run]) -> list[Run]:
+    """The run of claims (see `claims.py`) inside each of these. Raises CorruptRun."""
+    classes = ClassTable()
+    return [RunBlocks(run, position, classes).claims() for position, run in enumerate(runs)]
 
 
 def read_index(path: StrPath) -> list[Run]:

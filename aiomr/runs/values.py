@@ -117,7 +117,7 @@ def _encode_int(n: int) -> bytes:
 def decode_value(data: bytes, classes: ClassTable | None = None) -> Any:
     """The value that `data`, all of it, encodes. Raises Corrupt."""
     if data[:1] == bytes([PICKLE]):
-        return pickles.loads(data[1:])
+        return pickles.loads(data[1:], classes)
     reader = ValueReader(data)
     try:
         value = _read(reader, ClassTable() if classes is None else classes, 0)

@@ -43,6 +43,7 @@ cdef class Calls:
     cdef readonly bint in_record
     cdef readonly object key, value, results
     cdef object _function, _records
+    cdef bint _running
 
     def __cinit__(self, str hook, function, records, loop=None):
         self.hook = hook
@@ -55,6 +56,19 @@ cdef class Calls:
         return self
 
     def __next__(self):
+        """Like a generator, it refuses a second caller, whose record would replace the first one's."""
+        if self._running:
+            raise ValueError("generator already executing")
+        self._running = True
+        try:
+            pair = self._next_pair()
+        finally:
+            self._running = False
+        if pair is None:
+            raise StopIteration
+        return pair
+
+    cdef inline tuple _next_pair(self):
         cdef PyObject* item
         while True:
             if self.results is not None:
@@ -65,7 +79,7 @@ cdef class Calls:
                 self.results = None
             record = self._next_record()
             if record is None:
-                raise StopIteration
+                return None
             if self._function is None:
                 self.pairs += 1
                 return record
@@ -109,7 +123,7 @@ cdef class Feed:
 
     cdef Calls calls
 
-    def __cinit__(self, Calls calls):
+    def __cinit__(self, Calls calls not None):
         self.calls = calls
 
     def __iter__(self):

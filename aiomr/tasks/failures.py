@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from aiomr.errors import AiomrError, DataError
+from aiomr.errors import AiomrError, ClusterError, DataError
 from aiomr.protocol.model import Failure
 from aiomr.storage.backend import InputChanged
 from aiomr.tasks.assignment import is_engine_file
@@ -16,6 +16,8 @@ from aiomr.tasks.loop_fusion import NO_LINE
 MAX_MESSAGE = 32_000  # characters
 
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EFBIG, errno.EMFILE)
+_SHORTAGES = (errno.ENOMEM, errno.ENFILE, errno.ENOBUFS, errno.EAGAIN, errno.ESTALE, errno.ENETDOWN)
+_SQLITE_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM")
 
 
 class AttemptFailed(Exception):
@@ -33,6 +35,30 @@ def is_machine_fault(error: BaseException) -> bool:
     return is_engine_file(traceback.extract_tb(error.__traceback__)[-1].filename)
 
 
+def stems_from_machine(error: BaseException) -> bool:
+    """Whether memory, a disk or the cluster is to blame, in any code and however it was wrapped."""
+    pending: list[object] = [error]
+    seen = set()
+    while pending:
+        link = pending.pop()
+        if isinstance(link, BaseException) and id(link) not in seen:
+            if _is_outage(link):
+                return True
+            seen.add(id(link))
+            pending += link.__cause__, link.__context__, *link.args
+            pending += link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+    return False
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in _MACHINE_FAULTS + _SHORTAGES
+    if isinstance(error, RuntimeError):
+        return error.args == ("can't start new thread",)
+    in_sqlite = str(vars(error).get("sqlite_errorname")).startswith(_SQLITE_FAULTS)
+    return in_sqlite or isinstance(error, MemoryError | ClusterError)
+
+
 def describe(error: BaseException, where: str, results: Iterator[object] | None) -> Failure:
     """`results` is what the current hook returned: a generator shows the `yield` that the engine refused."""
     if isinstance(error, AiomrError):
@@ -45,7 +71,11 @@ def describe(error: BaseException, where: str, results: Iterator[object] | None)
         text = user_traceback(error)
         if isinstance(error, TypeError) and re.search(r"\b_?Values'", text):
             text += "A key's values stream past once. To count or index them, write `values = list(values)`."
-    fatal = isinstance(error, DataError) and not isinstance(error, InputChanged)
+        if isinstance(error, ValueError) and str(error) == "generator already executing":
+            text += "Two threads read from one iterator. Read it in one, and hand the items to the others."
+    fatal = (
+        isinstance(error, DataError) and not isinstance(error, InputChanged) and not stems_from_machine(error)
+    )
     return Failure("fatal" if fatal else "error", sendable(f"{where}:\n{text}".rstrip()))
 
 

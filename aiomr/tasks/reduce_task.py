@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from aiomr.folds import Fold
 from aiomr.job import Pair
 from aiomr.protocol.model import Report
-from aiomr.runs import CorruptRun, Groups, Run, locate
+from aiomr.runs import CorruptRun, Groups, Partitioning, Run, claims_in, locate, refuse_split_keys
 from aiomr.tasks.assignment import RunLocation
 from aiomr.tasks.base_task import BaseTask, brief
 from aiomr.tasks.context import TaskContext
@@ -27,14 +27,18 @@ class ReduceTask(BaseTask):
         self.runs = [_find(source, position, context.index) for position, source in enumerate(sources)]
         read_runs_ahead(self.runs)
         self.size = sum(run.records for run in self.runs)
-        self.groups = Groups(self.runs, spec.partitioning(self.job), spec.budget, context._scratch)
+        partitioning = spec.partitioning(self.job)
+        self.groups = Groups(self.runs, partitioning, spec.budget, context._scratch)
+        claims = claims_in(self.runs) if partitioning.needs_claims else []
+        self._claims = Groups(claims, Partitioning(1), spec.budget, context._scratch)
         self.makes_numbers = True  # whether the output's values are numbers, judged by the first pairs
 
     def progress(self) -> tuple[int, int, int]:
-        return self.groups.records_read, self.size, self.pairs + self.groups.work
+        return self.groups.records_read, self.size, self.pairs + self.groups.work + self._claims.work
 
     def close(self) -> None:
         self.groups.close()
+        self._claims.close()
 
     def _run(self) -> Report:
         report = self._write_output(self._output_format)
@@ -59,6 +63,7 @@ class ReduceTask(BaseTask):
         )
 
     def _record_segments(self) -> Iterator[Iterable[Pair]]:
+        refuse_split_keys(self._claims)
         if isinstance(self.job.reduce, Fold):
             pairs = iter(self._begin("reduce", None, self.groups.pairs(self.job.reduce)))
         else:

@@ -8,14 +8,16 @@ from typing import BinaryIO
 from aiomr.formats import InputFormat, OutputFormat, Piece, Records, keys_are_offsets, read_records
 from aiomr.job import Pair
 from aiomr.protocol.model import Report
-from aiomr.runs import route
+from aiomr.runs import MAX_KEY_SIZE, route
 from aiomr.storage import File
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.map_task import MapTask
 from aiomr.tasks.spec import Program, SampleStage
+from aiomr.units import MiB
 
 KEYS_PER_REDUCER = 4000
 MAX_KEYS = 2_000_000
+MAX_BYTES = 32 * MiB  # of all the sampled keys, so there are fewer when they are long
 RECORDS_PER_WINDOW = 25  # few, since neighbours in a sorted input have nearly the same keys
 
 _PROBE = 16 * 1024
@@ -23,6 +25,32 @@ _PROBE = 16 * 1024
 
 def sample_size(reducers: int) -> int:
     return min(KEYS_PER_REDUCER * reducers, MAX_KEYS)
+
+
+class Sample:
+    """Keys' routes (see `Partitioning`) with their weights. When too many are held, about half go."""
+
+    def __init__(self, max_keys: int, max_bytes: int, draw: Callable[[], float]) -> None:
+        self._max_keys, self._max_bytes, self._draw = max_keys, max_bytes, draw
+        self._kept: list[tuple[bytes, float]] = []
+        self._size = 0
+        self._chance = 1.0
+
+    def drawn(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        """Those of these that are to be added, each before the next is drawn."""
+        draw = self._draw
+        return (pair for pair in pairs if draw() < self._chance)
+
+    def add(self, route: bytes, weight: float) -> None:
+        self._kept.append((route, weight))
+        self._size += len(route)
+        while len(self._kept) > self._max_keys or self._size > self._max_bytes:
+            self._kept = [entry for entry in self._kept if self._draw() < 0.5]
+            self._size = sum(len(route) for route, _ in self._kept)
+            self._chance /= 2
+
+    def __iter__(self) -> Iterator[tuple[bytes, float]]:
+        return ((route, weight / self._chance) for route, weight in self._kept)
 
 
 class SampleTask(MapTask):
@@ -34,7 +62,8 @@ class SampleTask(MapTask):
         self._partitioning = spec.partitioning(program.job)
         total = max(1, sum(file.file.size for file in spec.files))
         self._records_per_byte = stage.keys / total
-        self._capacity = max(100, int(4 * self._records_per_byte * self.size))
+        self._max_keys = max(100, int(4 * self._records_per_byte * self.size))
+        self._max_bytes = max(4 * MAX_KEY_SIZE, MAX_BYTES * self.size // total)
         self._random = random.Random(context.index)
         self._scale = 1.0  # how many records the current one stands for
 
@@ -44,16 +73,11 @@ class SampleTask(MapTask):
     def _write_output(self, format: OutputFormat) -> Report:
         return super()._write_output(Records())
 
-    def _sample(self, pairs: Iterable[Pair]) -> list[tuple[bytes, float]]:
-        """Keys' routes (see `Partitioning`) with their weights. When too many are held, about half go."""
-        kept: list[tuple[bytes, float]] = []
-        chance, draw = 1.0, self._random.random
-        for key, _ in pairs:
-            if draw() < chance:
-                kept.append((route(key, self._partitioning), self._scale))
-                if len(kept) > self._capacity:
-                    kept, chance = [entry for entry in kept if draw() < 0.5], chance / 2
-        return [(key, weight / chance) for key, weight in kept]
+    def _sample(self, pairs: Iterable[Pair]) -> Sample:
+        sample = Sample(self._max_keys, self._max_bytes, self._random.random)
+        for key, _ in sample.drawn(pairs):
+            sample.add(route(key, self._partitioning), self._scale)
+        return sample
 
     def _read(self, format: InputFormat, raw: BinaryIO, file: File, piece: Piece) -> Iterator[Pair]:
         def read(start: int, end: int) -> Iterator[Pair]:
@@ -76,8 +100,11 @@ class SampleTask(MapTask):
                 yield from read(start, min(start + width, piece.end))
 
 
-def choose_cuts(sample: Iterable[tuple[bytes, float]], reducers: int) -> list[bytes]:
+def choose_cuts(routes: Iterable[tuple[bytes, float]], reducers: int) -> list[bytes]:
     """The first route of each range after the first. A key too heavy for any range gets one to itself."""
+    sample = Sample(MAX_KEYS, MAX_BYTES, random.Random(0).random)
+    for key, weight in sample.drawn(routes):
+        sample.add(key, weight)
     weights: dict[bytes, float] = defaultdict(float)
     for key, weight in sample:
         weights[key] += weight

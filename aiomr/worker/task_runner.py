@@ -26,16 +26,24 @@ class TaskRunner:
         self._scratch = scratch
         self._timeout = timeout
         self._task_log = task_log
+        self._exit_code: int | None = None  # of the last process that crashed
 
     async def run(self, assignment: Assignment) -> Report | Failure:
-        """In a job that skips bad records, one that crashes the process twice is skipped."""
+        """In a job that skips bad records, one that crashes the process twice is skipped.
+
+        SIGKILL is not such a crash, since it comes from outside, as when the machine runs out of memory.
+        """
         suspects: list[int] = []
         while True:
             outcome = await self._run_in_process(assignment)
             if not isinstance(outcome, Failure) or outcome.cause != "crash":
                 return outcome
             record = crashed_record(self._scratch)
-            if record is None or len(suspects) == MAX_UNREPEATED_CRASHES:
+            if (
+                record is None
+                or self._exit_code == -signal.SIGKILL
+                or len(suspects) == MAX_UNREPEATED_CRASHES
+            ):
                 return outcome
             if record in suspects:
                 assignment = msgspec.structs.replace(
@@ -85,7 +93,8 @@ class TaskRunner:
                 "If a record can take that long, raise --task-timeout, or call self.task.count() as you go.",
             )
         except Disconnected:
-            return Failure("crash", _describe_death(await process.wait(STACK_DUMP_TIMEOUT), self._stack()))
+            self._exit_code = await process.wait(STACK_DUMP_TIMEOUT)
+            return Failure("crash", _describe_death(self._exit_code, self._stack()))
 
     def _stack(self) -> str:
         if stack := crash_stack(Path(self._scratch)):

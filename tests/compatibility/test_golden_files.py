@@ -70,14 +70,15 @@ def test_records_of_importable_classes(release):
     assert (type(side_data), side_data.path, side_data.name) == (Input, "tides.txt", "tides")
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the classes were stored with Python 3.11's code")
 def test_records_of_a_jobs_own_classes(release, tmp_path):
     values = dict(Input(release / "outputs/own", Records()))
     assert repr(values["dataclass"]) == "Boat(name='Petrel', tons=12.5)"
     assert repr(values["named tuple"]) == "Berth(pier=3, side='north')"
     assert repr(values["enum"]) == "<Tide.FLOOD: 2>"
     weather, boat = values["object"].entries
-    assert (weather, boat.label(), type(boat)) == ("fog", "Tern (4.0 t)", type(values["dataclass"]))
+    assert (weather, boat.name, type(boat)) == ("fog", "Tern", type(values["dataclass"]))
+    if sys.version_info[:2] == (3, 11):  # which stored the method's code
+        assert boat.label() == "Tern (4.0 t)"
 
     (tmp_path / "names.py").write_text(
         "from aiomr import *\n"

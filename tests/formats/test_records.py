@@ -80,7 +80,7 @@ def test_every_flipped_bit_is_noticed():
 def test_other_files_are_named_for_what_they_are():
     assert "joined" in refusal(Records(), STORED + STORED)
     assert "not a Records file" in refusal(Records(), b"plain text\n")
-    assert "version 2.1" in refusal(Records(), STORED[:8] + b"\2" + STORED[9:])
+    assert "version 3.1" in refusal(Records(), STORED[:8] + b"\3" + STORED[9:])
     assert "Records()" in refusal(Lines(), STORED)
 
 

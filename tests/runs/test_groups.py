@@ -4,6 +4,7 @@ import io
 import os
 import random
 import resource
+import tracemalloc
 from collections import namedtuple
 
 import pytest
@@ -42,10 +43,28 @@ def test_500_runs_keep_map_order_with_few_descriptors(engine, tmp_path, budget):
     assert not list(engine.scratch.iterdir())
 
 
-def test_classes_travel_through_spills_and_merge_passes(engine, monkeypatch):
+def test_long_keys_narrow_the_merge_to_fit_the_budget(engine):
+    budget, padding = 16 << 20, "x" * 600_000
+    runs = [engine.collect([(f"{n * 7 % 60:02}{padding}", n)])[0] for n in range(60)]
+    tracemalloc.start()
+    try:
+        merged = [(int(key[:2]), *values) for key, values in engine.groups(runs, budget=budget)]
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * budget
+    finally:
+        tracemalloc.stop()
+    assert merged == sorted((n * 7 % 60, n) for n in range(60))
+
+
+def test_large_values_do_not_narrow_it(engine):
+    groups = engine.groups([engine.collect([("k", bytes(600_000))])[0] for _ in range(60)], budget=16 << 20)
+    _, values = next(groups)
+    assert not list(engine.scratch.iterdir())
+    assert sum(1 for _ in values) == 60
+
+
+def test_classes_travel_through_spills_and_merge_passes(engine):
     Point = namedtuple("Point", "x")
     runs = [engine.collect([("k", Point(i)), ("k", i)], budget=1)[0] for i in range(9)]
-    monkeypatch.setattr("aiomr.runs.classes._definitions", {})
     values = [value for _, value in engine.groups(runs, budget=1).pairs(Identity)]
     assert [point.x for point in values[::2]] == values[1::2] == list(range(9))
 

@@ -141,6 +141,15 @@ def test_another_process_reads_instances_whether_or_not_it_holds_their_classes(h
     assert reader.stdout.decode().strip().replace("local_instances.<locals>.", "") == expected
 
 
+def test_a_class_is_forgotten_with_its_table(impl):
+    classes, Row = ClassTable(), namedtuple("Row", "n")
+    for value in Row(1), [Row(1), Decimal(1)]:
+        data = impl.encode_value(value, classes)
+        assert impl.decode_value(data, classes) == value
+        with pytest.raises(Corrupt, match="not stored with it"):
+            impl.decode_value(data, ClassTable())
+
+
 def test_a_class_made_for_every_value_does_not_grow_the_table_for_ever(impl):
     classes = ClassTable()
     for i in range(MAX_CLASSES + 5):

@@ -1,7 +1,7 @@
-"""`python -m tests.servers` installs the servers and Chromium, so that no test waits for a download."""
+"""`python -m tests.servers` installs all that the tests marked `servers` need, so that none waits for it."""
 
 from tests.dashboard import browser
-from tests.servers import hdfs, s3
+from tests.servers import hdfs, other_python, s3
 
-for server in (s3, hdfs, browser):
+for server in (s3, hdfs, browser, other_python):
     print(server.install())

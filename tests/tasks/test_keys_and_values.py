@@ -222,6 +222,24 @@ async def test_a_custom_partitioner_picks_the_part(client):
         await client.run(ByTens(), [(40, 1)])
 
 
+async def test_a_partitioner_that_splits_a_key_fails_the_job(client, tmp_path):
+    class ByTask(Count):
+        def map(self, offset, line):
+            yield (line, None), 4
+
+        def partition(self, key, reducers):
+            return self.task.index
+
+    (tmp_path / "in").write_text("uk\n" * 3)
+    with pytest.raises(JobFailed, match=r"partition sent the key \('uk', None\) to more than one reducer"):
+        await client.run(ByTask(), tmp_path / "in", split_size=3, reducers=3)
+
+
+async def test_narrow_numpy_numbers_do_not_wrap(client):
+    for job in Count(), CountEarly():
+        assert list(await client.run(job, [("k", numpy.uint8(100))] * 6)) == [("k", 600)]
+
+
 async def test_a_combiner_may_be_the_reducer_but_may_not_change_the_key(client):
     class Own(Job):
         def reduce(self, key, values):

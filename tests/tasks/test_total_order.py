@@ -1,10 +1,13 @@
 import gzip
 import random
+import tracemalloc
+from bisect import bisect_left
 from collections import Counter
 
 import pytest
 
 from aiomr import Desc, Identity, Job
+from aiomr.tasks.sample_task import MAX_BYTES, choose_cuts
 from tests.cluster import manifest
 from tests.tasks.test_keys_and_values import parts_of
 
@@ -76,6 +79,20 @@ async def test_the_sample_is_of_the_maps_output_and_a_prefix_is_never_cut(client
     assert set(Counter(group for part in parts for group in {key[0] for key, _ in part}).values()) == {1}
     assert max(map(len, parts)) == 300
     assert result.counters == {"mapped": 1000}
+
+
+def test_a_sample_of_long_keys_is_bounded_and_still_balances():
+    def key(n):
+        return b"x" * 20_000 + b"%05d" % n
+
+    tracemalloc.start()
+    try:
+        cuts = choose_cuts(((key(n), 1.0) for n in range(20_000)), 4)
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * MAX_BYTES
+    finally:
+        tracemalloc.stop()
+    ranks = [bisect_left(range(20_000), cut, key=key) for cut in cuts]
+    assert ranks == pytest.approx([5000, 10_000, 15_000], abs=1000)
 
 
 async def test_the_cuts_are_recorded_and_the_same_each_time(client, tmp_path):
