@@ -74,16 +74,18 @@ def coordinator(
 
     async def serve() -> None:
         async with daemon, _dashboard(daemon, dashboard, state_dir) as dashboard_notes:
-            with announce(daemon.address, cluster_key.path):
+            with announce(daemon.address, cluster_key.path) as announced:
                 address = daemon.address
                 log.info("Listening on %s.", address)
                 if address.is_wildcard:
                     address = Address(socket.gethostname(), address.port)
                 log.info("Add a worker with: aiomr worker --connect %s%s", address, _key_flag(key))
-                if address.is_loopback:
+                if daemon.is_loopback:
                     log.info("Only this machine can connect. To admit others, use --listen 0.0.0.0.")
                 else:
                     log.info("Each other host needs a copy of %s, in its AIOMR_HOME.", cluster_key.path)
+                if not announced:
+                    log.info("%s cannot be written, so commands here need --connect too.", home())
                 for note in dashboard_notes:
                     log.info("%s", note)
                 await daemon.serve_forever()

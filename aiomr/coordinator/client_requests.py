@@ -11,6 +11,7 @@ from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import KEPT_JOBS, LOG_PAGE
 from aiomr.coordinator.worker_sessions import require_same_python
 from aiomr.filesystem import sync_path
+from aiomr.machine import remedy
 from aiomr.net.connection import Connection, Rejected
 from aiomr.net.disk import off_loop
 from aiomr.net.file_transfer import receive_file, send_range
@@ -39,7 +40,9 @@ QUIET_INTERVAL = 1.0  # between updates that say nothing new
 
 
 class ClientRequests:
-    def __init__(self, dispatcher: Dispatcher, *, sync: bool) -> None:
+    def __init__(self, dispatcher: Dispatcher, setting: str, *, sync: bool) -> None:
+        """`setting` is what the user changes to move the coordinator's directory."""
+        self._setting = setting
         self._dispatcher = dispatcher
         self._sync = sync
         self._leases: Counter[str] = Counter()  # a client that reconnects may have two for a while
@@ -71,6 +74,7 @@ class ClientRequests:
         require_same_python(submit.python, "This submit")
         upload = dispatcher.bundles / f"{plan.id}.{os.urandom(4).hex()}"
         try:
+            dispatcher.bundles.mkdir(mode=0o700, parents=True, exist_ok=True)  # a temp cleaner may have come
             await receive_file(connection, upload, submit.bundle_size)
             if self._sync:
                 await off_loop(sync_path)(upload)
@@ -84,10 +88,11 @@ class ClientRequests:
         except OSError as error:
             raise Rejected(
                 f"The coordinator cannot store the job in {dispatcher.bundles}: {error.strerror}.",
-                "Make room there, or give the coordinator another --state-dir.",
+                remedy(error, self._setting),
             ) from None
         finally:
-            upload.unlink(missing_ok=True)
+            with suppress(OSError):
+                upload.unlink()
         connection.send(Done())
 
     async def _watch(self, connection: Connection, watch: Watch) -> None:

@@ -1,8 +1,10 @@
 """The coordinator daemon: starts its services, accepts connections and routes their requests."""
 
 import asyncio
+import logging
 import sqlite3
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -16,15 +18,20 @@ from aiomr.dfs.namespace import events as dfs_events
 from aiomr.dfs.protocol import Health
 from aiomr.errors import ClusterError, UsageError
 from aiomr.filesystem import try_lock
+from aiomr.machine import remedy
 from aiomr.net.address import Address
-from aiomr.net.background import BackgroundTasks
+from aiomr.net.background import BackgroundTasks, restarting
 from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection
 from aiomr.net.endpoints import Listener
-from aiomr.protocol.messages import Register
+from aiomr.protocol.messages import GetHost, Register
 from aiomr.scheduler.events import TICK_INTERVAL, Tick
 
-_Request = Register | ClientRequest | DfsRequest
+_Request = GetHost | Register | ClientRequest | DfsRequest
+
+JOURNAL_CHECK_INTERVAL = 1.0
+
+log = logging.getLogger("aiomr.coordinator")
 
 
 class Coordinator:
@@ -47,26 +54,33 @@ class Coordinator:
         self._worker_timeout = worker_timeout
         self._dfs_options = dfs_options or DfsOptions()
         self._embedded = embedded
+        self._setting = "TMPDIR" if embedded else "--state-dir"  # what the user changes to move `state_dir`
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            self._claim_state_dir(stack)
-            sync = not self._embedded
-            journal = stack.enter_context(closing(Journal(self._state_dir / "journal.db", sync=sync)))
-            self.dispatcher = Dispatcher(journal, self._state_dir / "bundles", self._worker_timeout)
-            self._requests = ClientRequests(self.dispatcher, sync=sync)
-            self._dfs = DfsService(self.dispatcher, options := self._dfs_options, self._worker_timeout)
-            dial_back_key = None if self._embedded else self._key
-            self._workers = WorkerSessions(self.dispatcher, self._dfs, dial_back_key, self._worker_timeout)
+            try:
+                self._open_state(stack)
+            except (OSError, sqlite3.Error) as error:
+                raise UsageError(
+                    f"Cannot keep the journal in {self._state_dir}: {getattr(error, 'strerror', error)}.",
+                    remedy(error, self._setting),
+                ) from None
+            options = self._dfs_options
             snapshots = Snapshots(self._dfs, options.snapshot_dir) if options.snapshot_dir else None
             listener = Listener(self.address, self._key, self._serve)
             stack.push_async_callback(listener.close)
-            self.address = listener.address
+            self.address, self.is_loopback = listener.address, listener.is_loopback
+            dial_back_key = None if self._embedded else self._key
+            self._workers = WorkerSessions(
+                self.dispatcher, self._dfs, listener, dial_back_key, self._worker_timeout
+            )
             background = BackgroundTasks()
             stack.push_async_callback(background.stop)
-            background.start(self._tick())
+            background.start(restarting(self._tick, "the coordinator's clock"))
+            if not self._embedded:
+                background.start(restarting(self._watch_journal, "checking the journal"))
             if snapshots:
-                background.start(snapshots.run(options.snapshot_interval))
+                background.start(restarting(partial(snapshots.run, options.snapshot_interval), "snapshots"))
             # Runs first on exit, so that closing connections are not taken for lost workers.
             stack.callback(self.dispatcher.halt)
             self._stack = stack.pop_all()
@@ -81,7 +95,9 @@ class Coordinator:
         if isinstance(cause, sqlite3.Error):
             raise ClusterError(
                 f"Cannot write the journal in {self._state_dir}: {cause}.",
-                "Mend that and start the coordinator again; it will resume its jobs.",
+                remedy(cause, self._setting)
+                if self._embedded
+                else "Mend that and start the coordinator again; it will resume its jobs.",
             )
         if cause:
             raise cause
@@ -90,20 +106,30 @@ class Coordinator:
         """The health of the replicated store."""
         return self._dfs.health()
 
-    def _claim_state_dir(self, stack: AsyncExitStack) -> None:
-        try:
-            self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = try_lock(self._state_dir / "lock")
-        except OSError as error:
-            raise UsageError(
-                f"Cannot use {self._state_dir}: {error.strerror}.", "Check --state-dir."
-            ) from None
+    def _open_state(self, stack: AsyncExitStack) -> None:
+        self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = try_lock(self._state_dir / "lock")
         if lock is None:
             raise UsageError(
                 f"Another coordinator is running on {self._state_dir}.",
                 "Use that one, or give this one its own --state-dir and --listen.",
             )
         stack.enter_context(lock)
+        sync = not self._embedded
+        journal = stack.enter_context(closing(Journal(self._state_dir / "journal.db", sync=sync)))
+        self.dispatcher = Dispatcher(journal, self._state_dir / "bundles", self._worker_timeout)
+        self._requests = ClientRequests(self.dispatcher, self._setting, sync=sync)
+        self._dfs = DfsService(self.dispatcher, self._dfs_options, self._worker_timeout)
+
+    async def _watch_journal(self) -> None:
+        """SQLite goes on writing to a file that has been deleted, and says nothing."""
+        while (self._state_dir / "journal.db").exists():
+            await asyncio.sleep(JOURNAL_CHECK_INTERVAL)
+        log.error(
+            "The journal in %s has been deleted, so a restart will forget every job and stored file. "
+            "Run `aiomr fs backup FILE` now, and start the coordinator again with --restore FILE.",
+            self._state_dir,
+        )
 
     async def _tick(self) -> None:
         while True:
@@ -119,9 +145,12 @@ class Coordinator:
                 message = await connection.receive(_Request, None)
                 if isinstance(message, Register):
                     await self._workers.serve(connection, message)
+                elif isinstance(message, GetHost):
+                    connection.send(self._workers.host(connection))
                 elif isinstance(message, ClientRequest):
                     await self._requests.answer(connection, message)
                 else:
                     await self._dfs.answer(connection, message)
+                await connection.drain()  # or replies pile up for a client that asks without reading
         finally:
             self._dfs.disconnected(connection)

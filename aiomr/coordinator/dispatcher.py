@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from aiomr.coordinator.journal import Journal
 from aiomr.diagnosis.rules import diagnose
+from aiomr.errors import ClusterError
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.protocol.messages import JobListing
 from aiomr.protocol.model import JobPlan, JobStatus, PhaseStatus
@@ -101,14 +102,20 @@ class Dispatcher:
             case Note(text, job) if job:
                 self.journal.log(job, "", text + "\n")
             case JobEnded(status, maps, reduces, slots):
-                self.journal.end_job(
-                    msgspec.structs.replace(status, diagnosis=diagnose(maps, reduces, slots))
-                )
+                try:
+                    status = msgspec.structs.replace(status, diagnosis=diagnose(maps, reduces, slots))
+                except Exception:  # advice is not worth a job, or the coordinator
+                    log.exception("Cannot diagnose the job %s.", status.id)
+                self.journal.end_job(status)
 
     def _execute(self, command: Command) -> None:
         match command:
             case Order(worker) if connection := self.workers.get(worker):
-                connection.send(command)
+                try:
+                    connection.send(command)
+                except ClusterError as error:  # too large; the worker's loss has the job retried or failed
+                    log.error("Cannot send %s to a worker. %s", type(command).__name__, error.message)
+                    connection.close()
                 if isinstance(command, Dismiss) and not command.drained:
                     connection.close()
             case LeaseEnded(client):
@@ -116,7 +123,8 @@ class Dispatcher:
             case Note(text):
                 log.info("%s", text)
             case JobEnded(status):
-                (self.bundles / status.id).unlink(missing_ok=True)
+                with suppress(OSError):  # the next start removes it
+                    (self.bundles / status.id).unlink()
                 if end_event := self._end_events.pop(status.id, None):
                     end_event.set()
 

@@ -16,6 +16,9 @@ from aiomr.units import MiB, format_size
 
 VERSION = 1
 KEPT_JOBS = 200  # ended jobs whose history stays
+HISTORY_LIMIT = 512 * MiB  # for their entries and logs together
+MIN_KEPT_JOBS = 20  # however large they are, since clients may still be reading how they ended
+WAL_LIMIT = 16 * MiB  # to which the write-ahead log shrinks after a large commit
 LOG_LIMIT = 4 * MiB  # for each job
 LOG_PAGE = 200  # lines
 
@@ -40,27 +43,31 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
+_HISTORY_SIZE = """
+SELECT logged + length(status) + (SELECT coalesce(sum(length(entry)), 0) FROM entries WHERE job = :job)
+FROM jobs WHERE id = :job
+"""
+
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Journal:
     def __init__(self, path: Path, *, sync: bool = True) -> None:
-        """Without `sync`, commits survive the process but not the machine."""
-        try:
-            self._db = sqlite3.connect(path)
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version > VERSION:
-                raise UsageError(
-                    f"{path} has format {version}, from a later aiomr; this one reads up to {VERSION}.",
-                    "Upgrade aiomr, or choose another --state-dir.",
-                )
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'OFF'}")
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute("PRAGMA foreign_keys = ON")
-            if version == 0:
-                self._db.executescript(_SCHEMA)
-        except sqlite3.Error as error:
-            raise UsageError(f"Cannot open the journal {path}: {error}.", "Check --state-dir.") from None
+        """Without `sync`, commits survive the process but not the machine. Raises sqlite3.Error."""
+        self._db = sqlite3.connect(path)
+        version = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if version > VERSION:
+            raise UsageError(
+                f"{path} has format {version}, from a later aiomr; this one reads up to {VERSION}.",
+                "Upgrade aiomr, or choose another --state-dir.",
+            )
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'OFF'}")
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
+        self._db.execute("PRAGMA foreign_keys = ON")
+        if version == 0:
+            self._db.executescript(_SCHEMA)
+        self._sizes: dict[str, int] = {}  # of the ended jobs' histories
 
     def commit(self) -> None:
         self._db.commit()
@@ -78,11 +85,19 @@ class Journal:
         self._db.execute(
             "UPDATE jobs SET ended = ?, status = ? WHERE id = ?", (time.time(), _encode(status), status.id)
         )
-        self._db.execute(
-            """DELETE FROM jobs WHERE id IN
-               (SELECT id FROM jobs WHERE ended NOTNULL ORDER BY ended DESC LIMIT -1 OFFSET ?)""",
-            (KEPT_JOBS,),
-        )
+        self._prune()
+
+    def _prune(self) -> None:
+        """Forget the oldest ended jobs, beyond KEPT_JOBS of them or HISTORY_LIMIT bytes."""
+        ended = self._db.execute("SELECT id FROM jobs WHERE ended NOTNULL ORDER BY ended DESC").fetchall()
+        total = 0
+        for count, (job,) in enumerate(ended, 1):
+            if job not in self._sizes:
+                [self._sizes[job]] = self._db.execute(_HISTORY_SIZE, {"job": job}).fetchone()
+            total += self._sizes[job]
+            if count > KEPT_JOBS or (total > HISTORY_LIMIT and count > MIN_KEPT_JOBS):
+                self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
+                del self._sizes[job]
 
     def jobs(self, prefix: str = "") -> list[JobListing]:
         """Oldest first. The status of a live job is as it was submitted."""
@@ -131,7 +146,7 @@ class Journal:
         row = self._db.execute("SELECT logged FROM jobs WHERE id = ?", (job,)).fetchone()
         if row is None or row[0] >= LOG_LIMIT:
             return
-        logged = row[0] + len(source) + len(text)
+        logged = row[0] + len(source) + len(text.encode())
         if logged >= LOG_LIMIT:
             text += f"\n[the job's log is cut here, at {format_size(LOG_LIMIT)}]\n"
         self._db.execute("UPDATE jobs SET logged = ? WHERE id = ?", (logged, job))

@@ -1,6 +1,10 @@
 """The coordinator's end of each worker's session, which carries both task and chunk server messages."""
 
 import itertools
+import logging
+import socket
+from contextlib import closing
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -10,12 +14,14 @@ from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Rejected
-from aiomr.net.endpoints import dial
+from aiomr.net.endpoints import Listener, dial
+from aiomr.net.interfaces import external_host
 from aiomr.protocol.messages import (
     AttemptOutcome,
     Done,
     Drain,
     Heartbeat,
+    Host,
     Identify,
     Register,
     TaskOutput,
@@ -26,9 +32,12 @@ from aiomr.scheduler.events import AttemptEnded, WorkerDraining, WorkerHeartbeat
 from aiomr.version import PYTHON
 
 DIAL_BACK_TIMEOUT = 5.0
+CLONE_TIMEOUT = 2.0  # the longest that a restarted worker waits, if its old address has fallen silent
 
 _TaskMessage = Heartbeat | AttemptOutcome | TaskOutput | Drain
 _Incoming = _TaskMessage | ChunkServerMessage
+
+log = logging.getLogger("aiomr.coordinator")
 
 
 def require_same_python(python: str, who: str) -> None:
@@ -41,18 +50,33 @@ def require_same_python(python: str, who: str) -> None:
 
 
 class WorkerSessions:
-    def __init__(self, dispatcher: Dispatcher, dfs: DfsService, key: Key | None, timeout: float) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, dfs: DfsService, listener: Listener, key: Key | None, timeout: float
+    ) -> None:
         """With a `key`, it dials each worker back, to test the address that others will be given."""
         self._dispatcher = dispatcher
         self._dfs = dfs
         self._key = key
         self._timeout = timeout
         self._live: dict[str, Register] = {}  # by the name that each was given
+        self._listener = listener
+        self._proven_host = ""  # at which a worker on another host has reached this one
+        self._guesses: WeakKeyDictionary[Connection, str] = WeakKeyDictionary()  # given before that
+
+    def host(self, connection: Connection) -> Host:
+        """Where a worker on this host must listen for other hosts to reach it."""
+        if self._listener.is_loopback or self._proven_host:
+            return Host(self._proven_host)
+        guess = external_host(socket.AF_INET6 if ":" in self._listener.address.host else socket.AF_INET)
+        self._guesses[connection] = guess
+        return Host(guess)
 
     async def serve(self, connection: Connection, register: Register) -> None:
         require_same_python(register.python, f"The worker {register.info.name}")
         if self._key:
             await self._dial_back(register.info, self._key)
+            self._learn_host(connection)
+            await self._refuse_clone(register, self._key)
         info = msgspec.structs.replace(register.info, name=self._free_name(register))
         self._live[info.name] = register
         self._dispatcher.workers[info.id] = connection
@@ -89,23 +113,53 @@ class WorkerSessions:
 
     async def _dial_back(self, worker: WorkerInfo, key: Key) -> None:
         try:
-            connection = await dial(Address.parse(worker.address), key, DIAL_BACK_TIMEOUT)
-            try:
-                await connection.ask(Identify(worker.id), Done, DIAL_BACK_TIMEOUT)
-            finally:
-                connection.close()
+            await _identify(worker, key, DIAL_BACK_TIMEOUT)
         except ClusterError as error:
             raise Rejected(
                 f"The worker {worker.name} is not to be found at the address it gave. {error.message}",
                 "Start it with --advertise HOST:PORT, an address at which the other hosts can reach it.",
             ) from None
 
+    async def _refuse_clone(self, register: Register, key: Key) -> None:
+        """A worker replaces the session that has its identity only if that session's worker is gone."""
+        gone = None
+        while (name := self._name_of_earlier(register)) and (earlier := self._live[name]) is not gone:
+            try:
+                await _identify(earlier.info, key, CLONE_TIMEOUT)
+            except ClusterError:
+                gone = earlier
+            else:
+                raise Rejected(
+                    f"The worker {name}, at {earlier.info.address}, has the same host name as "
+                    f"{register.info.name} and a copy of the same work directory.",
+                    "Delete the file `identity` in this worker's --work-dir, and start it again.",
+                )
+
+    def _name_of_earlier(self, register: Register) -> str | None:
+        """Hosts that are made from one disk image have the same home, and differ by their host names."""
+        identity = register.home, register.info.host
+        return next((n for n, other in self._live.items() if (other.home, other.info.host) == identity), None)
+
+    def _learn_host(self, connection: Connection) -> None:
+        """A host with several networks may have guessed wrong. Its workers then join again, and ask again."""
+        if self._proven_host or connection.is_local:
+            return
+        self._proven_host = connection.local_host
+        for asker, guess in list(self._guesses.items()):
+            if guess != self._proven_host:
+                log.info("Other hosts reach this one at %s, so a worker here moves there.", self._proven_host)
+                asker.close()
+
     def _free_name(self, register: Register) -> str:
         """The name asked for, with a number if a different worker has it."""
+        if name := self._name_of_earlier(register):
+            return name
         wanted = register.info.name
-        for name, other in self._live.items():
-            # Hosts made from one disk image have the same home, and must not keep evicting each other.
-            if (other.home, other.info.host) == (register.home, register.info.host):
-                return name
         names = itertools.chain([wanted], (f"{wanted}-{n}" for n in itertools.count(2)))
         return next(name for name in names if name not in self._live)
+
+
+async def _identify(worker: WorkerInfo, key: Key, timeout: float) -> None:
+    """Raises ClusterError unless this very session's worker answers at its address."""
+    with closing(await dial(Address.parse(worker.address), key, timeout)) as connection:
+        await connection.ask(Identify(worker.id), Done, timeout)

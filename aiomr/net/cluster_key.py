@@ -38,6 +38,12 @@ class Key:
         try:
             if create and not named and not path.exists():
                 write_new_key(path)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot make the cluster key {path}: {error.strerror}.",
+                "Set AIOMR_HOME to a directory that you can write to, or name a key with AIOMR_KEY.",
+            ) from None
+        try:
             return cls(path)
         except ssl.SSLError:
             raise UsageError(f"{path} is not a cluster key.", COPY_HINT) from None

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from aiomr.errors import ClusterError
 from aiomr.net import frames
+from aiomr.net.address import Address
 from aiomr.net.frames import Frame, ProtocolError
 from aiomr.protocol.messages import Refusal
 from aiomr.units import KiB, MiB
@@ -51,6 +52,12 @@ class Connection(asyncio.Protocol):
         if name := self._transport.get_extra_info("sockname"):
             return str(name[0])
         raise self._closed()
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the peer is on this host."""
+        name = self._transport.get_extra_info("peername")
+        return not name or name[0] == self.local_host or Address(*name[:2]).is_loopback
 
     def send(self, message: Struct) -> None:
         """Queue a message. On a closed connection it is dropped, and the next wait says so."""

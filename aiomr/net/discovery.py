@@ -5,8 +5,9 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from aiomr.filesystem import try_lock
 from aiomr.net.address import Address
@@ -18,22 +19,31 @@ def _discovery_file() -> Path:
 
 
 @contextmanager
-def announce(address: Address, key: Path) -> Iterator[None]:
-    """Publish this coordinator's address and key path for local clients, unless another already has."""
+def announce(address: Address, key: Path) -> Iterator[bool]:
+    """Publish this coordinator's address and key path for local clients, unless another already has.
+
+    Yields False if AIOMR_HOME cannot be written, which need not stop a coordinator.
+    """
+    if address.is_wildcard:
+        address = Address("::1" if ":" in address.host else "127.0.0.1", address.port)
+    with ExitStack() as stack:
+        try:
+            if file := _lock_discovery_file():
+                stack.enter_context(file).truncate(0)
+                os.write(file.fileno(), os.fsencode(f"{address}\n{key}\n"))
+            writable = True
+        except OSError:
+            writable = False
+        yield writable
+
+
+def _lock_discovery_file() -> TextIO | None:
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
     for _ in range(100):
         if (file := try_lock(_discovery_file())) or running_coordinator():
             break
         time.sleep(0.01)  # a client that reads the file holds its lock for an instant
-    if file is None:
-        yield
-        return
-    with file:
-        if address.is_wildcard:
-            address = Address("::1" if ":" in address.host else "127.0.0.1", address.port)
-        file.truncate(0)
-        print(address, key, sep="\n", file=file, flush=True)
-        yield
+    return file
 
 
 def running_coordinator() -> tuple[Address, Path] | None:
@@ -45,7 +55,7 @@ def running_coordinator() -> tuple[Address, Path] | None:
             except BlockingIOError:
                 if len(lines := file.read().splitlines()) == 2:
                     return Address.parse(lines[0]), Path(lines[1])
-    except FileNotFoundError:
+    except OSError:
         pass
     return None
 

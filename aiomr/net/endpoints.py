@@ -9,8 +9,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiomr.errors import ClusterError, UsageError
+from aiomr.machine import is_out_of_files
 from aiomr.net.address import Address
-from aiomr.net.background import BackgroundTasks
+from aiomr.net.background import BackgroundTasks, ThrottledLog, restarting
 from aiomr.net.cluster_key import COPY_HINT, Key
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.protocol.handshake import OURS, Hello, mismatch
@@ -80,10 +81,12 @@ class Listener:
             raise UsageError(f"Cannot listen on {address}: {_reason(error)}.", hint) from None
         self._socket.setblocking(False)
         self.address = Address(address.host, self._socket.getsockname()[1])
+        self.is_loopback = Address(*self._socket.getsockname()[:2]).is_loopback  # a name may resolve to it
         self._key = key
+        self._log = ThrottledLog(log)
         self._serve = serve
         self._background = BackgroundTasks()
-        self._background.start(self._accept())
+        self._background.start(restarting(self._accept, "accepting connections"))
 
     async def close(self) -> None:
         await self._background.stop()
@@ -95,13 +98,16 @@ class Listener:
             try:
                 sock, peer = await asyncio.get_running_loop().sock_accept(self._socket)
             except OSError as error:
-                log.warning("Cannot accept a connection: %s.", _reason(error))
+                hint = " Raise the limit with `ulimit -n`." if is_out_of_files(error) else ""
+                self._log.warning(error.errno, f"Cannot accept a connection: {_reason(error)}.{hint}")
                 await asyncio.sleep(0.1)
             else:
-                self._background.start(self._admit(sock, str(Address(*peer[:2]))))
+                self._background.start(self._admit(sock, Address(*peer[:2])))
 
-    async def _admit(self, sock: socket.socket, peer: str) -> None:
-        connection = Connection(peer)
+    async def _admit(self, sock: socket.socket, peer: Address) -> None:
+        if not await _speaks(sock):
+            return
+        connection = Connection(str(peer))
         try:
             _tune(sock)
             await asyncio.get_running_loop().connect_accepted_socket(
@@ -109,7 +115,8 @@ class Listener:
             )
         except OSError as error:
             sock.close()
-            log.warning("Refused %s, which did not show this cluster's key: %s.", peer, _reason(error))
+            reason = f"which did not show this cluster's key: {_reason(error)}"
+            self._log.warning((peer.host, reason), f"Refused {peer}, {reason}.")
             return
         try:
             await _handshake(connection, HANDSHAKE_TIMEOUT)
@@ -117,7 +124,25 @@ class Listener:
         except Disconnected:
             pass
         except ClusterError as error:
-            log.warning("Refused %s: %s", peer, error.message)
+            event = peer.host, hash(error.message.replace(str(peer), ""))
+            self._log.warning(event, f"Refused {peer}: {error.message}")
             await connection.refuse(error)
         finally:
             connection.close()
+
+
+async def _speaks(sock: socket.socket) -> bool:
+    """Whether the peer sends anything. If not, it was only a TCP health check, and the socket is closed."""
+    loop, readable, first = asyncio.get_running_loop(), asyncio.Event(), b""
+    loop.add_reader(sock.fileno(), readable.set)
+    try:
+        with suppress(TimeoutError):  # this process may be the one that paused, so look anyway
+            async with asyncio.timeout(HANDSHAKE_TIMEOUT):
+                await readable.wait()
+        with suppress(OSError):
+            first = sock.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    finally:
+        loop.remove_reader(sock.fileno())
+        if not first:
+            sock.close()
+    return bool(first)

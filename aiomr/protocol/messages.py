@@ -44,6 +44,14 @@ class Payload(Message, frozen=True):
 # A worker's session with the coordinator. The scheduler's orders travel the other way.
 
 
+class GetHost(Message, frozen=True):
+    """Sent before Register by a worker that has connected over loopback. Answered with Host."""
+
+
+class Host(Message, frozen=True):
+    host: str  # at which other hosts reach the coordinator's; empty if it admits none
+
+
 class Register(Message, frozen=True):
     info: WorkerInfo
     python: str

@@ -77,6 +77,7 @@ FailureCause = Literal[
     "crash",  # the task process died
     "timeout",  # no progress for the job's task_timeout
     "worker",  # the worker's own fault, such as a full disk
+    "wiped",  # the job's files were deleted from the work directory, and the worker is fetching them again
     "unreachable",  # the worker that holds `sources` did not answer this one
     "bad-run",  # `sources` are missing, cut short or corrupt
     "killed",  # as the scheduler asked

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from aiomr.machine import remedy
 from aiomr.protocol.model import AttemptId, Failure, Totals
 
 # Files in an attempt's scratch directory, which outlive a crash of its process.
@@ -38,6 +39,7 @@ class Assignment(Struct, frozen=True, tag=True):
     records_to_skip: list[int] = []  # records that crash `map`, by their number
     last_crash: int = 0  # the record at which this attempt last crashed; it has reported those before
     may_decline: bool = False  # whether a scheduler could give the task to another worker
+    scratch_setting: str = "TMPDIR"  # what the user changes to move `scratch`
 
 
 class TaskProgress(Struct, frozen=True, tag=True):
@@ -47,13 +49,12 @@ class TaskProgress(Struct, frozen=True, tag=True):
     stack: str
 
 
-def worker_fault(error: OSError, worker: str, directory: Path | str) -> Failure:
-    where = error.filename or directory
+def worker_fault(error: OSError, assignment: Assignment) -> Failure:
     return Failure(
         "worker",
-        f"The worker {worker}, on the host {socket.gethostname()}, cannot use {where}: "
-        f"{error.strerror or error}.\n"
-        "Make room or mend the fault there, or give the worker another --work-dir.",
+        f"The worker {assignment.worker}, on the host {socket.gethostname()}, "
+        f"cannot use {error.filename or assignment.scratch}: {error.strerror or error}.\n"
+        + remedy(error, assignment.scratch_setting),
     )
 
 

@@ -133,11 +133,11 @@ class TaskAttempt:
         if damage := _find_corrupt_run(error):
             source = assignment.sources[damage.position] if assignment.sources else None
             if source is None:  # one of this map's own spills
-                return worker_fault(OSError(damage.message), assignment.worker, assignment.scratch)
+                return worker_fault(OSError(damage.message), assignment)
             bad = AttemptId(self._id.job, "map", source.index, source.number)
             return Failure("bad-run", damage.message, [bad])
         if isinstance(error, OSError) and is_machine_fault(error):
-            return worker_fault(error, assignment.worker, assignment.scratch)
+            return worker_fault(error, assignment)
         if isinstance(error, IncompatibleBundle):
             return Failure("fatal", str(error))
         if task:

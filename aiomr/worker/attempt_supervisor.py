@@ -17,14 +17,32 @@ from aiomr.worker.work_dir import remove
 
 class AttemptSupervisor:
     def __init__(
-        self, start: Start, job: LocalJob, pool: ProcessPool, worker: str, printed: Callable[[str], None]
+        self,
+        start: Start,
+        job: LocalJob,
+        pool: ProcessPool,
+        worker: str,
+        setting: str,
+        printed: Callable[[str], None],
     ) -> None:
+        """`setting` is what the user changes to move the work directory."""
+        attempt = start.attempt
         self._start = start
         self._job = job
-        self._worker = worker
+        self._pool = pool
         self._task_log = TaskLog(printed)
-        self._scratch = job.scratch / str(start.attempt)
+        self._scratch = job.scratch / str(attempt)
         self._runner = TaskRunner(pool, self._scratch, start.timeout, self._task_log)
+        self._assignment = Assignment(
+            attempt,
+            worker,
+            scratch=str(self._scratch),
+            runs_file=str(job.runs_file(attempt.index, attempt.number)),
+            totals=start.totals,
+            output=start.output,
+            may_decline=True,
+            scratch_setting=setting,
+        )
 
     @property
     def progress(self) -> Progress:
@@ -34,10 +52,8 @@ class AttemptSupervisor:
         outcome = None
         self._job.reuse_spare(self._scratch)
         try:
-            outcome = await self._run()
+            outcome = await self._run_unless_wiped()
             return outcome
-        except OSError as error:
-            return worker_fault(error, self._worker, self._job.path)
         finally:
             self._task_log.close()
             if isinstance(outcome, Report):
@@ -45,19 +61,25 @@ class AttemptSupervisor:
             else:  # its spills are still there, and deleting gigabytes would delay heartbeats
                 await off_loop(remove)(self._scratch)
 
+    async def _run_unless_wiped(self) -> Report | Failure:
+        """Even a success is void after a wipe, since the task may have seen only part of its side data."""
+        job = self._job
+        await job.check(thorough=False)
+        wipes, vanished = job.wipes, False
+        try:
+            outcome = await self._run()
+        except OSError as error:
+            outcome, vanished = worker_fault(error, self._assignment), isinstance(error, FileNotFoundError)
+        await job.check(thorough=isinstance(outcome, Failure))
+        if job.wipes == wipes and not vanished:
+            return outcome
+        self._pool.forget(job.id)  # Python's import system remembers what was missing
+        detail = f"\n{outcome.message}" if isinstance(outcome, Failure) else ""
+        return Failure("wiped", f"Files in {job.path} were deleted while the task ran.{detail}")
+
     async def _run(self) -> Report | Failure:
-        attempt = self._start.attempt
-        assignment = Assignment(
-            attempt,
-            self._worker,
-            bundle=str(await self._job.bundle()),
-            scratch=str(self._scratch),
-            runs_file=str(self._job.runs_file(attempt.index, attempt.number)),
-            totals=self._start.totals,
-            output=self._start.output,
-            may_decline=True,
-        )
-        if attempt.kind == "reduce":
+        assignment = msgspec.structs.replace(self._assignment, bundle=str(await self._job.bundle()))
+        if assignment.attempt.kind == "reduce":
             return await self._run_reduce(assignment)
         return await self._runner.run(assignment)
 

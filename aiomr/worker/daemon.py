@@ -14,12 +14,13 @@ from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
 from aiomr.dfs.protocol import ChunkRequest, Peer
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
+from aiomr.net.background import ThrottledLog
 from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.disk import off_loop
 from aiomr.net.endpoints import Listener, dial
 from aiomr.net.pool import ConnectionPool
-from aiomr.protocol.messages import Done, FetchRuns, Identify, Register, StatFiles, Welcome
+from aiomr.protocol.messages import Done, FetchRuns, GetHost, Host, Identify, Register, StatFiles, Welcome
 from aiomr.protocol.model import WorkerInfo
 from aiomr.units import plural
 from aiomr.version import PYTHON
@@ -33,6 +34,7 @@ from aiomr.worker.startup import ForkServer
 from aiomr.worker.work_dir import WorkDir
 
 REDIAL_DELAYS = 0.05, 1.0  # the first and the longest
+WORK_DIR_CHECK_INTERVAL = 1.0
 
 _PeerRequest = FetchRuns | Identify | StatFiles | ChunkRequest
 
@@ -60,7 +62,9 @@ class Worker:
         self._peers = PeerConnections(ConnectionPool(key))
         self._name = options.name or socket.gethostname()
         self._id = ""
+        self._log = ThrottledLog(log)
         self._listener: Listener | None = None
+        self._listening_as: Address | None = None  # as asked for, perhaps with no port
         self._session: CoordinatorSession | None = None
         self._draining = False
         self._drained = asyncio.Event()  # set once it takes no more part in jobs
@@ -69,7 +73,8 @@ class Worker:
         """Work until drained or cancelled. Raises if the coordinator refuses this worker."""
         options = self.options
         async with AsyncExitStack() as stack:
-            self._work_dir = stack.enter_context(closing(WorkDir.claim(options.work_dir)))
+            setting = "TMPDIR" if options.bundles else "--work-dir"
+            self._work_dir = stack.enter_context(closing(WorkDir.claim(options.work_dir, setting)))
             self._chunks = CoordinatorLink(self._key, self._work_dir.path / "chunks")
             stack.callback(self._peers.pool.close)
             processes = ProcessPool(self._forks, options.slots)
@@ -83,6 +88,7 @@ class Worker:
             tasks = (
                 asyncio.create_task(self._keep_dialling()),
                 asyncio.create_task(self._leave_once_drained()),
+                asyncio.create_task(self._keep_work_dir()),
             )
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -103,9 +109,22 @@ class Worker:
         await self._drained.wait()
         await self._chunks.leave()  # last, since the drain's own attempts may have stored more
 
+    async def _keep_work_dir(self) -> NoReturn:
+        """The jobs and the chunk server each find out for themselves what they have lost."""
+        work_dir = self._work_dir
+        while True:
+            await asyncio.sleep(WORK_DIR_CHECK_INTERVAL)
+            if not work_dir.is_intact():
+                try:
+                    work_dir.restore()
+                    log.warning("%s was wiped, and has been made again.", work_dir.path)
+                except OSError as error:
+                    self._log.warning(error.errno, f"Cannot make {work_dir.path} again: {error.strerror}.")
+
     async def _stop_listening(self) -> None:
-        if self._listener:
-            await self._listener.close()
+        if listener := self._listener:
+            self._listener = None
+            await listener.close()
 
     async def _keep_dialling(self) -> NoReturn:
         delay, last_error = REDIAL_DELAYS[0], ""
@@ -122,22 +141,36 @@ class Worker:
                 if not isinstance(error, Disconnected) and not self.registered.is_set():
                     raise
                 if error.message != last_error:
-                    log.warning(
-                        "Waiting for the coordinator at %s. %s", self.options.coordinator, error.message
-                    )
+                    log.warning("Waiting for the coordinator at %s. %s", self.options.coordinator, error)
                 last_error = error.message
+            except Exception as error:
+                if not self.registered.is_set():
+                    raise
+                self._log.warning(type(error), f"Joining again after an unexpected error: {error!r}.", error)
             await asyncio.sleep(delay)
             delay = min(2 * delay, REDIAL_DELAYS[1])
 
+    async def _listen(self, connection: Connection) -> Address:
+        """Listen where this coordinator's other hosts can reach us, and return the address to give them."""
+        listen, advertise, host = self.options.listen, self.options.advertise, connection.local_host
+        shared = ""
+        if Address(host, 0).is_loopback and not (advertise and advertise.is_loopback):
+            # As when this host's own name resolves to 127.0.1.1.
+            shared = (await connection.ask(GetHost(), Host)).host
+            host = shared or host
+        if listen is None:
+            everywhere = "::" if ":" in host else "0.0.0.0"
+            listen = Address(everywhere if shared and advertise else host, advertise.port if advertise else 0)
+        if self._listener is None or listen != self._listening_as:
+            await self._stop_listening()
+            self._listener, self._listening_as = Listener(listen, self._key, self._serve_peer), listen
+        if shared and self._listener.is_loopback:
+            log.warning("Other hosts cannot reach %s. To admit them, leave out --listen.", listen.host)
+        given = advertise or self._listener.address
+        return Address(host if given.is_wildcard else given.host, given.port or self._listener.address.port)
+
     async def _register(self, connection: Connection) -> tuple[WorkerInfo, Welcome]:
-        options = self.options
-        if self._listener is None:
-            default = Address(connection.local_host, options.advertise.port if options.advertise else 0)
-            self._listener = Listener(options.listen or default, self._key, self._serve_peer)
-        host, port = options.advertise or self._listener.address
-        if Address(host, port).is_wildcard:
-            host = connection.local_host
-        address = Address(host, port or self._listener.address.port)
+        options, address = self.options, await self._listen(connection)
         self._id = os.urandom(6).hex()
         info = WorkerInfo(
             self._id, self._name, socket.gethostname(), str(address), options.slots, options.memory
@@ -182,3 +215,4 @@ class Worker:
                     connection.send(await off_loop(stat_files)(request))
                 case request:
                     await self._chunks.answer(connection, request)
+            await connection.drain()  # or replies pile up for a peer that asks without reading

@@ -1,6 +1,7 @@
 """A worker's state for each job: its bundle, map outputs, fetched shuffle data and task processes."""
 
 import asyncio
+import os
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,9 @@ class LocalJob:
         self._peers = peers
         self._fetch: asyncio.Task[None] | None = None
         self._spares: list[Path] = []
+        self._members: list[str] = []  # of the bundle, once it is unpacked
+        self._top_members: list[str] = []  # those that the engine reads, and no task has reason to remove
+        self.wipes = 0  # how often its files have been found deleted
         remove(self.scratch)  # left by an earlier process
 
     def runs_file(self, index: int, number: int) -> Path:
@@ -52,17 +56,30 @@ class LocalJob:
 
     async def bundle(self) -> Path:
         """The unpacked bundle, fetched once for all attempts."""
-        # Retry, since a pooled connection or a fetch in flight may date from before a coordinator restart.
+        # Retry, since a pooled connection or a fetch in flight may date from before a coordinator restart,
+        # and the directory may be wiped under a fetch.
         for tries_left in reversed(range(BUNDLE_TRIES)):
             if self._fetch is None or (self._fetch.done() and self._fetch.exception()):
                 self._fetch = asyncio.create_task(self._fetch_bundle())
             try:
                 await asyncio.shield(self._fetch)
                 break
-            except Disconnected:
+            except (Disconnected, FileNotFoundError):
                 if not tries_left:
                     raise
         return self.scratch / "bundle"
+
+    async def check(self, *, thorough: bool) -> None:
+        """If files of the bundle have been deleted, count a wipe and start again from nothing."""
+        wipes, directory = self.wipes, self.scratch / "bundle"
+        if thorough:  # modules and side data may be thousands of files
+            whole = await off_loop(_all_exist)(directory, self._members)
+        else:
+            whole = _all_exist(directory, self._top_members)
+        if not whole and wipes == self.wipes:
+            self.wipes += 1
+            self._fetch, self._members, self._top_members, self._spares = None, [], [], []
+            self.shuffle.drop_all()
 
     async def close(self) -> None:
         """Stop all transfers, and keep only the map outputs."""
@@ -84,7 +101,8 @@ class LocalJob:
                 await receive_file(connection, archive, payload.size)
         unpacking = asyncio.create_task(off_loop(_unpack)(archive, self.scratch / "bundle"))
         try:
-            await asyncio.shield(unpacking)
+            self._members = await asyncio.shield(unpacking)
+            self._top_members = [name for name in self._members if "/" not in name]
         finally:
             await unpacking  # a thread cannot be cancelled, and must not write after the clean-up
 
@@ -94,7 +112,7 @@ class LocalJobs:
         self, work_dir: WorkDir, bundles: Address | Path, peers: PeerConnections, processes: ProcessPool
     ) -> None:
         self.processes = processes
-        self._work_dir = work_dir
+        self.work_dir = work_dir
         self._bundles = bundles
         self._peers = peers
         self._cleanups = BackgroundTasks()
@@ -105,7 +123,7 @@ class LocalJobs:
 
     def get(self, job: str) -> LocalJob:
         if job not in self.by_id:
-            self.by_id[job] = LocalJob(job, self._work_dir.job(job), self._bundles, self._peers)
+            self.by_id[job] = LocalJob(job, self.work_dir.job(job), self._bundles, self._peers)
         return self.by_id[job]
 
     def forget(self, job: str, attempts: list[asyncio.Task[None]]) -> None:
@@ -128,7 +146,13 @@ class LocalJobs:
             await self.processes.fork_ahead()
 
 
-def _unpack(archive: Path, directory: Path) -> None:
+def _unpack(archive: Path, directory: Path) -> list[str]:
+    remove(directory)  # what a wipe has left
     with zipfile.ZipFile(archive) as bundle:
         bundle.extractall(directory)
     archive.unlink()
+    return bundle.namelist()
+
+
+def _all_exist(directory: Path, names: list[str]) -> bool:
+    return all(os.access(os.path.join(directory, name), os.F_OK) for name in names)

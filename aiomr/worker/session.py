@@ -9,7 +9,7 @@ from typing import NoReturn
 from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
 from aiomr.dfs.protocol import ChunkOrder, Peer
 from aiomr.errors import ClusterError
-from aiomr.net.background import BackgroundTasks
+from aiomr.net.background import BackgroundTasks, restarting
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.protocol.messages import AttemptOutcome, Done, Drain, Heartbeat, TaskOutput, Welcome
 from aiomr.protocol.model import AttemptId, Failure, Progress
@@ -44,7 +44,7 @@ class CoordinatorSession:
     async def run(self, peer: Peer | None) -> NoReturn:
         """Raises ClusterError when the session ends. With no `peer`, the worker keeps no chunks."""
         background = BackgroundTasks()
-        background.start(self._send_heartbeats())
+        background.start(restarting(self._send_heartbeats, "sending heartbeats"))
         if peer:
             background.start(self._chunks.run_session(self._connection, peer, self._welcome))
         try:
@@ -107,6 +107,7 @@ class CoordinatorSession:
             self._jobs.get(attempt.job),
             self._jobs.processes,
             self._welcome.name,
+            self._jobs.work_dir.setting,
             printed=lambda text: self._connection.send(TaskOutput(attempt, text)),
         )
         task = asyncio.create_task(self._supervise(attempt, supervisor))

@@ -64,8 +64,7 @@ class ShuffleFetcher:
     def announce(self, epoch: int, outputs: list[MapOutput]) -> None:
         if epoch > self._epoch:
             self._epoch, self.outputs = epoch, {}
-            for spool in list(self._spools.values()):
-                self.drop(spool)
+            self.drop_all()
         for output in outputs:
             replaced = self.outputs.get(output.index)
             self.outputs[output.index] = output
@@ -99,10 +98,13 @@ class ShuffleFetcher:
             del self._spools[spool.partition]
         spool.discard()
 
-    async def close(self) -> None:
-        fetches = [fetch for spool in self._spools.values() for fetch in spool.fetches.values()]
+    def drop_all(self) -> None:
         for spool in list(self._spools.values()):
             self.drop(spool)
+
+    async def close(self) -> None:
+        fetches = [fetch for spool in self._spools.values() for fetch in spool.fetches.values()]
+        self.drop_all()
         await asyncio.gather(*fetches, return_exceptions=True)
 
     def _spool(self, partition: int) -> "Spool":
@@ -186,7 +188,7 @@ class Spool:
         except OSError:
             self._path.unlink(missing_ok=True)
         else:  # unlink now, and close in a thread: freeing the blocks may take seconds
-            self._path.unlink()
+            self._path.unlink(missing_ok=True)
             asyncio.get_running_loop().run_in_executor(None, held.close)
 
     async def _fetch(self, address: str) -> Failure | OSError | None:

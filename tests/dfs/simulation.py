@@ -36,7 +36,6 @@ class Simulation:
         self.journal, self.tree, self.sizes = {}, {}, {}
         self.done = set()  # tokens
         self.tombstones = set()  # ever, by any journal
-        self.harmed = set()  # chunks of which a fault has destroyed a replica
         self.orphans = set()  # files of which a restored journal knows nothing
         self.backup = None
         self.faulty = True
@@ -57,7 +56,9 @@ class Simulation:
             self.cut: 5,
             self.crash: 2,
             self.lose_disk: 2,
-            self.drain: 2,
+            self.wipe: 2,
+            self.clone: 1,
+            self.drain: 3,
             self.add_worker: 1.5,
             self.start_coordinator: 2,
             self.take_backup: 1,
@@ -125,9 +126,11 @@ class Simulation:
 
     # Workers.
 
-    def add_worker(self):
+    def add_worker(self, original=None):
         number = next(self.numbers)
         worker = Worker(number, f"h{number % self.hosts}", self.random.choice([200, 200, 400]) * GiB)
+        if original:
+            worker.copy_directory(original)
         self.workers[worker.peer.id] = worker
         self.connect(worker)
 
@@ -180,7 +183,7 @@ class Simulation:
 
     def drain(self):
         if (worker := self.some_worker()).running and not worker.leaving:
-            worker.leaving = True
+            worker.leaving, worker.harmed = True, set()
             worker.report(m.Leave())
 
     def scrub(self):
@@ -212,18 +215,37 @@ class Simulation:
         worker = self.some_worker()
         if worker.chunks and self.can_spare(worker, chunk := self.random.choice(list(worker.chunks))):
             worker.rotten.add(chunk)
-            self.harmed.add(chunk)
+            self.harm([chunk])
             self.seen["rot"] += 1
 
     def lose_disk(self, worker=None):
         worker = worker or self.some_worker()
         if len(self.workers) > 1 and all(self.can_spare(worker, chunk) for chunk in worker.chunks):
-            self.harmed.update(worker.chunks)
+            self.harm(worker.chunks)
             self.seen["disk lost"] += bool(worker.chunks)
             worker.session, worker.running = None, False
-            worker.chunks.clear(), worker.rotten.clear(), worker.damaged.clear()
+            worker.chunks.clear(), worker.rotten.clear(), worker.wiped.clear(), worker.damaged.clear()
             if self.random.random() < 0.7:
                 del self.workers[worker.peer.id]
+
+    def wipe(self):
+        """Files are deleted under a live worker, which reports nothing until it next looks."""
+        worker = self.some_worker()
+        wiped = {chunk for chunk in worker.chunks if self.can_spare(worker, chunk)}
+        worker.rotten |= wiped
+        worker.wiped |= wiped
+        self.harm(wiped)
+        self.seen["wipe"] += bool(wiped)
+
+    def clone(self):
+        """A new host starts from an image of another's disk, with replicas that nobody ordered."""
+        if len(self.workers) < 8:
+            self.add_worker(original := self.some_worker())
+            self.seen["clone"] += bool(original.chunks)
+
+    def harm(self, chunks):
+        for worker in self.workers.values():
+            worker.harmed.update(chunks)
 
     def can_spare(self, worker, chunk):
         """Not if word that this replica is good, or an order to delete the other, is on its way."""
@@ -319,10 +341,13 @@ class Simulation:
 
     def check_release(self, worker, release):
         if release.stranded:
-            assert all(s.worker.leaving or s is not s.worker.session for s in self.sessions if s.heeded)
+            staying = [
+                s for s in self.sessions if s.heeded and s is s.worker.session and not s.worker.leaving
+            ]
+            assert not staying, "released with a last copy that another worker could take"
             self.seen["stranded"] += 1
             return
-        for chunk in set(self.acknowledged()) - self.harmed:
+        for chunk in set(self.acknowledged()) - worker.harmed:
             known = chunk in self.manager.state.chunk_map.workers[worker.peer.id].chunks
             assert not known or self.good_copies(chunk) != [worker], "released with a last copy"
 

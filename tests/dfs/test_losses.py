@@ -1,6 +1,5 @@
 """Workers and disks that fail."""
 
-import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -128,11 +127,29 @@ def test_with_every_copy_gone_the_error_names_the_file(store, tmp_path, how):
     store.fs("fsck")
 
 
-def test_a_disk_that_is_emptied_under_a_live_worker_is_filled_again(store):
+@pytest.mark.parametrize(
+    "what", ["", "chunks", "chunks/*/*-2"], ids=["everything", "all chunks", "one chunk"]
+)
+def test_what_is_deleted_under_a_live_worker_is_copied_again(store, what):
     store.launch(2, replicas=2)
     chunks = store.put("data", data := noise(4 * CHUNK))
-    shutil.rmtree((store.work_dir("w0") / "chunks").rename(store.directory / "gone"))
+    [deleted] = store.directory.glob(f"w0/{what}")
+    deleted.rename(store.directory / "gone")  # in one step, as the worker is writing there
+    store.workers["w0"].wait_for(r"lost \d chunks?, deleted from outside")
     store.wait_for_exactly(chunks, 2)
+    store.destroy("w1")
+    assert store.read("data") == data
+    assert store.workers["w0"].log.count("Joined") == 1
+
+
+def test_a_drain_does_not_trust_replicas_that_nobody_has_read(store):
+    store.launch(2, replicas=2)
+    chunks = store.put("data", data := noise(4 * CHUNK))
+    flip(store.copies(chunks[0])["w0"], 100)
+    store.copies(chunks[1])["w0"].write_bytes(b"")
+    store.copies(chunks[2])["w0"].unlink()
+    store.workers["w1"].signal(signal.SIGTERM)
+    store.workers["w1"].wait()
     store.destroy("w1")
     assert store.read("data") == data
 

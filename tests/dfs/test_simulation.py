@@ -6,14 +6,15 @@ from collections import Counter
 
 import pytest
 
-from aiomr.dfs.namespace import directory_tree, manager, membership, replication, state
+from aiomr.dfs.namespace import chunk_map, directory_tree, manager, membership, replication, state
 from tests.dfs.simulation import simulate
 
 
 def test_the_namespace_manager_is_safe_and_converges():
     seen = sum(map(simulate, range(60)), Counter())
     rare = "Commit", "Rename", "Copy", "Verify", "Release", "stranded", "surplus deleted", "rot", "disk lost"
-    assert [name for name in (*rare, "restore", "unknown kept", "reply lost") if not seen[name]] == []
+    rare += "wipe", "clone", "restore", "unknown kept", "reply lost"
+    assert [name for name in rare if not seen[name]] == []
 
 
 def test_a_seed_repeats():
@@ -25,7 +26,7 @@ BUGS = {
         replication.Replicator._verify,
         "self._send(verifier, Verify(chunk))",
         "self.confirmed(verifier, chunk); self._end(chunk); return True",
-        "last copy of",
+        "last copy",
     ),
     "a stale report revives a deleted copy": (
         membership._record_replica,
@@ -46,16 +47,22 @@ BUGS = {
         "garbage",
     ),
     "a drain does not wait": (
+        chunk_map.ChunkServerState.has_handed_over,
+        "return successor",
+        "return True or successor",
+        "released",
+    ),
+    "a drain trusts the other replicas": (
         membership._release_if_drained,
-        "_last_replicas(state, worker)",
-        "[]",
+        "not worker.has_handed_over(c)",
+        "all(w.leaving for w in state.chunk_map.replicas_of(c))",
         "released",
     ),
     "a lost worker's chunks are forgotten": (
         membership.tick,
         "review_soon(chunks)",
         "pending",
-        "copies, not",
+        "copies, not|too few hosts",
     ),
     "a repeated request is repeated": (
         manager.NamespaceManager._change,

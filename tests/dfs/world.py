@@ -1,4 +1,4 @@
-"""The simulator's workers: disks that rot, and sessions that either end may leave unnoticed."""
+"""The simulator's workers: disks that rot or are wiped, and sessions that either end may leave unnoticed."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -22,6 +22,8 @@ class Worker:
         self.space = m.Space(100 * GiB, capacity)
         self.chunks = {}  # with their sizes
         self.rotten = set()  # those of them that would fail a check
+        self.wiped = set()  # those of the rotten ones whose files are gone altogether
+        self.harmed = set()  # chunks of which any replica has been destroyed since it began to drain
         self.damaged = set()
         self.session = None
         self.running = True
@@ -48,10 +50,13 @@ class Worker:
     def drop(self, chunk):
         self.chunks.pop(chunk, None)
         self.rotten.discard(chunk)
+        self.wiped.discard(chunk)
         self.damaged.discard(chunk)
 
     def check(self, chunk):
-        if chunk in self.rotten:
+        if chunk in self.wiped:
+            self.drop(chunk)
+        elif chunk in self.rotten:
             self.drop(chunk)
             self.damaged.add(chunk)
         if chunk in self.chunks:
@@ -61,6 +66,10 @@ class Worker:
     def scrub(self):
         for chunk in sorted(self.rotten):
             self.report(self.check(chunk))
+
+    def copy_directory(self, original):
+        self.chunks, self.damaged = dict(original.chunks), set(original.damaged)
+        self.rotten, self.wiped = set(original.rotten), set(original.wiped)
 
     def run_errand(self, order, workers, unlucky):
         if unlucky:

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import hashlib
 import random
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 import uvloop
@@ -198,3 +198,22 @@ async def test_fetches_from_a_silent_peer_hold_up_no_others(key):
         waiting.cancel()
         await asyncio.wait([waiting])
         peers.pool.close()
+
+
+@on_each_loop
+async def test_a_tcp_health_check_is_not_logged_and_another_stranger_only_at_first(key, caplog):
+    async def visit(greeting):
+        reader, writer = await asyncio.open_connection(*address)
+        writer.write(greeting)
+        writer.write_eof()
+        with suppress(ConnectionError):
+            await reader.read()
+        writer.close()
+
+    async with serving(key, echo) as address:
+        for greeting, lines in (b"", 0), (b"GET / HTTP/1.1\r\n\r\n", 4):
+            caplog.clear()
+            for _ in range(30):
+                await visit(greeting)
+            assert len(caplog.messages) == lines
+    assert caplog.messages[-1].endswith("This has now happened 10 times.")

@@ -6,6 +6,7 @@ import logging
 import random
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,7 +15,8 @@ from aiomr.dfs import protocol as m
 from aiomr.dfs.chunks.directory import ChunkDirectory, require_known_format
 from aiomr.dfs.chunks.server import ChunkServer
 from aiomr.dfs.limits import PAGE
-from aiomr.net.background import BackgroundTasks
+from aiomr.machine import is_out_of_files
+from aiomr.net.background import BackgroundTasks, ThrottledLog, restarting
 from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.disk import off_loop
@@ -25,6 +27,7 @@ from aiomr.units import MiB, plural
 REOPEN_DELAY = 1.0  # after the chunks' directory has failed
 LEAVE_TIMEOUT = 5.0  # seconds that a draining worker waits for a coordinator that is away
 PIPELINES = 4096  # to one peer. A low bound could deadlock pipelines that cross.
+LISTING_RATE = 1000  # chunks a second, on average, in looking for deleted files
 SCRUB_RATE = 8 * MiB  # a second
 SCRUB_SEEK = MiB  # the cost of seeking to a chunk, as bytes read
 SCRUB_DELAY = 60.0
@@ -42,21 +45,21 @@ class CoordinatorLink:
         self._orders = BackgroundTasks()  # which end with the session that gave them
         self._chunks: ChunkServer | None = None
         self._connection: Connection | None = None
+        self._has_failed = False  # the directory must then be read again
+        self._log = ThrottledLog(log)
         self._leaving = False
         self._release: m.Release | None = None
         self._changed = asyncio.Event()  # set when the connection changes or the release arrives
 
     async def run_session(self, connection: Connection, peer: m.Peer, welcome: Welcome) -> None:
-        """Take part in one session until cancelled. If the chunks' directory is lost, end the session."""
+        """Take part in one session until cancelled. If the chunks' directory fails, end the session."""
         chunks = await self._join(connection, peer, welcome.cluster)
         self._connection = connection
         self._changed.set()
         try:
-            with suppress(OSError):  # the next session finds out what is left
-                while not _has_vanished(chunks.disk):
-                    await asyncio.sleep(welcome.heartbeat_interval)
-                    connection.send(chunks.disk.space())
-            connection.close()
+            await restarting(partial(self._watch_disk, chunks, welcome.heartbeat_interval), "the store")
+            self._has_failed = True
+            connection.close()  # the next session finds out what is left
         finally:
             self._connection = None
             self._changed.set()
@@ -90,7 +93,7 @@ class CoordinatorLink:
         self._chunks.leaving = True
         self._report(m.Leave())
         if self._chunks.disk.chunks:
-            log.info("Waiting until other workers hold a copy of each of this one's chunks.")
+            log.info("Waiting until other workers have verified a copy of each of this one's chunks.")
         while self._chunks.disk.chunks and self._release is None:
             self._changed.clear()
             try:
@@ -109,6 +112,27 @@ class CoordinatorLink:
         await self._background.stop()
         self._pool.close()
 
+    async def _watch_disk(self, chunks: ChunkServer, interval: float) -> None:
+        """Report free space and deleted files, and return if the directory fails."""
+        listed = time.monotonic()
+        while True:
+            await asyncio.sleep(interval)
+            try:
+                self._report(chunks.disk.space())
+                if chunks.disk.chunks and time.monotonic() - listed > len(chunks.disk.chunks) / LISTING_RATE:
+                    listed = time.monotonic()
+                    await chunks.drop_missing()
+            except OSError as error:
+                self._warn(error)
+                if not is_out_of_files(error):
+                    return
+
+    def _warn(self, error: Exception) -> None:
+        if isinstance(error, OSError):
+            self._log.warning(error.errno, f"Cannot keep chunks in {self._root}: {error.strerror}.")
+        else:
+            self._log.warning(type(error), f"Cannot keep chunks in {self._root}: {error!r}.", error)
+
     def _report(self, report: m.ChunkReport) -> None:
         """Between sessions a report is dropped, since the next session starts with an inventory."""
         if self._connection:
@@ -116,25 +140,25 @@ class CoordinatorLink:
 
     async def _join(self, connection: Connection, peer: m.Peer, cluster: str) -> ChunkServer:
         """Send the inventory. While the directory cannot be read, the worker only runs tasks."""
-        last_error = ""
         while True:
             try:
                 chunks = await self._open(peer, cluster)
                 self._send_inventory(connection, chunks)
                 return chunks
-            except OSError as error:
-                if last_error != (last_error := str(error)):
-                    log.warning("Cannot keep chunks in %s: %s.", self._root, error.strerror)
+            except Exception as error:
+                self._warn(error)
             await asyncio.sleep(REOPEN_DELAY)
 
     async def _open(self, peer: m.Peer, cluster: str) -> ChunkServer:
-        if self._chunks is None or self._chunks.disk.cluster != cluster or _has_vanished(self._chunks.disk):
+        if self._chunks is None or self._chunks.disk.cluster != cluster or self._has_failed:
             if self._chunks:
                 self._chunks.retire()
             disk = await off_loop(ChunkDirectory)(self._root, cluster)
             if self._chunks is None:
-                self._background.start(self._scrub_forever())
+                self._background.start(restarting(self._scrub_forever, "verifying chunks"))
+            self._has_failed = False
             self._chunks = ChunkServer(disk, peer, self._pool, self._report)
+        await self._chunks.drop_missing()
         self._chunks.peer = msgspec.structs.replace(peer, directory=str(self._chunks.disk.directory))
         self._chunks.leaving = self._leaving
         return self._chunks
@@ -162,10 +186,6 @@ class CoordinatorLink:
                 await self._chunks.verify(chunk)
                 await asyncio.sleep((size + SCRUB_SEEK) / SCRUB_RATE)
             await asyncio.sleep(max(SCRUB_DELAY, began + SCRUB_INTERVAL - time.monotonic()))
-
-
-def _has_vanished(disk: ChunkDirectory) -> bool:
-    return bool(disk.is_prepared or disk.chunks) and not disk.directory.exists()
 
 
 def _unlink(paths: list[Path]) -> None:

@@ -87,7 +87,7 @@ class ChunkDirectory:
         self.directory = root / cluster
         self.chunks: dict[str, int] = {}
         self.damaged: set[str] = set()
-        self.is_prepared = False
+        self._is_prepared = False
         self._root = root
         for entry in _entries(self.directory):
             if _is_chunk(entry.name):
@@ -100,16 +100,19 @@ class ChunkDirectory:
         self._foreign_bytes = sum(entry.stat().st_size for other in others for entry in _entries(Path(other)))
 
     def prepare(self) -> None:
+        """Make the directory for the first chunk, and again if it has been wiped."""
+        if self._is_prepared and self.directory.exists():
+            return
         self.directory.mkdir(parents=True, exist_ok=True)
         (self._root / "format").write_text(f"{chunk_format.FORMAT}\n")
-        self.is_prepared = True
+        self._is_prepared = True
 
     def make_durable(self) -> None:
         for directory in self.directory, self._root, self._root.parent:
             sync_path(directory)
 
     def space(self) -> Space:
-        usage = shutil.disk_usage(self._root if self._root.exists() else self._root.parent)
+        usage = shutil.disk_usage(next(filter(Path.exists, (self._root, *self._root.parents))))
         return Space(usage.free, usage.total, self._foreign_bytes)
 
     def path(self, chunk: str) -> Path:
@@ -149,6 +152,10 @@ class ChunkDirectory:
                 trashed.append(self.path(name).rename(self.path(new_id() + TRASH)))
         self.damaged.discard(chunk)
         return trashed
+
+
+def missing(directory: Path, chunks: list[str]) -> set[str]:
+    return set(chunks) - {entry.name for entry in _entries(directory)}
 
 
 def _entries(directory: Path) -> list[os.DirEntry[str]]:

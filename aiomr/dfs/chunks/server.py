@@ -1,5 +1,6 @@
 """A worker's chunk server: it receives and forwards writes, serves reads, and verifies and deletes chunks."""
 
+import asyncio
 import errno
 import logging
 import os
@@ -12,13 +13,14 @@ from aiomr.dfs.chunks import directory as chunk_directory
 from aiomr.dfs.chunks import format as chunk_format
 from aiomr.dfs.chunks.directory import ChunkDirectory
 from aiomr.dfs.chunks.format import CorruptChunk
-from aiomr.dfs.limits import READ_TIMEOUT, RESERVE, WRITE_TIMEOUT
+from aiomr.dfs.limits import PAGE, READ_TIMEOUT, RESERVE, WRITE_TIMEOUT
 from aiomr.dfs.paths import is_temporary
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.connection import Connection
 from aiomr.net.disk import off_loop
 from aiomr.net.pool import ConnectionPool
+from aiomr.units import plural
 
 MAX_BLOCKS = 64  # in one read
 
@@ -89,6 +91,25 @@ class ChunkServer:
             return m.CopyFailed(chunk, _describe(outcome))
         self._report(report)
         return report
+
+    async def drop_missing(self) -> None:
+        """Find the chunks whose files have been deleted from outside, and report their loss."""
+        disk = self.disk
+        if not disk.chunks:
+            return
+        suspects = sorted(await off_loop(chunk_directory.missing)(disk.directory, list(disk.chunks)))
+        lost = 0
+        for start in range(0, len(suspects), PAGE):
+            # The index may have changed during the listing.
+            page = [
+                c for c in suspects[start : start + PAGE] if c in disk.chunks and not _inode(disk.path(c))
+            ]
+            if page:
+                self.delete(page)
+                lost += len(page)
+            await asyncio.sleep(0)
+        if lost:
+            log.warning("%s lost %s, deleted from outside.", disk.directory, plural(lost, "chunk"))
 
     async def copy(self, order: m.Copy) -> None:
         faults = []
@@ -165,8 +186,7 @@ class ChunkServer:
                 raise
 
     async def _store(self, chunk: str, size: int, batches: AsyncIterator[bytes]) -> None:
-        if not self.disk.is_prepared:
-            self.disk.prepare()
+        self.disk.prepare()
         if self.disk.space().free < size + RESERVE:  # the coordinator's figure may be a moment old
             raise _NoRoom(errno.ENOSPC, m.NO_ROOM)
         durable = not is_temporary(chunk)

@@ -17,6 +17,8 @@ class ChunkServerState(Struct, eq=False):
     space: Space
     leaving: bool = False
     released: bool = False
+    # While it is leaving: for each of its chunks, the latest other worker to verify or write a replica.
+    successors: dict[str, "ChunkServerState"] = {}
     chunks: dict[str, int] = {}  # its good replicas, and their sizes
     damaged: dict[str, None] = {}
     deleting: set[str] = set()  # its reports on these are stale until it confirms their deletion
@@ -30,6 +32,11 @@ class ChunkServerState(Struct, eq=False):
 
     def has_room(self, size: int) -> bool:
         return not self.leaving and self.space.free - self.scheduled >= size + RESERVE
+
+    def has_handed_over(self, chunk: str) -> bool:
+        """A replica that is merely listed may have been wiped or have rotted, so it does not count."""
+        successor = self.successors.get(chunk)
+        return successor is not None and not successor.leaving and chunk in successor.chunks
 
     def record_arrival(self, size: int) -> None:
         """Update the free space now, since a fast disk can take gigabytes before the next heartbeat."""

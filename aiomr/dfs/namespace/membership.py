@@ -1,5 +1,7 @@
 """Worker membership in the store: joining, chunk reports, draining and loss."""
 
+from collections.abc import Sequence
+
 from aiomr.dfs.namespace.chunk_map import ChunkServerState
 from aiomr.dfs.namespace.records import EraseRecord, MemberRecord, SaveRecord
 from aiomr.dfs.namespace.state import NamespaceState
@@ -44,18 +46,21 @@ def join(state: NamespaceState, inventory: Inventory) -> None:
 
 
 def lose(state: NamespaceState, worker: ChunkServerState) -> None:
-    """Re-replication waits a while for the worker to return, unless a chunk is down to one replica."""
+    """Re-replication waits a while for the worker to return, except for a last replica or a drain."""
     chunk_map = state.chunk_map
     chunks = list(worker.chunks)
     for chunk in chunks:
         chunk_map.remove(worker, chunk)
     del chunk_map.workers[worker.peer.id]
+    worker.successors.clear()
     chunk_map.update_wanted()
     state.away[worker.peer.id] = state.time + state.rejoin_wait, chunks
     state.replicator.lost(worker)
-    state.replicator.review_soon(
-        c for c in chunks if sum(not w.leaving for w in chunk_map.replicas_of(c)) <= 1
-    )
+    state.replicator.review_soon(c for c in chunks if _is_at_risk(chunk_map.replicas_of(c)))
+
+
+def _is_at_risk(holders: Sequence[ChunkServerState]) -> bool:
+    return len(holders) <= 1 or any(worker.leaving for worker in holders)
 
 
 def handle_report(state: NamespaceState, worker: ChunkServerState, report: ChunkReport) -> None:
@@ -87,7 +92,7 @@ def handle_report(state: NamespaceState, worker: ChunkServerState, report: Chunk
             state.chunk_map.update_wanted()
             if last := _last_replicas(state, worker):
                 state.note(f"Worker {worker.peer.name} holds the last copy of {plural(len(last), 'chunk')}.")
-                replicator.review_soon(last)
+            replicator.review_soon(worker.chunks)
             _release_if_drained(state, worker)
 
 
@@ -124,13 +129,14 @@ def _last_replicas(state: NamespaceState, worker: ChunkServerState) -> list[str]
 
 
 def _release_if_drained(state: NamespaceState, worker: ChunkServerState) -> None:
-    """Release a draining worker once it holds no last replica.
+    """Release a draining worker once it has handed over every chunk.
 
     If no other worker is left to take its chunks, the whole cluster is shutting down, so it is released too.
     """
     if worker.released:
         return
-    last = _last_replicas(state, worker)
-    if not last or not (state.chunk_map.staying() or state.unreported):
+    # Chunks are handed over roughly in order, so from the end this search is short.
+    needed = any(state.is_wanted(c) and not worker.has_handed_over(c) for c in reversed(worker.chunks))
+    if not needed or not (state.chunk_map.staying() or state.unreported):
         worker.released = True
-        state.send(worker, Release(len(last)))
+        state.send(worker, Release(len(_last_replicas(state, worker))))

@@ -1,7 +1,8 @@
 """Re-replication and rebalancing: keeps each chunk's replicas right in number and place, a few at a time.
 
 A chunk is moved by copying it, which leaves a surplus replica. A surplus replica is deleted only just after
-another has been verified.
+another has been verified. Likewise, a draining worker leaves only once another replica of each of its chunks
+has been verified.
 """
 
 import itertools
@@ -65,7 +66,10 @@ class Replicator:
                     self._delete(worker, chunk)
 
     def confirmed(self, worker: ChunkServerState, chunk: str) -> None:
-        """The worker has just verified its replica, so surplus ones may be deleted."""
+        """The worker has just verified its replica, so surplus ones may be deleted and draining ones go."""
+        for holder in self._chunk_map.replicas_of(chunk):
+            if holder.leaving and not worker.leaving:
+                holder.successors[chunk] = worker
         while not worker.leaving and self._chunk_map.is_listed(chunk):
             staying = self._staying(chunk)
             if len(staying) <= self._chunk_map.replicas:
@@ -111,7 +115,7 @@ class Replicator:
                 urgency = self._urgency(chunk)
                 if urgency is None or self._queues[urgency] is not queue:
                     self.review(chunk)
-                elif self._verify(chunk, time) if queue is self._queues[-1] else self._copy(chunk, time):
+                elif self._verify(chunk, time) if self._needs_verifying(chunk) else self._copy(chunk, time):
                     del queue[chunk]
                 else:
                     queue.move_to_end(chunk)
@@ -119,16 +123,29 @@ class Replicator:
     def _staying(self, chunk: str) -> list[ChunkServerState]:
         return [worker for worker in self._chunk_map.replicas_of(chunk) if not worker.leaving]
 
+    def _holds_up_drain(self, chunk: str) -> bool:
+        holders = self._chunk_map.replicas_of(chunk)
+        return any(worker.leaving and not worker.has_handed_over(chunk) for worker in holders)
+
+    def _needs_verifying(self, chunk: str) -> bool:
+        """If no worker that stays can verify its replica for a drain, a new copy is made instead."""
+        staying = self._staying(chunk)
+        if len(staying) > self._chunk_map.replicas:
+            return True
+        failed = self._failed.get(chunk, ())
+        return self._holds_up_drain(chunk) and any(worker.peer.id not in failed for worker in staying)
+
     def _urgency(self, chunk: str) -> int | None:
         chunk_map = self._chunk_map
         holders, staying = chunk_map.replicas_of(chunk), self._staying(chunk)
         if not holders:
             return None
         if not chunk_map.is_listed(chunk):
-            return 0 if not staying and file_of(chunk) in self._uploads else None
+            return 0 if self._holds_up_drain(chunk) and file_of(chunk) in self._uploads else None
         if len(staying) > chunk_map.replicas:
             return -1
-        if not staying or len(holders) < chunk_map.wanted or hosts(holders) < chunk_map.wanted_hosts:
+        short = len(holders) < chunk_map.wanted or hosts(holders) < chunk_map.wanted_hosts
+        if short or self._holds_up_drain(chunk):
             return len(staying)
         return None
 
@@ -139,7 +156,7 @@ class Replicator:
         if not _is_free(source):
             return False
         eligible = [w for w in chunk_map.workers.values() if _can_take(w, chunk, source.chunks[chunk])]
-        if len(holders) >= chunk_map.wanted and self._staying(chunk):  # enough replicas, but too few hosts
+        if len(holders) >= chunk_map.wanted and not self._holds_up_drain(chunk):  # but on too few hosts
             eligible = [worker for worker in eligible if hosts([worker, *holders]) > hosts(holders)]
         free = list(filter(_is_free, self._untried(chunk, eligible)))
         for target in placement.targets(chunk, free, holders, 1):
@@ -148,7 +165,8 @@ class Replicator:
 
     def _verify(self, chunk: str, time: float) -> bool:
         retained = self._staying(chunk)
-        retained.remove(placement.replica_to_delete(retained))
+        if len(retained) > self._chunk_map.replicas:
+            retained.remove(placement.replica_to_delete(retained))
         verifier = min(self._untried(chunk, retained), key=lambda worker: worker.load)
         if _is_free(verifier):
             self._start(chunk, verifier, None, verifier.chunks[chunk], time)

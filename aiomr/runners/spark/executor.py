@@ -98,7 +98,14 @@ class SparkTasks:
         assert task
         attempt = AttemptId(self.job, kind, index, self.epoch * MAX_ATTEMPTS + task.attemptNumber())
         scratch = os.path.join(directory, "attempt")
-        assignment = Assignment(attempt, socket.gethostname(), scratch, self._unpack_bundle(), **details)
+        assignment = Assignment(
+            attempt,
+            socket.gethostname(),
+            scratch,
+            self._unpack_bundle(),
+            scratch_setting="spark.local.dir",
+            **details,
+        )
         printed: list[str] = []
         result = uvloop.run(_run_in_task_process(assignment, self.timeout, TaskLog(printed.append)))
         if isinstance(result, Failure):
