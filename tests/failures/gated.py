@@ -20,9 +20,10 @@ class Gated(Job):
 
     gates: str
     ballast: int = 0  # bytes that do not compress, shuffled with each number
+    step: str = ""  # goes before its attempts' names, in a workflow
 
     def map_setup(self):
-        self.name = f"{self.task.kind}-{self.task.index}.{self.task.attempt}@{self.task.worker}"
+        self.name = f"{self.step}{self.task.kind}-{self.task.index}.{self.task.attempt}@{self.task.worker}"
         self.arrive(self.name)
         if self.told("print"):
             print(f"Hello from {self.name}", "." * 100_000 * self.told("babble"))

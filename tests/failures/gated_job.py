@@ -34,8 +34,9 @@ class GatedJob:
         """`lines` is for each map, or a list."""
         self.cluster = cluster
         self.gates, self.input, self.output = directory / "gates", directory / "input", directory / "out/put"
+        self.temporary = directory / "tmp"  # the client's TMPDIR
         self.reducers = reducers
-        for path in self.gates, self.input, self.output.parent:
+        for path in self.gates, self.input, self.output.parent, self.temporary:
             path.mkdir(parents=True)
         sizes = lines if isinstance(lines, list) else [lines] * maps
         self.numbers, self._split_size = [], max(sizes) * LINE
@@ -78,7 +79,8 @@ class GatedJob:
         ]
 
     def submit(self, *flags, **options):
-        self.client = self.cluster.submit_in_background(*self.arguments(*flags, **options))
+        environment = os.environ | {"TMPDIR": str(self.temporary)}
+        self.client = self.cluster.submit_in_background(*self.arguments(*flags, **options), env=environment)
         return self.client
 
     def detach(self, *flags):
@@ -113,6 +115,14 @@ class GatedJob:
         assert manifest(self.output)["stats"]["map_input_records"] == len(self.numbers)
         assert os.listdir(self.output.parent) == [self.output.name]
         return manifest(self.output)["stats"]
+
+
+class GatedWorkflow(GatedJob):
+    """The workflow of gated_workflow.py. Its first job's attempts have names such as `relay-map-2.0@w1`."""
+
+    def arguments(self, *flags, **options):
+        _, *rest = super().arguments(*flags, "-p", f"numbers={len(self.numbers)}", **options)
+        return [GATED.with_name("gated_workflow.py"), *rest]
 
 
 def leftovers(cluster):

@@ -1,6 +1,7 @@
 """A cluster in which every daemon, and the client, has a host of its own, and each daemon a small disk."""
 
 import os
+import shutil
 from contextlib import suppress
 
 from tests.cluster import Cluster
@@ -20,10 +21,18 @@ class Site(Cluster):
 
     def start(self, command, *arguments, **options):
         if command == "worker":
-            host = arguments[arguments.index("--name") + 1]
+            host = arguments[arguments.index("--work-dir") + 1].name
         else:
             host = "head" if command == "coordinator" else "desk"
         return super().start(command, *arguments, **options | {"prefix": self.network[host].prefix})
+
+    def start_clone(self, name, host):
+        """Start a second worker of this name on another host, from a copy of the first's work directory."""
+        self.wipe_disk(host)
+        with suppress(shutil.Error):  # the original deletes files meanwhile
+            shutil.copytree(self.disk(name), self.disk(host), dirs_exist_ok=True)
+        flags = "--name", name, "--slots", 1, "--work-dir", self.work_dir(host)
+        return self.start("worker", "--connect", self.address, *flags)
 
     def run(self, command, *arguments, **options):
         return super().run(command, *arguments, prefix=self.network["head"].prefix, **options)
@@ -37,6 +46,10 @@ class Site(Cluster):
 
     def clear_disk(self, host):
         (self.disk(host) / "filler").unlink(missing_ok=True)
+
+    def wipe_disk(self, host):
+        for entry in self.disk(host).iterdir():
+            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink(missing_ok=True)
 
     def leftovers(self):
         places = [self.disk("head") / "bundles", *(self.disk(name) / "jobs" for name in self.workers)]
