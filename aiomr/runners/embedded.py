@@ -25,7 +25,9 @@ WORKER_TIMEOUT = 7 * 24 * 3600.0
 
 T = TypeVar("T")
 
+# The root logger is the user's. To see what these daemons log, add a handler to this one.
 logging.getLogger("aiomr").addHandler(logging.NullHandler())
+logging.getLogger("aiomr").propagate = False
 
 
 class EmbeddedRunner(Runner):

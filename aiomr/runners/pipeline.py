@@ -1,7 +1,6 @@
 """The map, reduce, publish sequence for jobs without aiomr's scheduler: inline, on Spark and in `check`."""
 
 import bdb
-import copy
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 from aiomr.diagnosis.rules import diagnose
 from aiomr.errors import JobFailed
 from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus, Report, TaskKind, Totals
+from aiomr.runs.definition_pickler import deep_copy
 from aiomr.storage import StorageContext
 from aiomr.tasks.assignment import Assignment, RunLocation
 from aiomr.tasks.attempt import TaskAttempt, new_task
@@ -71,7 +71,7 @@ class JobPipeline:
     # These two methods and `spec` implement the Loader protocol for the attempts.
 
     def load(self) -> Program:
-        return copy.deepcopy(self._program)
+        return deep_copy(self._program)
 
     def as_submitted(self, text: str) -> str:
         return text

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import msgspec
 
 from aiomr.errors import UsageError
@@ -54,6 +55,7 @@ def _run_file(path: Path) -> types.ModuleType:
         name += "_"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = os.path.abspath(path)
+    cloudpickle.register_pickle_by_value(module)  # no other process can import it
     sys.path.insert(0, str(path.resolve().parent))
     try:
         exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))

@@ -5,10 +5,12 @@ and hold bytecode, so its header, which is JSON and never changes, is checked be
 """
 
 import linecache
+import os
 import pickle
 import sys
 from collections.abc import Iterator
 from functools import cached_property, partial
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,12 +22,15 @@ from aiomr.errors import DataError
 from aiomr.formats import InputFormat
 from aiomr.job import Pair
 from aiomr.storage import File, expand
+from aiomr.tasks import job_module
 from aiomr.tasks.inputs import Input, read_files
+from aiomr.tasks.process_settings import Setting
 from aiomr.tasks.spec import JobSpec, Program
 from aiomr.version import PYTHON, VERSION
 
 FORMAT = 2  # Raise it with any change to a class or function of the engine that a bundle's pickles name.
 HEADER, SPEC, PROGRAM, SOURCES, MODULES, SIDE_DATA = "header", "spec", "program", "sources", "modules", "side"
+BUNDLE_VARIABLE = "AIOMR_BUNDLE"  # tells the children of a task process where its bundle is
 
 
 class BundleHeader(Struct):
@@ -82,10 +87,11 @@ class _ProgramUnpickler(pickle.Unpickler):
 
 
 class Bundle:
-    """Loading one changes this process's import path, so a process serves a single job."""
+    """Loading one changes this process's import path, modules and settings, so a process serves a single job."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._has_loaded = False
 
     @cached_property
     def spec(self) -> JobSpec:
@@ -108,13 +114,28 @@ class Bundle:
         return spec
 
     def load(self) -> Program:
-        if (modules := str(self._directory / MODULES)) not in sys.path:
-            sys.path.insert(0, modules)
-            for name, lines in self._sources.lines.items():
-                linecache.cache[name] = (0, None, lines, name)  # with no mtime, it is never checked
+        """PROGRAM holds four pickles: settings, the program, more settings, and the job's modules."""
         with (self._directory / PROGRAM).open("rb") as file:
-            program: Program = _ProgramUnpickler(file, self._directory).load()
+            settings = pickle.load(file)
+            if not self._has_loaded:
+                sys.path.insert(0, str(self._directory / MODULES))
+                for name, lines in self._sources.lines.items():
+                    linecache.cache[name] = (0, None, lines, name)  # with no mtime, it is never checked
+            self._apply(settings)
+            unpickler = _ProgramUnpickler(file, self._directory)
+            program: Program = unpickler.load()
+            self._apply(unpickler.load())
+            for module in unpickler.load():
+                job_module.install(*module)
+        os.environ[BUNDLE_VARIABLE] = str(self._directory)
+        sys.modules["__main__"].__spec__ = ModuleSpec("aiomr.tasks.spawned_child", None)
+        self._has_loaded = True
         return program
+
+    def _apply(self, settings: list[Setting]) -> None:
+        if not self._has_loaded:
+            for function, arguments in settings:
+                function(*arguments)
 
     def as_submitted(self, text: str) -> str:
         for name, origin in sorted(self._sources.origins.items(), reverse=True):

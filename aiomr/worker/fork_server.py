@@ -14,8 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-import cloudpickle  # noqa: F401 - every job's pickle needs it
-
+from aiomr.runs import definition_pickler  # noqa: F401 - every job's pickle needs it
 from aiomr.worker import task_process
 from aiomr.worker.reaper import Reaper, reap
 

@@ -5,7 +5,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,11 +28,52 @@ def local_roots(module: str) -> list[Path]:
     if spec is None:
         return []
     places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
-    return [Path(place) for place in places if not is_installed(place) and os.path.exists(place)]
+    return [Path(place) for place in places if not is_installed(os.path.abspath(place)) and os.path.exists(place)]
 
 
 def is_installed(path: str) -> bool:
+    if _is_in_standard_place(path):
+        return True
+    return any(
+        path.startswith(f"{directory}/") and path[len(directory) + 1 :].partition("/")[0] in _installed_in(directory)
+        for directory in _other_import_directories()
+    )
+
+
+def distribution_directories() -> list[str]:
+    """The directories on the import path into which the user has installed, as with `pip --target`."""
+    return [directory for directory in _other_import_directories() if _installed_in(directory)]
+
+
+def _is_in_standard_place(path: str) -> bool:
     return path.startswith(_installed_roots()) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+def _other_import_directories() -> list[str]:
+    directories = dict.fromkeys(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
+    return [directory for directory in directories if not _is_in_standard_place(f"{directory}/")]
+
+
+def _installed_in(directory: str) -> frozenset[str]:
+    """The names in a directory that an installer put there. An editable install's source is not among them."""
+    try:
+        return _recorded_names(directory, os.stat(directory).st_mtime_ns)
+    except OSError:
+        return frozenset()
+
+
+@lru_cache
+def _recorded_names(directory: str, modified: int) -> frozenset[str]:
+    names = os.listdir(directory)
+    if "EGG-INFO" in names:
+        return frozenset(names)
+    records = [Path(directory, name, "RECORD") for name in names if name.endswith(".dist-info")]
+    return frozenset(
+        line.lstrip('"').partition(",")[0].partition("/")[0]
+        for record in records
+        if record.is_file()
+        for line in record.read_text(errors="replace").splitlines()
+    )
 
 
 @cache

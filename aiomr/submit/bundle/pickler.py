@@ -1,68 +1,85 @@
 """Pickles a job's program, and records the modules and source lines that must be shipped with it."""
 
 import dis
+import gc
 import io
 import linecache
 import marshal
+import pickle
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pkgutil import resolve_name
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from itertools import chain
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
 from aiomr.errors import UsageError
+from aiomr.runs.definition_pickler import DefinitionPickler
 from aiomr.submit.bundle.local_modules import is_installed
+from aiomr.submit.bundle.process_settings import settings_after_loading, settings_before_loading
+from aiomr.submit.result_location import BaseResult
+from aiomr.tasks.inputs import Input
 from aiomr.tasks.spec import Program
+from aiomr.units import MiB
 
-# `from random import random` gives a method of a hidden generator, which must not be copied to every task.
-_HIDDEN_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand"}
 _MAX_SEARCHED = 100_000
+_MAX_OPTIONAL_SIZE = 1 * MiB  # of something that the job may not need
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+# Code that uses one of these may reach a global that it does not name.
+_LOOKUPS_BY_NAME = frozenset(("globals", "eval", "exec", "modules", "get_type_hints", "__subclasses__"))
 
 
-class ProgramPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """`reduce_side_data` returns a pickle reduction for an object shipped as side data, or else None."""
+class ProgramPickler(DefinitionPickler):
+    """`reduce_side_data` returns a pickle reduction for an object shipped as side data, or else None.
 
-    def __init__(self, reduce_side_data: Callable[[Any], Any]) -> None:
-        self._buffer = io.BytesIO()
-        super().__init__(self._buffer)
+    The file that defines the job is a script, which workers must not run again, so it goes by value.
+    """
+
+    def __init__(self, program: Program, reduce_side_data: Callable[[Any], Any], file: Any = None) -> None:
+        self._buffer = file or io.BytesIO()
+        module = sys.modules.get(type(program.job).__module__)
+        is_local = module is not None and not is_installed(getattr(module, "__file__", None) or "")
+        super().__init__(self._buffer, [type(program.job).__module__] if is_local else [])
         self.modules: set[str] = set()  # those that unpickling or running the program may import
         self.source_lines: dict[str, list[str]] = {}
+        self._program = program
         self._reduce_side_data = reduce_side_data
-        self._by_value: set[str] = set()
+        self._job_modules: dict[str, bool] = {}  # those that go by value, and whether they look up by name
+        self._pickled: dict[int, Any] = {}
         self._latest: Any = None
 
-    def pickle(self, program: Program) -> bytes:
+    def pickle(self) -> bytes:
+        """The pickles that `Bundle.load` reads."""
         try:
-            with self._job_file_by_value(program):
-                self.dump(program)
+            self.dump(self._program)
+            self.dump(list(settings_after_loading(self._can_send, self.modules)))
+            self.dump([self._job_module(name) for name in list(self._job_modules) if name in sys.modules])
         except UsageError:
             raise
         except Exception as error:
-            name, what = type(program.job).__name__, _name_in(program, self._latest)
+            name, what = type(self._program.job).__name__, _name_in(self._program, self._latest)
             raise UsageError(
                 f"{name} cannot be sent to the workers: {what} is of type "
                 f"{type(self._latest).__name__} ({error}).",
                 "Create it in map_setup or reduce_setup. For a file, use a Path parameter and open it there.",
             ) from None
-        return self._buffer.getvalue()
+        settings = list(settings_before_loading(chain.from_iterable(self.source_lines.values())))
+        return pickle.dumps(settings) + self._buffer.getvalue()
+
+    def note_import(self, module: str) -> None:
+        self.modules.add(module)
 
     def reducer_override(self, obj: Any) -> Any:
-        self._latest = obj
+        self._latest = self._pickled[id(obj)] = obj
         if isinstance(obj, CodeType):  # cloudpickle would drop its file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, ModuleType):
             self.modules.add(obj.__name__)
         elif isinstance(obj, FunctionType | type):
             self._note_definition(obj)
-        elif isinstance(obj, MethodType | BuiltinMethodType):
-            for module, attribute in _HIDDEN_GENERATORS.items():
-                if module in sys.modules and obj.__self__ is getattr(sys.modules[module], attribute):
-                    return resolve_name, (f"{module}:{attribute}.{obj.__name__}",)
+        elif isinstance(obj, threading.Thread):
+            raise TypeError("a thread cannot be pickled")
         elif isinstance(obj, io.IOBase) and not isinstance(obj, io.StringIO | io.BytesIO):
             if obj is not sys.stdout and obj is not sys.stderr:
                 raise TypeError("an open file cannot be pickled")
@@ -72,35 +89,69 @@ class ProgramPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _note_definition(self, definition: FunctionType | type) -> None:
         module = definition.__module__ or ""
-        if module not in self._by_value:
+        if self.is_by_value(module):
+            self._job_modules.setdefault(module, False)
+        else:
             self.modules.add(module)
         if not isinstance(definition, FunctionType) or is_installed(file := definition.__code__.co_filename):
             return
         if file not in self.source_lines:
             self.source_lines[file] = linecache.getlines(file)
         for code in _code_in(definition.__code__):
+            if module in self._job_modules and _LOOKUPS_BY_NAME.intersection(code.co_names):
+                self._job_modules[module] |= _looks_up_by_name(code)
             instructions = list(dis.get_instructions(code)) if _IMPORT_NAME in code.co_code[::2] else []
             operands = [step for step in instructions if step.opname != "EXTENDED_ARG"]
             for level, step in zip(operands, operands[2:], strict=False):
                 if step.opcode == _IMPORT_NAME:
                     self.modules.add(module if level.argval else step.argval)
 
-    @contextmanager
-    def _job_file_by_value(self, program: Program) -> Iterator[None]:
-        """The file that defines the job is a script, which workers must not run again."""
-        module = sys.modules.get(type(program.job).__module__)
-        if module is None or is_installed(getattr(module, "__file__", None) or ""):
-            yield
-            return
-        self._by_value.add(module.__name__)
-        if module.__name__ in cloudpickle.list_registry_pickle_by_value():
-            yield
-            return
-        cloudpickle.register_pickle_by_value(module)
+    def _job_module(self, name: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
+        """The arguments of `job_module.install`."""
+        variables = vars(sys.modules[name])
+        shell = variables.get("get_ipython")
+        hidden = getattr(getattr(shell, "__self__", None), "user_ns_hidden", {})  # a notebook's history
+        definitions = {
+            key: value
+            for key, value in list(variables.items())
+            if not key.startswith("__")
+            and key not in hidden
+            and (id(value) in self._pickled or (self._job_modules[name] and self._can_send(value)))
+        }
+        return name, self.globals_ref.get(id(variables), {}), definitions
+
+    def _can_send(self, obj: Any) -> bool:
+        """Whether something that the job may not need is small and can be pickled."""
         try:
-            yield
-        finally:
-            cloudpickle.unregister_pickle_by_value(module)
+            ProgramPickler(self._program, _refuse_side_data, _LimitedFile()).dump(obj)
+        except Exception:
+            return False
+        return True
+
+
+class _LimitedFile:
+    """Discards what is written, and raises once that is too much."""
+
+    size = 0
+
+    def write(self, data: bytes) -> None:
+        self.size += memoryview(data).nbytes
+        if self.size > _MAX_OPTIONAL_SIZE:
+            raise OverflowError
+
+
+def _refuse_side_data(obj: Any) -> None:
+    if isinstance(obj, Input | BaseResult):
+        raise TypeError("side data is sent only for the job's own use")
+
+
+def _looks_up_by_name(code: CodeType) -> bool:
+    """Tells `eval(...)` from `model.eval()`, and `sys.modules` from `model.modules()`."""
+    names = set(code.co_names)
+    loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return bool(
+        _LOOKUPS_BY_NAME & loaded or {"get_type_hints", "__subclasses__"} & names or {"sys", "modules"} <= names
+    )
 
 
 def _code_in(code: CodeType) -> Iterator[CodeType]:
@@ -133,7 +184,10 @@ def _references(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
             } & obj.__globals__.keys()
             yield from ((f"the global {used}", obj.__globals__[used]) for used in sorted(used))
             for variable, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
-                yield f"the variable {variable}", cell.cell_contents
+                yield from ((f"the variable {variable}", value) for value in gc.get_referents(cell))
+            for default in *(obj.__defaults__ or ()), *(obj.__kwdefaults__ or {}).values():
+                yield f"a default argument of {obj.__name__}", default
+        yield from ((f"{obj.__name__}.{key}", value) for key, value in vars(obj).items())
     elif isinstance(obj, dict):
         yield from ((f"{name}[{key!r:.40}]", value) for key, value in obj.items())
     elif isinstance(obj, list | tuple | set):
@@ -141,6 +195,7 @@ def _references(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(obj, type):
         yield from ((f"{obj.__name__}.{key}", value) for key, value in vars(obj).items())
         yield from ((base.__name__, base) for base in obj.__bases__)
-    elif hasattr(obj, "__dict__") and not isinstance(obj, ModuleType):
-        yield from ((f"{name}.{key}", value) for key, value in vars(obj).items())
+    elif not isinstance(obj, ModuleType):
+        yield from ((f"{name}.{key}", value) for key, value in getattr(obj, "__dict__", {}).items())
         yield name, type(obj)
+        yield from ((f"a part of {name}", part) for part in gc.get_referents(obj))  # as of a partial

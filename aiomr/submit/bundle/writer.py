@@ -76,8 +76,8 @@ class BundleWriter:
         values = [getattr(program.job, name) for name in parameters(type(program.job))]
         self._paths = {id(path) for value in values for path in _paths_in(value)}
         self._overridden = _overridden_inputs(program.job)
-        self._pickler = ProgramPickler(self._reduce_side_data)
-        self._program = self._pickler.pickle(program)
+        self._pickler = ProgramPickler(program, self._reduce_side_data)
+        self._program = self._pickler.pickle()
 
     def write(self, path: Path, spec: JobSpec) -> None:
         modules = local_files(self._pickler.modules)
