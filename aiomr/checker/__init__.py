@@ -22,4 +22,5 @@ def check(job: Job | Workflow, inputs: Any = None, *, sample: int = DEFAULT_RECO
     """
     if inspect.iscoroutinefunction(job):
         return run_blocking(check_workflow(job, NoInputs() if inputs is None else inputs, Sampler(sample)))
-    return check_job(job, inputs, Sampler(sample))  # type: ignore[arg-type]
+    formatted = getattr(job, "output_format", None) is not None  # otherwise it may only ever give a Result
+    return check_job(job, inputs, Sampler(sample), formatted=formatted)  # type: ignore[arg-type]

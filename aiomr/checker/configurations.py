@@ -30,8 +30,11 @@ class Configuration:
     combiner_mode: CombinerMode = CombinerMode.NEVER
     splits: int = 1
     reducers: int = 1  # 0 for a map-only job
+    on_cluster: bool = False  # which chooses the splits, and when to combine
 
     def describe(self, job: Job) -> str:
+        if self.on_cluster:
+            return "a real task process"
         parts = [self.combiner_mode.value] if job.combine is not None else []
         parts.append(plural(self.splits, "split"))
         if self.reducers:

@@ -30,6 +30,17 @@ NOT_DETERMINISTIC = Explanation(
     "create state on self in map_setup or reduce_setup.",
 )
 
+DEPENDS_ON_PROCESS = Explanation(
+    "The job depends on something of this process that a worker's does not have. That may be what a call "
+    "has changed inside an imported package, a file opened by a relative path, or the order of a set.",
+    "Make such calls in map_setup or reduce_setup, pass files as Path parameters, and sort sets.",
+)
+
+UNWRITABLE = Explanation(
+    "The job's pairs are right, but its output format cannot write them.",
+    "Yield values that the format can hold, or set another output_format. Records() holds any value.",
+)
+
 REORDERED = Explanation(
     "The two lists hold the same items, in an order that depends on how the work was divided.",
     "Sort the list before yielding it.",

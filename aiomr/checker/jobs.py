@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from aiomr.checker.cluster_run import run_on_cluster
 from aiomr.checker.compare import Comparer
 from aiomr.checker.configurations import (
     CombinerMode,
@@ -12,7 +13,15 @@ from aiomr.checker.configurations import (
     baseline_configuration,
     other_configurations,
 )
-from aiomr.checker.explain import NOT_DETERMINISTIC, REORDERED, Explanation, explain, scattered_keys
+from aiomr.checker.explain import (
+    DEPENDS_ON_PROCESS,
+    NOT_DETERMINISTIC,
+    REORDERED,
+    UNWRITABLE,
+    Explanation,
+    explain,
+    scattered_keys,
+)
 from aiomr.checker.run import RunResult, SampleRunner, silenced
 from aiomr.checker.sample import Sampler
 from aiomr.errors import CheckFailed, JobFailed, UsageError
@@ -20,6 +29,7 @@ from aiomr.formats import Records
 from aiomr.job import Job
 from aiomr.submit.bundle.writer import BundleWriter, self_contained
 from aiomr.submit.inputs import InputResolver
+from aiomr.submit.preparation import job_output_format
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.validate import validate
 from aiomr.tasks.base_task import brief
@@ -37,13 +47,14 @@ class CheckReport(NamedTuple):
     summary: str
 
 
-def check_job(job: Job, inputs: Any, sampler: Sampler) -> str:
+def check_job(job: Job, inputs: Any, sampler: Sampler, *, formatted: bool) -> str:
+    """`formatted` says that the job's pairs will be written in its output format."""
     runner = prepare(job, inputs, sampler)
     if not runner.sample.records:
         raise UsageError(
             f"Cannot check {type(job).__name__}: its input has no records.", "Name one that has."
         )
-    baseline, summary = compare_configurations(runner, job.reducers)
+    baseline, summary = compare_configurations(runner, job.reducers, formatted=formatted)
     if not baseline.pairs:
         raise UsageError(summary, MORE_INPUT_HINT)
     return summary
@@ -53,6 +64,7 @@ def prepare(job: Job, inputs: Any, sampler: Sampler) -> SampleRunner:
     """Validate and pickle the job as `submit` would, then sample its inputs."""
     validate(job)
     ready = self_contained(job)
+    ready.output_format = job_output_format(job, sampler.errors)
     with closing(LocalTempDir()) as scratch:
         BundleWriter(Program(ready, [], Records()), InputResolver(scratch.path, sampler.storage))
     return SampleRunner(ready, sampler.sample(job, inputs))
@@ -76,7 +88,9 @@ def run_baseline(runner: SampleRunner, pinned_reducers: int | None) -> RunResult
     )
 
 
-def compare_configurations(runner: SampleRunner, pinned_reducers: int | None) -> CheckReport:
+def compare_configurations(
+    runner: SampleRunner, pinned_reducers: int | None, *, formatted: bool
+) -> CheckReport:
     """Raises CheckFailed at the first configuration that disagrees with the baseline."""
     baseline = run_baseline(runner, pinned_reducers)
     comparer = Comparer(runner, baseline)
@@ -89,7 +103,19 @@ def compare_configurations(runner: SampleRunner, pinned_reducers: int | None) ->
             other = runner.run(configuration)
             if not comparer.agree(baseline, other):
                 raise _explain_mismatch(runner, comparer, baseline, other)
+    if baseline.pairs:
+        _compare_with_cluster(runner, comparer, baseline, formatted)
     return CheckReport(baseline, _summary(runner, baseline, configurations))
+
+
+def _compare_with_cluster(
+    runner: SampleRunner, comparer: Comparer, baseline: RunResult, formatted: bool
+) -> None:
+    real = run_on_cluster(runner, replace(baseline.configuration, on_cluster=True), formatted=formatted)
+    with silenced():
+        if not comparer.agree(baseline, real):
+            cause = UNWRITABLE if real.failure and real.pairs else DEPENDS_ON_PROCESS
+            raise _check_failure(runner, comparer, baseline, real, cause)
 
 
 def _explain_mismatch(
@@ -140,6 +166,7 @@ def _summary(runner: SampleRunner, baseline: RunResult, configurations: list[Con
     if job.combine is not None:
         tried.append("the combiner applied zero, one and several times")
     lines = [f"{name} passes, on {sample}.", f"  The result is the same with {'; '.join(tried)}."]
+    lines.append("  It is also the same in a real task process.")
     if len(runner.sample.records) < 2:
         lines.append("  A single record cannot be split, so this says nothing of splits.")
     if (

@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +19,7 @@ from aiomr.protocol.model import Report
 from aiomr.runners.pipeline import JobPipeline
 from aiomr.runs import Collector, Partitioning, decode_value, encode_value, route
 from aiomr.runs.combiner import pairs_of
+from aiomr.runs.definition_pickler import deep_copy
 from aiomr.storage import File, Output, StorageContext
 from aiomr.submit.plan import new_job_id
 from aiomr.submit.temp_dirs import LocalTempDir
@@ -69,7 +69,7 @@ class SampleRunner:
 
     def with_settings(self, **settings: Any) -> "SampleRunner":
         """A runner of a job that has these settings in place of its own."""
-        job = deepcopy(self.job)
+        job = deep_copy(self.job)
         vars(job).update(settings)
         return replace(self, job=job)
 

@@ -34,11 +34,16 @@ class _StopWorkflow(BaseException):
     """Ends `main`. It is a BaseException so that `except Exception` does not catch it."""
 
 
-async def check_workflow(main: Workflow, inputs: Any, sampler: Sampler) -> str:
+async def check_workflow(
+    main: Workflow, inputs: Any, sampler: Sampler, *, writes_result: bool = False
+) -> str:
+    """`writes_result` says that the result of `main` will be written in its job's format."""
     session = _CheckingSession(sampler)
     try:
         async with Client(session) as client:
-            await main(client, inputs)
+            result = await main(client, inputs)
+            if writes_result and isinstance(result, Result):
+                await session.save(result, "the result of main", overwrite=False)
     except (Exception, _StopWorkflow, BaseExceptionGroup) as error:
         if not session.check_failure and not session.stopped:
             raise _workflow_error(error, session) from None
@@ -80,7 +85,7 @@ class _CheckingSession(Session):
         runner = replace(runner, skips_bad_records=options.skip_bad_records > 0)
         self.jobs[type(job)] += 1
         try:
-            baseline = self._check(runner, job.reducers or options.reducers)
+            baseline = self._check(runner, job.reducers or options.reducers, options.output is not None)
         except CheckFailed as check_failure:
             self.check_failure = check_failure
             raise _StopWorkflow from None
@@ -110,11 +115,11 @@ class _CheckingSession(Session):
             raise UsageError("\n".join(lines), MORE_INPUT_HINT)
         return "\n".join(lines)
 
-    def _check(self, runner: SampleRunner, pinned_reducers: int | None) -> RunResult:
+    def _check(self, runner: SampleRunner, pinned_reducers: int | None, formatted: bool) -> RunResult:
         job_class = type(runner.job)
         if self._checked[job_class] == CHECKS_PER_CLASS:
             return run_baseline(runner, pinned_reducers)
-        baseline, summary = compare_configurations(runner, pinned_reducers)
+        baseline, summary = compare_configurations(runner, pinned_reducers, formatted=formatted)
         if not self._checked[job_class]:
             self._summaries[job_class] = summary
         self._checked[job_class] += bool(baseline.pairs)

@@ -20,7 +20,8 @@ def check(
     """Find out whether a job's result depends on how it is run.
 
     Runs the job on a sample of its input with the combiner applied zero, one and several times, and with one
-    and several splits and reducers. Of a workflow, it checks each job that main runs.
+    and several splits and reducers, and then in a real task process. Of a workflow, it checks each job
+    that main runs.
 
     \b
     aiomr check examples/mean.py:V2
@@ -38,8 +39,8 @@ def check(
     with reserved_stdout() as stdout:
         work, paths = load(job, param or ()), NoInputs(inputs or [])
         if isinstance(work, Job):
-            summary = check_job(work, paths, sampler)
+            summary = check_job(work, paths, sampler, formatted=True)
         else:
-            summary = run_until_signal(check_workflow(work, paths, sampler), blocks=True)
+            summary = run_until_signal(check_workflow(work, paths, sampler, writes_result=True), blocks=True)
         with writing_to(stdout):
             stdout.write(f"{summary}\n".encode(errors="backslashreplace"))

@@ -40,6 +40,7 @@ def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T
     async def interruptible() -> T:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
+        interrupted = False
         unanswered: float | None = None  # the time of the last signal, until the loop has acted on it
 
         def cancel() -> None:
@@ -63,7 +64,6 @@ def run_until_signal(work: Coroutine[Any, Any, T], *, blocks: bool = False) -> T
         finally:
             on_termination_signals(exit_at_once if interrupted else signal.default_int_handler)
 
-    interrupted = False
     try:
         return uvloop.run(interruptible())
     except asyncio.CancelledError:

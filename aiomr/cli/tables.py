@@ -1,7 +1,8 @@
 """Printing a listing as an aligned table or as JSON."""
 
-import json
 from typing import Any
+
+from aiomr import strict_json
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
@@ -11,4 +12,4 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(strict_json.dumps(value))

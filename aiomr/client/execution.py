@@ -11,7 +11,7 @@ from aiomr.formats import Records
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission, require_success
 from aiomr.storage import File, Output
-from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, new_job_id, plan
+from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, RunOptions, new_job_id, plan
 from aiomr.submit.preparation import PreparedJob
 from aiomr.submit.result_location import ResultLocation
 from aiomr.submit.staging import stage_out
@@ -37,7 +37,7 @@ async def execute(prepared: PreparedJob, runner: Runner, listener: JobListener) 
         stack.push_async_callback(_remove, scratch)
         if destination:
             files = [file for resolved in inputs for file in resolved.files]
-            await stack.enter_async_context(_staging_area(destination, options.overwrite, files))
+            await stack.enter_async_context(_staging_area(destination, options, files))
 
         capacity = await runner.capacity(listener)
         if destination and await stager.can_write(destination, listener.notice, detached=options.detach):
@@ -104,12 +104,12 @@ async def _with_cuts(submission: Submission, runner: Runner, listener: JobListen
 
 
 @asynccontextmanager
-async def _staging_area(output: Output, overwrite: bool, inputs: Sequence[File]) -> AsyncIterator[None]:
+async def _staging_area(output: Output, options: RunOptions, inputs: Sequence[File]) -> AsyncIterator[None]:
     """Prepare an output, and discard its uncommitted files on failure.
 
     The cluster discards them too, but it may have no worker left to do so.
     """
-    preparing = in_thread(lambda: output.prepare(overwrite, inputs))
+    preparing = in_thread(lambda: output.prepare(options.overwrite, inputs, detached=options.detach))
     try:
         await to_completion(preparing)
         yield

@@ -24,8 +24,12 @@ _KEYED_BY_OFFSET = (Lines, JSONLines, CSV, FixedRecords)
 _SEQUENTIAL = (*_KEYED_BY_OFFSET, TSV)
 
 
+def _compression(format: InputFormat, name: str) -> str | None:
+    return None if getattr(format, "_ignores_ending", False) else compression(name)
+
+
 def can_split(format: InputFormat, name: str) -> bool:
-    return format.splittable and not compression(name)
+    return format.splittable and not _compression(format, name)
 
 
 def keys_are_offsets(format: InputFormat, name: str) -> bool:
@@ -51,7 +55,7 @@ def read_records(
             return iter(())
         end = size
     file = renamed(file, name)
-    if ending := compression(name):
+    if ending := _compression(format, name):
         if size == 0:
             return iter(())
         file, end = decompressed(file, ending), sys.maxsize

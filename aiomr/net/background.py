@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 RESTART_DELAY = 0.5  # after a loop has failed
@@ -18,9 +18,9 @@ class ThrottledLog:
 
     def __init__(self, logger: logging.Logger) -> None:
         self._logger = logger
-        self._counts: Counter[Hashable] = Counter()
+        self._counts: Counter[object] = Counter()
 
-    def warning(self, event: Hashable, text: str, error: Exception | None = None) -> None:
+    def warning(self, event: object, text: str, error: Exception | None = None) -> None:
         if event not in self._counts and len(self._counts) >= REMEMBERED_EVENTS:
             self._counts.clear()
         self._counts[event] = count = self._counts[event] + 1

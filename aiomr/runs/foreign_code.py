@@ -10,12 +10,14 @@ import dataclasses
 import io
 import opcode
 import pickle
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from types import CodeType, FunctionType
 from typing import Any
 
 from cloudpickle.cloudpickle import _builtin_type, _class_setstate
 
+from aiomr.runs.class_pickler import finish_class
 from aiomr.runs.limits import THIS_PYTHON
 
 _HINT = "Use the Python that wrote the file, or have that Python store plain data or importable classes."
@@ -72,7 +74,7 @@ class _Unpickler(pickle.Unpickler):
             return self.loader.builtin_type
         if module == "dataclasses" and name in ("Field", "_DataclassParams"):
             return _with_any_attributes(found)
-        return _finish_class if found is _class_setstate else found
+        return partial(_finish_class, found) if found in (_class_setstate, finish_class) else found
 
 
 @cache
@@ -125,8 +127,8 @@ def _by_reused_opcodes(instructions: list[tuple[int, int]]) -> str:
     return ""
 
 
-def _finish_class(cls: Any, state: Any) -> Any:
-    _class_setstate(cls, state)
+def _finish_class(set_state: Callable[[Any, Any], object], cls: Any, state: Any) -> Any:
+    set_state(cls, state)
     if stubs := [name for name, member in vars(cls).items() if _is_stub_of_generated(name, member)]:
         fresh = _regenerated(cls)
         for name in fresh.keys() & stubs:

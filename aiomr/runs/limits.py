@@ -5,9 +5,7 @@ import sys
 from aiomr.errors import AiomrError, DataError
 
 VALUE_FORMAT = 1  # Whatever stores encoded values stores this number with them.
-THIS_PYTHON = (
-    f"{sys.version_info.major}.{sys.version_info.minor}"  # And this, since pickles may hold bytecode.
-)
+THIS_PYTHON = "{}.{}".format(*sys.version_info)  # And this, since pickles may hold bytecode.
 
 MAX_KEY_SIZE = 1 << 20
 MAX_KEY_DEPTH = 32

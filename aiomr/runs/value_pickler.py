@@ -9,10 +9,12 @@ import cloudpickle
 # cloudpickle gives a class that it ships by value one id in every process, but has no public way to ask.
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_CLASS, _DYNAMIC_CLASS_TRACKER_BY_ID
 
+from aiomr.runs.definition_pickler import dumps
+
 
 def define(cls: type) -> tuple[str, bytes]:
     """A class's tracking id, if it is shipped by value, and its pickle."""
-    pickled = cloudpickle.dumps(cls, 5)
+    pickled = dumps(cls)
     return _DYNAMIC_CLASS_TRACKER_BY_CLASS.get(cls, ""), pickled
 
 

@@ -13,6 +13,8 @@ from msgspec import Struct
 from aiomr.errors import DataError
 from aiomr.storage.committer import OutputCommitter
 
+MAX_STAGING_NAME = 40  # characters of the output's name
+
 
 class Block(Struct, frozen=True):
     """The bytes of a file from `offset` up to the next block, and the hosts that hold them."""
@@ -66,6 +68,10 @@ class Backend(ABC):
     def children(self, url: str) -> list[Entry]:
         """A directory's entries, examined and returned in order of name. Empty if it is missing."""
 
+    def starting_with(self, prefix: str) -> list[str]:
+        """The URLs of the entries in one directory that start with this URL."""
+        return [entry.url for entry in self.children(split(prefix)[0]) if entry.url.startswith(prefix)]
+
     @abstractmethod
     def open(self, file: File) -> BinaryIO:
         """A seekable, buffered reader. `range_reader.open_ranged` makes one from range requests."""
@@ -92,7 +98,7 @@ def split(url: str) -> tuple[str, str]:
 def staging_url(url: str, job_id: str) -> str:
     """A hidden sibling of the output, with a name short enough for any file system."""
     directory, name = split(url)
-    return f"{directory}.{name[:40]}.aiomr-{job_id}"
+    return f"{directory}.{name[:MAX_STAGING_NAME]}.aiomr-{job_id}"
 
 
 def discarded(url: str) -> OSError:

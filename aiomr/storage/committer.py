@@ -7,6 +7,8 @@ from typing import Any, BinaryIO
 
 from msgspec import Struct
 
+from aiomr.storage.owner import Owner
+
 
 class CommitMessage(Struct, array_like=True):
     """Describes one attempt's part. The committer sets the token, and later finds the part by it."""
@@ -21,8 +23,12 @@ class OutputCommitter(ABC):
     """Keeps one job's parts in a hidden staging area, and then publishes them as its output."""
 
     @abstractmethod
-    def create(self, overwrite: bool) -> None:
-        """Make the staging area, and record in it whether the job may replace an older output."""
+    def sweep(self) -> None:
+        """Discard the staging areas that killed processes have left for this output."""
+
+    @abstractmethod
+    def create(self, overwrite: bool, owner: Owner | None) -> None:
+        """Make the staging area, and record its owner and whether the job may replace an older output."""
 
     def is_writable_here(self) -> bool:
         """See `Output.is_writable_here`."""

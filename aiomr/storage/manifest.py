@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from aiomr import strict_json
 from aiomr.errors import DataError
 from aiomr.storage.backend import Backend, Entry, join
 from aiomr.storage.committer import CommitMessage
@@ -51,7 +52,7 @@ def build(job_id: str, commit_messages: Sequence[CommitMessage], details: Manife
 
 
 def encode(manifest: Manifest) -> bytes:
-    return json.dumps(manifest, indent=2).encode() + b"\n"
+    return strict_json.dumps(manifest).encode() + b"\n"
 
 
 def load(backend: Backend, entry: Entry | None) -> Manifest | None:

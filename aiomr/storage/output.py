@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, BinaryIO
 
@@ -14,6 +15,7 @@ from aiomr.storage import output_checks
 from aiomr.storage.backend import Backend, Entry, File, join
 from aiomr.storage.committer import CommitMessage, OutputCommitter
 from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
+from aiomr.storage.owner import Owner
 from aiomr.storage.schemes import absolute
 
 
@@ -61,14 +63,21 @@ class Output:
     def __repr__(self) -> str:
         return f"Output({self.url!r}, {self.job_id!r})"
 
-    def prepare(self, overwrite: bool = False, inputs: Sequence[File] = ()) -> None:
-        """Make the staging area, or raise `UsageError` if the job could not or must not publish here."""
+    def prepare(
+        self, overwrite: bool = False, inputs: Sequence[File] = (), *, detached: bool = False
+    ) -> None:
+        """Make the staging area, or raise `UsageError` if the job could not or must not publish here.
+
+        If this process is killed, the next job with this output sweeps the area, unless it is `detached`.
+        """
         try:
             committer = self._committer
+            with suppress(OSError):  # such as another user's area, or a parent that may not be listed
+                committer.sweep()
             self._refuse_to_replace(inputs)
             if conflict := output_checks.output_conflict(self._backend, self.url, overwrite):
                 raise UsageError(*conflict)
-            committer.create(overwrite)
+            committer.create(overwrite, None if detached else Owner.this_process(self.url))
         except OSError as error:
             raise UsageError(
                 f"Cannot write the output {self.url}: {error.strerror or error}.",

@@ -1,14 +1,12 @@
 """Prepares a job: checks it, lists its inputs and pickles it. These steps block, and run the user's code."""
 
 import copy
-import inspect
-import os
 import threading
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from aiomr.formats import TSV, OutputFormat, Records, with_encoding
-from aiomr.job import Job, parameters
+from aiomr.job import Job
 from aiomr.storage import Output, StorageContext
 from aiomr.submit.bundle.writer import BundleWriter, self_contained
 from aiomr.submit.inputs import InputResolver, ResolvedInput
@@ -16,12 +14,7 @@ from aiomr.submit.plan import RunOptions, check_reducers, new_job_id
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.thread_affinity import is_bound_to_thread
 from aiomr.submit.validate import validate
-from aiomr.tasks.inputs import Input
 from aiomr.tasks.spec import Program
-
-# cloudpickle has one list, for the whole process, of the modules that it pickles by value.
-_pickling = threading.RLock()
-os.register_at_fork(after_in_child=lambda: globals().update(_pickling=threading.RLock()))
 
 
 class PreparedJob(NamedTuple):
@@ -44,11 +37,8 @@ class Preparation:
         self._cancelled = threading.Event()
 
     def needs_callers_thread(self) -> bool:
-        """Whether the inputs or the side data can be read only by the thread that made them."""
-        names = ["inputs", *parameters(type(self._job))]
-        own_inputs, *values = (inspect.getattr_static(self._job, name, None) for name in names)
-        side_data = [value.path for value in values if isinstance(value, Input)]
-        return is_bound_to_thread([self._inputs, own_inputs, side_data])
+        """Whether the job or its inputs can be read only by the thread that made them."""
+        return is_bound_to_thread(self._inputs) or is_bound_to_thread(self._job)
 
     def cancel(self) -> None:
         """Make `run`, in its thread, stop reading a generator or a pipe."""
@@ -59,7 +49,7 @@ class Preparation:
         job, options = self._job, self._options
         validate(job)
         check_reducers(job, options.reducers)
-        job_format = _job_output_format(job, options)
+        job_format = job_output_format(job, options.errors)
         format = Records() if options.output is None and options.typed else job_format
         with ExitStack() as on_failure:
             scratch = LocalTempDir()
@@ -69,15 +59,14 @@ class Preparation:
             with side_data_lock:
                 program = Program(self_contained(job), [resolved.format for resolved in inputs], format)
             side_data = InputResolver(scratch.path, storage, cancelled=self._cancelled)
-            with _pickling:
-                writer = BundleWriter(program, side_data)
+            writer = BundleWriter(program, side_data)
             named = None if options.output is None else Output.named(options.output, new_job_id(), storage)
             on_failure.pop_all()
         return PreparedJob(program, job_format, inputs, writer, named, options, scratch)
 
 
-def _job_output_format(job: Job, options: RunOptions) -> OutputFormat:
+def job_output_format(job: Job, errors: str | None) -> OutputFormat:
     format: OutputFormat = job.output_format or TSV()
-    if options.errors == "surrogateescape" and hasattr(format, "errors"):
-        return with_encoding(format, None, options.errors)  # so that undecodable bytes pass through
+    if errors == "surrogateescape" and hasattr(format, "errors"):
+        return with_encoding(format, None, errors)  # so that undecodable bytes pass through
     return format

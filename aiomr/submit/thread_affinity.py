@@ -14,7 +14,7 @@ from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from aiomr.submit.bundle.local_modules import is_installed
+from aiomr.submit.bundle.local_modules import is_installed, is_users_module
 from aiomr.submit.result_location import BaseResult
 
 # The search runs on the user's event loop, so it is cut off after a few milliseconds.
@@ -52,7 +52,7 @@ def _referents(obj: Any) -> Iterable[object]:
     if kind is FunctionType:
         return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, *_globals_used(obj)]
     if issubclass(kind, type):
-        return [*vars(obj).values(), *obj.__bases__] if _is_users(obj.__module__) else []
+        return [*vars(obj).values(), *obj.__bases__] if is_users_module(obj.__module__) else []
     return gc.get_referents(obj)[:MAX_OBJECTS]
 
 
@@ -63,7 +63,7 @@ def _globals_used(function: FunctionType) -> Iterator[object]:
     names = set(_names_in(function.__code__))
     for name in names:
         yield (value := function.__globals__.get(name, sys.modules.get(name)))
-        if type(value) is ModuleType and _is_users(value.__name__):
+        if type(value) is ModuleType and is_users_module(value.__name__):
             yield from map(vars(value).get, names)
 
 
@@ -72,8 +72,3 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
-
-
-def _is_users(module: str) -> bool:
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return not is_installed(file) if file else module not in sys.stdlib_module_names

@@ -87,7 +87,7 @@ class _ProgramUnpickler(pickle.Unpickler):
 
 
 class Bundle:
-    """Loading one changes this process's import path, modules and settings, so a process serves a single job."""
+    """Loading one changes the process's import path, modules and settings, so a process serves one job."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory

@@ -6,6 +6,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import reduce
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -51,6 +52,20 @@ def set_decimal_contexts(current: Any, default: Any) -> None:
 
 def register(module: str, registry: str, key: Any, value: Any) -> None:
     getattr(import_module(module), registry)[key] = value
+
+
+def set_attribute(module: str, path: str, value: Any) -> None:
+    """A container is refilled, since other modules may have imported it under its own name."""
+    *owners, name = path.split(".")
+    owner = reduce(getattr, owners, import_module(module))
+    held = getattr(owner, name, None)
+    if type(held) is not type(value) or not isinstance(held, list | dict | set):
+        setattr(owner, name, value)
+    elif isinstance(held, list):
+        held[:] = value
+    else:
+        held.clear()
+        held.update(value)
 
 
 class _CategoryByName(type):

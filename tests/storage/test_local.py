@@ -197,3 +197,22 @@ if os.fork() == 0:
     os._exit(shared_backend("/") is parents)
 assert os.wait()[1] == 0
 """)
+
+
+def test_an_output_is_on_disk_before_the_one_that_it_replaces_is_removed(here, monkeypatch):
+    place, events = LocalPlace(Path("place")), []
+    place.publish("old", [b"old"])
+    output, written = place.stage("new", [b"a", b"b"], overwrite=True)
+    for name, call in ("fsync", os.fsync), ("rename", os.rename), ("unlink", os.unlink):
+
+        def record(first, *rest, name=name, call=call):
+            path = os.readlink(f"/proc/self/fd/{first}") if name == "fsync" else first
+            events.append(f"{name} {'/'.join(Path(path).parts[-2:])}")
+            call(first, *rest)
+
+        monkeypatch.setattr(os, name, record)
+    output.publish(written, {})
+    moved = events.index("rename place/out")
+    assert {"fsync new/part-00000", "fsync new/part-00001", "fsync new/_SUCCESS"} < set(events[:moved])
+    assert events[moved - 1].startswith("fsync") and events[moved - 1].endswith("/new")
+    assert moved < events.index(f"fsync {Path.cwd().name}/place") < events.index("unlink old/part-00000")

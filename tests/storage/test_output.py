@@ -4,11 +4,14 @@ import io
 import json
 import pickle
 import random
+import subprocess
+import sys
 
 import pytest
 
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import Output, expand
+from tests.cluster import ROOT
 from tests.storage.places import write
 from tests.storage.test_inputs import read
 
@@ -157,3 +160,47 @@ def test_every_part_needs_one_commit_message(place):
     for wrong in (commit_messages[1:], commit_messages[:1] * 2):
         with pytest.raises(ValueError, match="one commit message for each part"):
             output.publish(wrong, {})
+
+
+KILLED_WHILE_PUBLISHING = """
+import os, sys
+from aiomr.storage import Output
+from aiomr.storage.committers.rename import RenameCommitter
+from tests.storage.places import write
+
+def move_aside_and_die(self, move_aside=RenameCommitter._move_old_output_aside):
+    move_aside(self)
+    os._exit(0)
+
+RenameCommitter._move_old_output_aside = move_aside_and_die
+output = Output(sys.argv[1], sys.argv[2])
+output.prepare(True, detached=sys.argv[2] == "detached")
+written = write(output, 0, 0, b"never published")
+if sys.argv[2] == "publishing":
+    output.publish([written], {})
+"""
+
+
+def leave_behind(url, job):
+    subprocess.run([sys.executable, "-c", KILLED_WHILE_PUBLISHING, url, job], cwd=ROOT, check=True)
+
+
+def test_the_next_job_cleans_up_after_killed_ones(place, kind):
+    place.publish("old", [b"old"])
+    leave_behind(place / "out", "writing" if kind == "s3" else "publishing")
+    assert place.leftovers()
+    with pytest.raises(UsageError, match="exists"):
+        Output(place / "out", "next").prepare()
+    assert (place.parts(), place.leftovers()) == ([b"old"], [])
+
+
+def test_a_live_a_detached_or_another_outputs_job_is_not_swept(place):
+    long = "x" * 45
+    live, written = place.stage("live", [b"live"], directory=f"{long}1")
+    leave_behind(place / f"{long}1", "detached")
+    leave_behind(place / f"{long}2", "writing")
+    before = set(place.leftovers())
+    place.stage("next", [], directory=f"{long}1")[0].discard()
+    assert set(place.leftovers()) == before
+    live.publish(written, {})
+    assert place.parts(f"{long}1") == [b"live"]

@@ -3,16 +3,19 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from aiomr.errors import DataError, UsageError
-from aiomr.storage.backend import Entry, File, join
+from aiomr.filesystem import sync_path
+from aiomr.storage.backend import Entry, File, join, split
 from aiomr.storage.buffered_writer import NamedFileIO, closing_writer
 from aiomr.storage.committer import OutputCommitter
 from aiomr.storage.committers.rename import RenameBackend, RenameCommitter
 from aiomr.storage.manifest import SUCCESS, Replaced
+from aiomr.storage.owner import Owner
 
 READ_BUFFER = 64 << 10
 
@@ -46,6 +49,10 @@ class LocalBackend(RenameBackend):
             raise Replaced(url)  # an output was moved aside, and the parts seen may be the next one's
         return entries
 
+    def starting_with(self, prefix: str) -> list[str]:
+        directory, start = split(prefix)
+        return [directory + name for name in os.listdir(directory) if name.startswith(start)]
+
     def open(self, file: File) -> BinaryIO:
         return open(file.url, "rb", buffering=READ_BUFFER)
 
@@ -69,6 +76,14 @@ class LocalBackend(RenameBackend):
     def rename(self, source: str, target: str) -> None:
         os.rename(source, target)
 
+    def sync(self, urls: Iterable[str]) -> None:
+        for url in urls:
+            try:
+                sync_path(Path(url))
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):  # it cannot be done here
+                    raise OSError(error.errno, error.strerror, url) from None
+
     def remove(self, url: str) -> None:
         with suppress(FileNotFoundError):  # another process may be removing it too
             if stat.S_ISDIR(os.lstat(url).st_mode):
@@ -80,11 +95,11 @@ class LocalBackend(RenameBackend):
 
 
 class _LocalCommitter(RenameCommitter):
-    def create(self, overwrite: bool) -> None:
+    def create(self, overwrite: bool, owner: Owner | None) -> None:
         exists = os.path.isdir(self._url)
         if exists:
             self._require_replaceable()
-        super().create(overwrite)
+        super().create(overwrite, owner)
         if exists:
             mode = stat.S_IMODE(os.stat(self._url).st_mode)
             with suppress(OSError):  # not every file system has modes

@@ -43,6 +43,12 @@ class S3Backend(Backend):
                 entries.append(Entry(f"s3://{bucket}/{below}", "directory"))
         return sorted(entries, key=lambda entry: entry.url)
 
+    def starting_with(self, prefix: str) -> list[str]:
+        bucket, key = parse(prefix)
+        pages = self._client.pages("list_objects_v2", prefix, Prefix=key, Delimiter="/")
+        folders = (item["Prefix"] for page in pages for item in page.get("CommonPrefixes", ()))
+        return [f"s3://{bucket}/{folder[:-1]}" for folder in folders]
+
     def open(self, file: File) -> BinaryIO:
         def fetch(start: int, end: int) -> Body:
             try:

@@ -2,6 +2,7 @@
 
 The staging area holds:
 
+    owner               the process without which the job cannot go on, if there is one
     part-00000.1.5f3a   an attempt's part
     new/                the accepted parts and `_SUCCESS`; made once, and renamed to become the output
     aside/permit        present if the job may replace an older output
@@ -12,18 +13,22 @@ rename that matters works only once: `new` leaves once, `old` is taken once, and
 renamed out of reach before anything in it is deleted or put back.
 """
 
+import json
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import BinaryIO
+
+import msgspec
 
 from aiomr.errors import DataError
 from aiomr.storage import manifest as manifests
 from aiomr.storage import output_checks
-from aiomr.storage.backend import Backend, discarded, join, staging_url
+from aiomr.storage.backend import MAX_STAGING_NAME, Backend, discarded, join, split, staging_url
 from aiomr.storage.committer import CommitMessage, OutputCommitter
 from aiomr.storage.manifest import SUCCESS, Manifest, part_name
+from aiomr.storage.owner import Owner
 
 
 class RenameBackend(Backend):
@@ -45,6 +50,9 @@ class RenameBackend(Backend):
     def remove(self, url: str) -> None:
         """Remove a file or a whole tree, if it is there."""
 
+    def sync(self, urls: Iterable[str]) -> None:
+        """Make these files and directories survive a power cut, if writing them has not done so already."""
+
     def committer(self, url: str, job_id: str) -> OutputCommitter:
         return RenameCommitter(self, url, job_id)
 
@@ -60,8 +68,28 @@ class RenameCommitter(OutputCommitter):
         self._old = join(self._staging_area, "aside/old")
         self._permit = join(self._staging_area, "aside/permit")
 
-    def create(self, overwrite: bool) -> None:
+    def sweep(self) -> None:
+        prefix = staging_url(self._url, "")
+        for url in self._backend.starting_with(prefix):
+            job_id, _, state = url.removeprefix(prefix).partition(".")
+            owner = self._owner_of(url)
+            # Long names share a prefix. A closed area may have lost its owner's note already.
+            is_ours = owner.output == self._url if owner else len(split(self._url)[1]) < MAX_STAGING_NAME
+            if is_ours and (state == "closed" or (not state and owner and owner.has_ended())):
+                RenameCommitter(self._backend, self._url, job_id).discard()
+
+    def _owner_of(self, area: str) -> Owner | None:
+        with suppress(FileNotFoundError, ValueError, msgspec.ValidationError):  # it is being made or removed
+            if note := self._backend.stat(join(area, "owner")):
+                with self._backend.open(note.as_file()) as file:
+                    return msgspec.convert(json.load(file), Owner)
+        return None
+
+    def create(self, overwrite: bool, owner: Owner | None) -> None:
         self._backend.make_directories(self._new)
+        if owner:
+            with self._backend.create(join(self._staging_area, "owner")) as file:
+                file.write(json.dumps(msgspec.structs.asdict(owner)).encode())  # a path may not be UTF-8
         if overwrite:
             self._backend.make_directories(join(self._staging_area, "aside"))
             with self._backend.create(self._permit):
@@ -108,8 +136,10 @@ class RenameCommitter(OutputCommitter):
                 raise
             backend.remove(self._staging_area)  # at most an attempt's leftover files
         old = backend.stat(join(closed, "aside/old"))
-        if old and old.kind == "directory" and backend.stat(join(closed, "new")):
-            self._restore_old_output(old.url)
+        if old and old.kind == "directory":
+            if backend.stat(join(closed, "new")):
+                self._restore_old_output(old.url)
+            backend.sync([split(self._url)[0]])  # the rename must not be lost once the old files are
         backend.remove(closed)
 
     def _is_published(self) -> bool:
@@ -143,9 +173,11 @@ class RenameCommitter(OutputCommitter):
         output_checks.require_no_conflict(backend, self._url, overwrite)
         if not overwrite:
             return
+        if replaces := bool(backend.children(self._url)):
+            backend.sync([*(entry.url for entry in backend.children(self._new)), self._new])
         try:
             # With no older output the permit is moved instead, so that `old` exists either way.
-            backend.rename(self._url if backend.children(self._url) else self._permit, self._old)
+            backend.rename(self._url if replaces else self._permit, self._old)
         except OSError:
             if backend.stat(self._old) is None:
                 raise

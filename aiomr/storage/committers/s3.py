@@ -3,7 +3,7 @@
 Each attempt uploads to its part's final key and leaves the upload pending, so it is invisible until accepted.
 The staging area holds only notes:
 
-    state           whether the job may overwrite; later also the plan for publishing
+    state           the owner, and whether the job may overwrite; later also the plan for publishing
     upload.MARK     one for each upload, so that those of attempts that were not accepted can be aborted
 
 One conditional write of the plan decides that the job is published, and anyone can then carry it out.
@@ -26,6 +26,7 @@ from aiomr.storage.backend import Backend, Entry, discarded, join, split, stagin
 from aiomr.storage.buffered_writer import closing_writer
 from aiomr.storage.committer import CommitMessage, OutputCommitter
 from aiomr.storage.manifest import PUBLISHING, SUCCESS, Manifest, part_name
+from aiomr.storage.owner import Owner
 from aiomr.storage.range_reader import tries
 from aiomr.storage.s3_client import (
     CONNECTIONS,
@@ -49,6 +50,7 @@ class CommitPlan(msgspec.Struct):
 class CommitState(msgspec.Struct):
     overwrite: bool
     plan: CommitPlan | None = None
+    owner: Owner | None = None
 
 
 class S3Committer(OutputCommitter):
@@ -60,8 +62,16 @@ class S3Committer(OutputCommitter):
         self._staging_area = staging_url(url, job_id)
         self._state_url = join(self._staging_area, "state")
 
-    def create(self, overwrite: bool) -> None:
-        self._client.call("put_object", self._state_url, Body=msgspec.json.encode(CommitState(overwrite)))
+    def sweep(self) -> None:
+        prefix = staging_url(self._url, "")
+        for url in self._backend.starting_with(prefix):
+            state, _ = self._read(join(url, "state"), CommitState)
+            if state and state.owner and state.owner.output == self._url and state.owner.has_ended():
+                S3Committer(self._backend, self._client, self._url, url.removeprefix(prefix)).discard()
+
+    def create(self, overwrite: bool, owner: Owner | None) -> None:
+        state = CommitState(overwrite, owner=owner)
+        self._client.call("put_object", self._state_url, Body=msgspec.json.encode(state))
 
     @contextmanager
     def write(self, commit_message: CommitMessage) -> Iterator[BinaryIO]:

@@ -28,16 +28,24 @@ def local_roots(module: str) -> list[Path]:
     if spec is None:
         return []
     places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
-    return [Path(place) for place in places if not is_installed(os.path.abspath(place)) and os.path.exists(place)]
+    return [
+        Path(place) for place in places if not is_installed(os.path.abspath(place)) and os.path.exists(place)
+    ]
 
 
 def is_installed(path: str) -> bool:
     if _is_in_standard_place(path):
         return True
     return any(
-        path.startswith(f"{directory}/") and path[len(directory) + 1 :].partition("/")[0] in _installed_in(directory)
+        path.startswith(f"{directory}/")
+        and path[len(directory) + 1 :].partition("/")[0] in _installed_in(directory)
         for directory in _other_import_directories()
     )
+
+
+def is_users_module(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return not is_installed(file) if file else name.partition(".")[0] not in sys.stdlib_module_names
 
 
 def distribution_directories() -> list[str]:
@@ -55,7 +63,7 @@ def _other_import_directories() -> list[str]:
 
 
 def _installed_in(directory: str) -> frozenset[str]:
-    """The names in a directory that an installer put there. An editable install's source is not among them."""
+    """The names in a directory that an installer put there. An editable install's source is not one."""
     try:
         return _recorded_names(directory, os.stat(directory).st_mtime_ns)
     except OSError:
@@ -115,7 +123,7 @@ def _imports(file: Path) -> list[str]:
     return _imports_in(file.read_bytes())
 
 
-@cache
+@lru_cache(4096)
 def _imports_in(source: bytes) -> list[str]:
     try:
         nodes = list(ast.walk(ast.parse(source)))

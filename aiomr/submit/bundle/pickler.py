@@ -17,6 +17,7 @@ from typing import Any
 from aiomr.errors import UsageError
 from aiomr.runs.definition_pickler import DefinitionPickler
 from aiomr.submit.bundle.local_modules import is_installed
+from aiomr.submit.bundle.module_changes import module_changes
 from aiomr.submit.bundle.process_settings import settings_after_loading, settings_before_loading
 from aiomr.submit.result_location import BaseResult
 from aiomr.tasks.inputs import Input
@@ -53,7 +54,8 @@ class ProgramPickler(DefinitionPickler):
         """The pickles that `Bundle.load` reads."""
         try:
             self.dump(self._program)
-            self.dump(list(settings_after_loading(self._can_send, self.modules)))
+            changes = module_changes(list(self._job_modules), set(self.modules), self._can_send)
+            self.dump([*changes, *settings_after_loading(self._can_send, self.modules)])
             self.dump([self._job_module(name) for name in list(self._job_modules) if name in sys.modules])
         except UsageError:
             raise
@@ -150,7 +152,9 @@ def _looks_up_by_name(code: CodeType) -> bool:
     names = set(code.co_names)
     loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
     return bool(
-        _LOOKUPS_BY_NAME & loaded or {"get_type_hints", "__subclasses__"} & names or {"sys", "modules"} <= names
+        _LOOKUPS_BY_NAME & loaded
+        or {"get_type_hints", "__subclasses__"} & names
+        or {"sys", "modules"} <= names
     )
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
-from aiomr.submit.bundle.local_modules import distribution_directories, is_installed
+from aiomr.submit.bundle.local_modules import distribution_directories, is_users_module
 from aiomr.tasks import process_settings as apply
 from aiomr.tasks.process_settings import LogDestination, Setting
 
@@ -130,11 +130,7 @@ def _by_name(category: Any) -> Any:
 
 def _is_users(obj: Any) -> bool:
     """Whether the user's own code defines this function, or this object's class."""
-    name = getattr(obj, "__module__", None) or "builtins"
-    if name.partition(".")[0] in sys.stdlib_module_names:
-        return False
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return not is_installed(file) if file else name == "__main__"
+    return is_users_module(getattr(obj, "__module__", None) or "builtins")
 
 
 def _logging_settings(can_send: CanSend) -> Iterator[Setting]:
