@@ -60,7 +60,7 @@ def remedy(error: BaseException, setting: str) -> str:
 
 def _control_groups(process: Path, controller: str) -> Iterator[Path]:
     """The directories of the process's cgroup and of its visible ancestors, whose limits all apply."""
-    groups = {}  # by controller in version 1; version 2 has a single group, under ""
+    groups: dict[str, Path] = {}  # by controller in version 1; version 2 has one group, under ""
     for line in _read(process / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         groups |= dict.fromkeys(controllers.split(","), Path(path))

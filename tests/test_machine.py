@@ -113,9 +113,9 @@ def test_too_few_open_files_are_refused_at_the_start_and_just_enough_do(tmp_path
     job = write_job(tmp_path, "\nclass J(Job): reduce = Identity")
     for command in ["submit", job, job], ["worker", "--connect", "127.0.0.1:1"]:
         error = aiomr(*command, "--slots", 100, expect=2, **open_files(256, 256)).stderr
-        assert "100 slots needs 332 open files, but the limit is 256" in error and "ulimit -n" in error
+        assert "100 slots needs 356 open files, but the limit is 256" in error and "ulimit -n" in error
     error = aiomr("coordinator", "--listen", "127.0.0.1:0", expect=2, **open_files(12, 12)).stderr
     assert "ulimit -n" in error
-    for workers, limit in (1, 38), (3, 58):
+    for workers, limit in (1, 62), (3, 82):
         flags = "--workers", workers, "--slots", 2
         assert aiomr("submit", job, "-", *flags, input="x\n", **open_files(20, limit)).stdout == "0\tx\n"

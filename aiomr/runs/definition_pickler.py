@@ -43,7 +43,7 @@ _PLAIN_METACLASSES = (
 _LOCK, _RLOCK = type(threading.Lock()), type(threading.RLock())
 _CACHE = type(functools.cache(len))
 _KEY_FUNCTION = type(functools.cmp_to_key(lambda a, b: 0))
-_TYPE_ALIAS = getattr(typing, "TypeAliasType", None)
+_TYPE_ALIAS: Any = getattr(typing, "TypeAliasType", None)
 _KNOWN_BY_IDENTITY = (object, _LOCK, _RLOCK, contextvars.ContextVar, threading.local)
 
 
@@ -61,7 +61,7 @@ class DefinitionPickler(cloudpickle.Pickler):  # type: ignore[misc]
         """Called with the module of each object, other than a function or class, that is pickled by name."""
 
     def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
+        kind: Any = type(obj)
         if issubclass(kind, type):
             return self._reduce_class(obj)
         if kind is FunctionType:

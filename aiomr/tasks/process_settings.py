@@ -59,7 +59,7 @@ def set_attribute(module: str, path: str, value: Any) -> None:
     *owners, name = path.split(".")
     owner = reduce(getattr, owners, import_module(module))
     held = getattr(owner, name, None)
-    if type(held) is not type(value) or not isinstance(held, list | dict | set):
+    if not isinstance(held, list | dict | set) or held.__class__ is not value.__class__:
         setattr(owner, name, value)
     elif isinstance(held, list):
         held[:] = value

@@ -18,7 +18,7 @@ MIN_SLOT_MEMORY = 128 * MiB  # of the machine's, for each default slot
 BUDGET_SHARE = 4  # a default budget leaves the rest of a slot's memory to Python, the job and the page cache
 MIN_DEFAULT_MEMORY = 16 * MiB
 
-DAEMON_FILES = 32  # what a process needs for its event loop, listeners, journal and first connections
+DAEMON_FILES = 56  # what a process needs for its event loops, listeners, journal and first connections
 WORKER_FILES = 4  # for each embedded worker after the first
 SLOT_FILES = 3  # a task process's channel, output and lifeline
 EXIT_TIMEOUT = 1.0  # for the fork server

@@ -101,6 +101,7 @@ def test_the_command_says_what_it_tried():
         "Pairs passes, on 7 records (all of data/harbour.txt).",
         "  The result is the same with 1, 2 and 7 splits; 1, 2 and 13 reducers; "
         "the combiner applied zero, one and several times.",
+        "  It is also the same in a real task process.",
     ]
 
 

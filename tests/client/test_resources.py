@@ -1,9 +1,9 @@
 """What a client keeps while it stays open, and what it does when its machine runs short."""
 
+import asyncio
 import io
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -18,7 +18,7 @@ from aiomr.storage import expand, open_file
 from aiomr.submit import staged_copies
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.units import MiB
-from tests.cluster import aiomr, wait_until, write_job
+from tests.cluster import wait_until, write_job
 
 
 async def test_async_iteration_holds_few_large_values(client):
@@ -79,13 +79,6 @@ def test_scratch_is_made_again_after_a_temp_cleaner(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout == "[(2, 2)]\n" and "The temporary result of Job has been removed" in done.stderr
     shutil.rmtree(temporary)
-
-
-def test_too_few_open_files_are_refused_at_the_start(tmp_path):
-    job = write_job(tmp_path, "\nclass J(Job): pass")
-    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))  # noqa: E731
-    error = aiomr("submit", job, job, "--slots", 100, preexec_fn=limit, expect=2).stderr
-    assert "the limit is 256" in error and "ulimit -n" in error and "Traceback" not in error
 
 
 def test_a_counter_that_is_not_a_number_leaves_valid_json(shared_cluster, tmp_path):

@@ -62,14 +62,16 @@ async def test_a_returning_worker_replaces_itself_but_a_clone_of_its_disk_does_n
     cluster, connect, private_home
 ):
     async def identify(connection):
-        await connection.receive(Identify)
-        connection.send(Done())
+        if (await connection.receive(Identify)).worker == live[-1]:
+            connection.send(Done())
 
     async def register(id, host):
+        live.append(id)
         info = WorkerInfo(id, "node", host, str(listener.address), 1, 1)
         await (await connect()).ask(Register(info, PYTHON, "the same home", [], []), Welcome)
         return [(worker["name"], worker["id"]) for worker in cluster.json("workers")]
 
+    live = []
     listener = Listener(Address("127.0.0.1", 0), private_home, identify)
     await register("first", "a")
     assert await register("again", "a") == [("node", "again")]

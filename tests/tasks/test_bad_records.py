@@ -10,7 +10,7 @@ from urllib.error import URLError
 
 import pytest
 
-from aiomr import ClusterError, Job
+from aiomr import ClusterError, Job, run
 from aiomr.protocol.model import AttemptId
 from aiomr.tasks.assignment import Assignment
 from aiomr.tasks.bad_records import MAX_HELD, BadRecordSkipper
@@ -81,9 +81,9 @@ class FailsAtFirst(Job):
 
 
 @pytest.mark.parametrize("how", ["memory", "disk", "killed"])
-async def test_the_attempt_is_retried_and_every_record_is_kept(client, how):
+def test_the_attempt_is_retried_and_every_record_is_kept(how):
     pairs = list(enumerate("abc"))
-    result = await client.run(FailsAtFirst(how=how), pairs, skip_bad_records=5)
+    result = run(FailsAtFirst(how=how), pairs, slots=1, skip_bad_records=5)
     assert (list(result), result.stats["skipped_records"], result.stats["failed_attempts"]) == (pairs, 0, 1)
 
 

@@ -184,7 +184,9 @@ def test_each_submit_uses_its_own_version_of_a_sibling_module(submit, tmp_path):
         assert submit(source).stdout == f"{version}-{version}\t6\n"
 
 
-@pytest.mark.parametrize("made_by", ["threading.Lock()", "open(__file__)", "open('log', 'w')"])
+@pytest.mark.parametrize(
+    "made_by", ["threading.Thread()", "__import__('socket').socket()", "open(__file__)", "open('log', 'w')"]
+)
 def test_a_global_that_cannot_travel_is_named_at_submit(submit, made_by):
     done = submit(
         f"""
