@@ -11,7 +11,8 @@ from aiomr.formats import Records
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission, require_success
 from aiomr.storage import File, Output
-from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, RunOptions, new_job_id, plan
+from aiomr.storage.context import is_in_store
+from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, new_job_id, plan
 from aiomr.submit.preparation import PreparedJob
 from aiomr.submit.result_location import ResultLocation
 from aiomr.submit.staging import stage_out
@@ -37,7 +38,9 @@ async def execute(prepared: PreparedJob, runner: Runner, listener: JobListener) 
         stack.push_async_callback(_remove, scratch)
         if destination:
             files = [file for resolved in inputs for file in resolved.files]
-            await stack.enter_async_context(_staging_area(destination, options, files))
+            # A cluster can always clean up in its own store, even before it has a worker to take a note.
+            owned = not options.detach and not (runner.outlives_client and is_in_store(destination.url))
+            await stack.enter_async_context(_staging_area(destination, options.overwrite, files, owned))
 
         capacity = await runner.capacity(listener)
         if destination and await stager.can_write(destination, listener.notice, detached=options.detach):
@@ -104,12 +107,14 @@ async def _with_cuts(submission: Submission, runner: Runner, listener: JobListen
 
 
 @asynccontextmanager
-async def _staging_area(output: Output, options: RunOptions, inputs: Sequence[File]) -> AsyncIterator[None]:
+async def _staging_area(
+    output: Output, overwrite: bool, inputs: Sequence[File], owned: bool
+) -> AsyncIterator[None]:
     """Prepare an output, and discard its uncommitted files on failure.
 
     The cluster discards them too, but it may have no worker left to do so.
     """
-    preparing = in_thread(lambda: output.prepare(options.overwrite, inputs, detached=options.detach))
+    preparing = in_thread(lambda: output.prepare(overwrite, inputs, owned=owned))
     try:
         await to_completion(preparing)
         yield

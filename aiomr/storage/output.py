@@ -63,12 +63,10 @@ class Output:
     def __repr__(self) -> str:
         return f"Output({self.url!r}, {self.job_id!r})"
 
-    def prepare(
-        self, overwrite: bool = False, inputs: Sequence[File] = (), *, detached: bool = False
-    ) -> None:
+    def prepare(self, overwrite: bool = False, inputs: Sequence[File] = (), *, owned: bool = False) -> None:
         """Make the staging area, or raise `UsageError` if the job could not or must not publish here.
 
-        If this process is killed, the next job with this output sweeps the area, unless it is `detached`.
+        If the area is `owned` by this process and the process is killed, the output's next job sweeps it.
         """
         try:
             committer = self._committer
@@ -77,7 +75,7 @@ class Output:
             self._refuse_to_replace(inputs)
             if conflict := output_checks.output_conflict(self._backend, self.url, overwrite):
                 raise UsageError(*conflict)
-            committer.create(overwrite, None if detached else Owner.this_process(self.url))
+            committer.create(overwrite, Owner.this_process(self.url) if owned else None)
         except OSError as error:
             raise UsageError(
                 f"Cannot write the output {self.url}: {error.strerror or error}.",

@@ -74,8 +74,7 @@ class AttemptSupervisor:
         if job.wipes == wipes and not vanished:
             return outcome
         self._pool.forget(job.id)  # Python's import system remembers what was missing
-        detail = f"\n{outcome.message}" if isinstance(outcome, Failure) else ""
-        return Failure("wiped", f"Files in {job.path} were deleted while the task ran.{detail}")
+        return Failure("wiped", f"Files in {job.path} were deleted while the task ran.")
 
     async def _run(self) -> Report | Failure:
         assignment = msgspec.structs.replace(self._assignment, bundle=str(await self._job.bundle()))

@@ -4,9 +4,10 @@ import os
 import shutil
 from contextlib import suppress
 
+from aiomr.dfs.limits import RESERVE
 from tests.cluster import Cluster
 
-DISK = 16 << 20
+DISK = RESERVE + (16 << 20)
 
 
 class Site(Cluster):

@@ -128,7 +128,7 @@ for size in (2000, 2_000_000):
         print(error.errno, error.filename)
 """)
     assert printed.count(f"{errno.EFBIG} {here.url}/.out.aiomr-job/part-00003") == 2
-    assert here.names() == [".out.aiomr-job/owner"]
+    assert here.names() == []
 
 
 def test_an_output_is_known_through_links(here):

@@ -174,7 +174,7 @@ def move_aside_and_die(self, move_aside=RenameCommitter._move_old_output_aside):
 
 RenameCommitter._move_old_output_aside = move_aside_and_die
 output = Output(sys.argv[1], sys.argv[2])
-output.prepare(True, detached=sys.argv[2] == "detached")
+output.prepare(True, owned=sys.argv[2] != "detached")
 written = write(output, 0, 0, b"never published")
 if sys.argv[2] == "publishing":
     output.publish([written], {})
@@ -196,7 +196,8 @@ def test_the_next_job_cleans_up_after_killed_ones(place, kind):
 
 def test_a_live_a_detached_or_another_outputs_job_is_not_swept(place):
     long = "x" * 45
-    live, written = place.stage("live", [b"live"], directory=f"{long}1")
+    (live := Output(place / f"{long}1", "live")).prepare(owned=True)
+    written = [write(live, 0, 0, b"live")]
     leave_behind(place / f"{long}1", "detached")
     leave_behind(place / f"{long}2", "writing")
     before = set(place.leftovers())
