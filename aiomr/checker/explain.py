@@ -32,8 +32,8 @@ NOT_DETERMINISTIC = Explanation(
 
 DEPENDS_ON_PROCESS = Explanation(
     "The job depends on something of this process that a worker's does not have. That may be what a call "
-    "has changed inside an imported package, a file opened by a relative path, or the order of a set.",
-    "Make such calls in map_setup or reduce_setup, pass files as Path parameters, and sort sets.",
+    "has changed inside an imported module, a seed for random numbers, or the order of a set.",
+    "Make such calls in map_setup or reduce_setup, and sort sets.",
 )
 
 UNWRITABLE = Explanation(

@@ -92,6 +92,8 @@ def compare_configurations(
     runner: SampleRunner, pinned_reducers: int | None, *, formatted: bool
 ) -> CheckReport:
     """Raises CheckFailed at the first configuration that disagrees with the baseline."""
+    on_cluster = replace(baseline_configuration(runner.job, pinned_reducers), on_cluster=True)
+    real = run_on_cluster(runner, on_cluster, formatted=formatted)  # before any hook has changed this process
     baseline = run_baseline(runner, pinned_reducers)
     comparer = Comparer(runner, baseline)
     configurations = [
@@ -103,19 +105,10 @@ def compare_configurations(
             other = runner.run(configuration)
             if not comparer.agree(baseline, other):
                 raise _explain_mismatch(runner, comparer, baseline, other)
-    if baseline.pairs:
-        _compare_with_cluster(runner, comparer, baseline, formatted)
-    return CheckReport(baseline, _summary(runner, baseline, configurations))
-
-
-def _compare_with_cluster(
-    runner: SampleRunner, comparer: Comparer, baseline: RunResult, formatted: bool
-) -> None:
-    real = run_on_cluster(runner, replace(baseline.configuration, on_cluster=True), formatted=formatted)
-    with silenced():
         if not comparer.agree(baseline, real):
             cause = UNWRITABLE if real.failure and real.pairs else DEPENDS_ON_PROCESS
             raise _check_failure(runner, comparer, baseline, real, cause)
+    return CheckReport(baseline, _summary(runner, baseline, configurations))
 
 
 def _explain_mismatch(

@@ -31,11 +31,13 @@ def check(
     from aiomr.checker.sample import DEFAULT_RECORDS, Sampler
     from aiomr.checker.workflows import check_workflow
     from aiomr.cli.process import reserved_stdout, run_until_signal, writing_to
+    from aiomr.cli.spawned_child import let_children_find
     from aiomr.job import Job
     from aiomr.submit.inputs import NoInputs
     from aiomr.submit.job_file import load
 
     sampler = Sampler(DEFAULT_RECORDS if sample is None else sample, encoding, errors)
+    let_children_find(job)
     with reserved_stdout() as stdout:
         work, paths = load(job, param or ()), NoInputs(inputs or [])
         if isinstance(work, Job):

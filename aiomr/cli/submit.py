@@ -53,6 +53,7 @@ def submit(
         runner = RunnerConfig(connect, local, inline, workers, slots, memory, key, spark).runner()
 
         from aiomr.cli.run_job import run_command
+        from aiomr.cli.spawned_child import let_children_find
         from aiomr.submit.job_file import load
         from aiomr.submit.plan import RunOptions
 
@@ -63,4 +64,6 @@ def submit(
             detach=detach,
             profile=profile,
         )
+        if inline:
+            let_children_find(job)
         run_command(load(job, param or ()), inputs or [], runner, options, stdout, verbose - quiet)

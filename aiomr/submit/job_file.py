@@ -34,8 +34,8 @@ _BOOLEANS = {
 
 
 def load(target: str, assignments: Sequence[str] = ()) -> Job | Workflow:
-    path, name = (target, "") if os.path.exists(target) or ":" not in target else target.rsplit(":", 1)
-    module = _run_file(Path(path))
+    path, name = split_target(target)
+    module = run_file(Path(path))
     selected = _select(module, path, name)
     texts = dict(map(_parse_assignment, assignments))
     if isinstance(selected, type):
@@ -43,7 +43,12 @@ def load(target: str, assignments: Sequence[str] = ()) -> Job | Workflow:
     return _bind_workflow(selected, texts)
 
 
-def _run_file(path: Path) -> types.ModuleType:
+def split_target(target: str) -> Sequence[str]:
+    """The path and the name in `JOB.py[:NAME]`."""
+    return (target, "") if os.path.exists(target) or ":" not in target else target.rsplit(":", 1)
+
+
+def run_file(path: Path) -> types.ModuleType:
     """Like a script, the file may import its neighbours; unlike one, it is not `__main__`."""
     try:
         source = path.read_bytes()

@@ -124,7 +124,7 @@ class Bundle:
             self._apply(settings)
             unpickler = _ProgramUnpickler(file, self._directory)
             program: Program = unpickler.load()
-            self._apply(unpickler.load())
+            self._apply(settings + unpickler.load())
             for module in unpickler.load():
                 job_module.install(*module)
         os.environ[BUNDLE_VARIABLE] = str(self._directory)

@@ -6,6 +6,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from enum import Enum
 from functools import reduce
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -45,9 +46,15 @@ def set_locale(category: str, name: str) -> None:
 def set_decimal_contexts(current: Any, default: Any) -> None:
     import decimal
 
-    decimal.setcontext(current)
+    decimal.setcontext(current.copy())
     for name in "prec", "rounding", "Emin", "Emax", "capitals", "clamp", "traps":
         setattr(decimal.DefaultContext, name, getattr(default, name))
+
+
+def call_setter(module: str, setter: str, value: Any, is_default: bool) -> None:
+    """A default needs restoring only in a module that something has imported."""
+    if module in sys.modules or not is_default:
+        getattr(import_module(module), setter)(value)
 
 
 def register(module: str, registry: str, key: Any, value: Any) -> None:
@@ -55,17 +62,45 @@ def register(module: str, registry: str, key: Any, value: Any) -> None:
 
 
 def set_attribute(module: str, path: str, value: Any) -> None:
-    """A container is refilled, since other modules may have imported it under its own name."""
+    """A container or an object is refilled, since other modules may hold it under names of their own."""
     *owners, name = path.split(".")
     owner = reduce(getattr, owners, import_module(module))
-    held = getattr(owner, name, None)
-    if not isinstance(held, list | dict | set) or held.__class__ is not value.__class__:
-        setattr(owner, name, value)
-    elif isinstance(held, list):
-        held[:] = value
-    else:
+    held: Any = getattr(owner, name, None)
+    if held is value:
+        return
+    if type(held) is type(value) and isinstance(value, list | dict | set):
         held.clear()
-        held.update(value)
+        (held.extend if isinstance(value, list) else held.update)(value)
+    elif type(held) is type(value) and type(value).__module__ != "builtins" and hasattr(value, "__dict__"):
+        vars(held).update(vars(value))
+    else:
+        setattr(owner, name, value)
+
+
+def add_missing(module: str, name: str, value: Any) -> None:
+    _merge(getattr(import_module(module), name, None), value, set())
+
+
+def _merge(held: Any, value: Any, seen: set[int]) -> None:
+    """Give `held` the items and attributes of `value` that it lacks, at any depth."""
+    if held is value or type(held) is not type(value) or id(held) in seen:
+        return
+    seen.add(id(held))
+    if isinstance(value, list):
+        held.extend(value[len(held) :])
+    elif isinstance(value, set):
+        held.update(filter(_equals_its_copy, value))
+    elif isinstance(value, dict):
+        for key in filter(_equals_its_copy, value):
+            _merge(held.setdefault(key, value[key]), value[key], seen)
+    elif type(value).__module__ != "builtins" and hasattr(value, "__dict__") and not isinstance(value, type):
+        _merge(vars(held), vars(value), seen)
+
+
+def _equals_its_copy(key: Any) -> bool:
+    """An instance that equals only itself would be added a second time."""
+    kind: Any = type(key)
+    return kind.__eq__ is not object.__eq__ or callable(key) or isinstance(key, Enum | None)
 
 
 class _CategoryByName(type):

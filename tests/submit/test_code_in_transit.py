@@ -29,7 +29,23 @@ def handles(name): return lambda function: HANDLERS.setdefault(name, function)
 def configure(units):
     global _units
     _units = units
+RULES = {"upper": str.upper}
+RATES = dict(vat=20)
+PLACES = {"own": Path(__file__)}
+class Registry:
+    def __init__(self): self.items = [len]
+    def add(self, function): self.items.append(function)
+plugins = Registry()
+def gross(): return 100 + RATES["vat"]
+def rule(function): RULES[function.__name__] = function
 def describe(): return RATE, PRICE, sorted(STOPWORDS), _units
+"""
+
+CENTS = """
+import decimal, os
+decimal.getcontext().prec = 3
+os.environ["MODE"] = "test"
+def third(): return decimal.Decimal(1) / 3
 """
 
 # The value is shown as `map` sees it, and again after the shuffle.
@@ -70,6 +86,7 @@ def project(tmp_path, monkeypatch, shared_cluster):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("INHERITED", "yes")
     Path("helpers.py").write_text(HELPERS)
+    Path("cents.py").write_text(CENTS)
 
 
 @each_case
@@ -120,7 +137,8 @@ def test_a_child_that_is_not_forked_finds_the_jobs_functions(shared_cluster, tmp
                 with multiprocessing.get_context({method!r}).Pool(1) as pool:
                     yield line, pool.map(square, [3])[0]
         """
-    assert shared_cluster.run("submit", write_job(tmp_path, source), "-", input="x\n").stdout == "x\t9\n"
+    for place in ["--inline"], ["--connect", shared_cluster.address]:
+        assert aiomr("submit", write_job(tmp_path, source), "-", *place, input="x\n").stdout == "x\t9\n"
 
 
 @pytest.mark.parametrize("place", ["--inline", "--local"])
@@ -156,6 +174,17 @@ def test_a_distribution_on_the_import_path_is_not_shipped_as_local_code(shared_c
     environment = os.environ | {"PYTHONPATH": str(target)}
     job = write_job(tmp_path, source)
     assert shared_cluster.run("submit", job, "-", input="x\n", env=environment).stdout == "x\tebb\n"
+
+
+def test_a_local_modules_own_values_are_computed_on_the_worker(shared_cluster, tmp_path):
+    source = """
+        import helpers
+        class J(Job):
+            def map(self, offset, line):
+                yield str(helpers.HOME), str(helpers.PLACES["own"])
+        """
+    printed = shared_cluster.run("submit", write_job(tmp_path, source), "-", input="x\n").stdout
+    assert printed.count("/bundle/modules/helpers.py") == 2
 
 
 def test_check_notices_what_a_call_has_changed_in_an_installed_package(tmp_path):

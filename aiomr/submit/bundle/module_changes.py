@@ -1,21 +1,23 @@
 """Finds what the user's program has changed in the modules that it imports.
 
-A worker imports those modules afresh, and would see none of it. Two kinds of change are found: an assignment
-such as `Image.MAX_IMAGE_PIXELS = None` in the job's own file, and a global of a local module that no longer
-has the value with which its source starts it, such as a registry that the job's decorators have filled.
+A worker imports those modules afresh, and may rightly compute other values for its own host. So a value is
+replaced there only if it is known to have changed: the job's own file assigns it, as in
+`Image.MAX_IMAGE_PIXELS = None`, or it no longer is the constant with which a local module's source starts it.
+The other containers and objects of local modules, such as registries, only gain what they lack.
 """
 
 import ast
 import linecache
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from enum import Enum
 from functools import lru_cache, reduce
 from types import FunctionType, ModuleType
 from typing import Any
 
-from aiomr.submit.bundle.local_modules import is_installed
-from aiomr.tasks.process_settings import Setting, set_attribute
+from aiomr.submit.bundle.local_modules import is_installed, is_users_module
+from aiomr.tasks.process_settings import Setting, add_missing, set_attribute
 
 _ASSIGNMENT = re.compile(r"^[ \t]*(\w+(?:\.\w+)+)(?:\[.*\])?[ \t]*[-+*/|&]?=(?!=)", re.MULTILINE)
 _OWN_IN_EACH_PROCESS = ("sys", "os", "builtins", "aiomr")
@@ -23,21 +25,55 @@ _EMPTY_CONTAINERS = ("dict", "list", "set", "defaultdict", "OrderedDict", "Count
 _EMPTY = object()
 
 
-def module_changes(
-    job_modules: list[str], imported: set[str], can_send: Callable[[Any], bool]
-) -> Iterator[Setting]:
+class ModuleChanges:
     """`imported` names the modules that the job's code uses. No other is imported for a change's sake."""
-    local = _local_modules(imported, set(job_modules))
-    packages = {name.partition(".")[0] for name in imported | local.keys()}
-    for module in local.values():
-        packages.update(value.__name__ for value in vars(module).values() if type(value) is ModuleType)
-    changes = {(name, path): value for name, module in local.items() for path, value in _changed(module)}
-    for script in filter(None, map(sys.modules.get, job_modules)):
-        changes |= {(name, path): value for name, path, value in _assigned(script) if name not in job_modules}
-    for (name, path), value in changes.items():
-        top = name.partition(".")[0]
-        if top in packages and top not in _OWN_IN_EACH_PROCESS and can_send(value):
-            yield set_attribute, (name, path, value)
+
+    def __init__(self, job_modules: list[str], imported: set[str]) -> None:
+        self._scripts = [sys.modules[name] for name in job_modules if name in sys.modules]
+        self._local = _local_modules(imported, set(job_modules))
+        self._packages = {name.partition(".")[0] for name in imported | self._local.keys()}
+        self._mutable: dict[int, tuple[str, str, Any]] = {}  # the local modules' globals, by identity
+        for module_name, module in self._local.items():
+            for name, value in list(vars(module).items()):
+                if type(value) is ModuleType:
+                    self._packages.add(value.__name__)
+                elif not name.startswith("__") and _is_mutable(value):
+                    self._mutable.setdefault(id(value), (module_name, name, value))
+        self._packages -= {*_OWN_IN_EACH_PROCESS, *job_modules}
+
+    def shared_with(self, script: ModuleType) -> dict[str, tuple[str, str, Any]]:
+        """The script's globals that are also a local module's, as after `from helper import TABLE`."""
+        return {
+            name: self._mutable[id(v)] for name, v in list(vars(script).items()) if id(v) in self._mutable
+        }
+
+    def has_shared_globals(self) -> bool:
+        return any(map(self.shared_with, self._scripts))
+
+    def settings(self, can_send: Callable[[Any], bool], pickled: Container[int]) -> Iterator[Setting]:
+        """`pickled` has the ids of the objects that the job takes along in any case."""
+        changes = [change for module in self._local.values() for change in _changed(module)]
+        for script in self._scripts:
+            changes += (
+                change for change in _assigned(script) if change[0].partition(".")[0] in self._packages
+            )
+            changes += (change for change in self.shared_with(script).values() if id(change[2]) in pickled)
+        replaced = {(module, path): value for module, path, value in changes}
+        for (module, path), value in replaced.items():
+            if id(value) in pickled or can_send(value):
+                yield set_attribute, (module, path, value)
+        for module, name, value in self._mutable.values():
+            if (module, name) not in replaced and can_send(value):
+                yield add_missing, (module, name, value)
+
+
+def _is_mutable(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, list | dict | set):
+        return True
+    return (
+        bool(kind.__dictoffset__) and not issubclass(kind, type | Enum) and is_users_module(kind.__module__)
+    )
 
 
 def _local_modules(imported: set[str], job_modules: set[str]) -> dict[str, ModuleType]:
@@ -78,10 +114,10 @@ def _assigned(script: ModuleType) -> Iterator[tuple[str, str, Any]]:
             yield _origin(owner), ".".join(path), value
 
 
-def _changed(module: ModuleType) -> Iterator[tuple[str, Any]]:
+def _changed(module: ModuleType) -> Iterator[tuple[str, str, Any]]:
     for name, initial in _initial_values(_source(module)).items():
         if name in vars(module) and not _is_still(value := vars(module)[name], initial):
-            yield name, value
+            yield module.__name__, name, value
 
 
 def _is_still(value: Any, initial: Any) -> bool:

@@ -9,15 +9,17 @@ import pickle
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import chain
+from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from aiomr.errors import UsageError
+from aiomr.runs.class_pickler import Call
 from aiomr.runs.definition_pickler import DefinitionPickler
 from aiomr.submit.bundle.local_modules import is_installed
-from aiomr.submit.bundle.module_changes import module_changes
+from aiomr.submit.bundle.module_changes import ModuleChanges
 from aiomr.submit.bundle.process_settings import settings_after_loading, settings_before_loading
 from aiomr.submit.result_location import BaseResult
 from aiomr.tasks.inputs import Input
@@ -54,9 +56,12 @@ class ProgramPickler(DefinitionPickler):
         """The pickles that `Bundle.load` reads."""
         try:
             self.dump(self._program)
-            changes = module_changes(list(self._job_modules), set(self.modules), self._can_send)
-            self.dump([*changes, *settings_after_loading(self._can_send, self.modules)])
-            self.dump([self._job_module(name) for name in list(self._job_modules) if name in sys.modules])
+            changes = ModuleChanges(list(self._job_modules), set(self.modules))
+            pickled = self.memo.copy() if changes.has_shared_globals() else {}
+            changed = changes.settings(self._can_send, pickled)
+            self.dump([*changed, *settings_after_loading(self._can_send, self.modules)])
+            names = [name for name in self._job_modules if name in sys.modules]
+            self.dump([self._job_module(name, changes, pickled) for name in names])
         except UsageError:
             raise
         except Exception as error:
@@ -108,7 +113,9 @@ class ProgramPickler(DefinitionPickler):
                 if step.opcode == _IMPORT_NAME:
                     self.modules.add(module if level.argval else step.argval)
 
-    def _job_module(self, name: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    def _job_module(
+        self, name: str, changes: ModuleChanges, pickled: Container[int]
+    ) -> tuple[str, dict[str, Any], dict[str, Any]]:
         """The arguments of `job_module.install`."""
         variables = vars(sys.modules[name])
         shell = variables.get("get_ipython")
@@ -120,6 +127,9 @@ class ProgramPickler(DefinitionPickler):
             and key not in hidden
             and (id(value) in self._pickled or (self._job_modules[name] and self._can_send(value)))
         }
+        for key, (module, attribute, value) in changes.shared_with(sys.modules[name]).items():
+            if id(value) in pickled:  # a copy would part company with the module's own
+                definitions[key] = Call(resolve_name, f"{module}:{attribute}")
         return name, self.globals_ref.get(id(variables), {}), definitions
 
     def _can_send(self, obj: Any) -> bool:

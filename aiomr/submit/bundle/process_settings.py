@@ -50,20 +50,19 @@ _SETS_VARIABLE = re.compile(r"""(?:os\.)?environ(?:\[["'](\w+)["']\]\s*=|\.setde
 
 
 def settings_before_loading(source_lines: Iterable[str]) -> Iterator[Setting]:
-    """Those that may matter to an import. They name nothing of the user's."""
+    """Those that may matter to an import. They are applied again afterwards, in case it changed them."""
     yield apply.set_environment, (_environment_changes(source_lines),)
     yield apply.extend_import_path, (distribution_directories(),)
     for name, getter, setter, default in _SIMPLE_SETTINGS:
-        if (module := sys.modules.get(name)) and (value := getattr(module, getter)()) != default:
-            yield getattr(module, setter), (value,)
+        if module := sys.modules.get(name):
+            value = getattr(module, getter)()
+            yield apply.call_setter, (name, setter, value, value == default)
     if locale := sys.modules.get("locale"):
         changed = [name for name in _LOCALE_CATEGORIES if locale.setlocale(getattr(locale, name)) != "C"]
         for name in [*changed, "LC_CTYPE"] if changed else []:  # Python itself sets LC_CTYPE
             yield apply.set_locale, (name, locale.setlocale(getattr(locale, name)))
     if decimal := sys.modules.get("decimal"):
-        contexts = decimal.getcontext().copy(), decimal.DefaultContext.copy()
-        if not all(_is_initial_context(decimal, context) for context in contexts):
-            yield apply.set_decimal_contexts, contexts
+        yield apply.set_decimal_contexts, (decimal.getcontext().copy(), decimal.DefaultContext.copy())
     if csv := sys.modules.get("csv"):
         for name in sorted(set(csv.list_dialects()).difference(_CSV_DIALECTS)):
             options = {option: getattr(csv.get_dialect(name), option) for option in _CSV_OPTIONS}
@@ -109,16 +108,6 @@ def _initial_environment() -> dict[str, str]:
 
         return dict(psutil.Process().environ())
     return {name: value for name, equals, value in reversed(entries) if name and equals}
-
-
-def _is_initial_context(decimal: Any, context: Any) -> bool:
-    traps = {signal for signal, is_set in context.traps.items() if is_set}
-    fields = context.prec, context.rounding, context.Emin, context.Emax, context.capitals, context.clamp
-    return fields == (28, decimal.ROUND_HALF_EVEN, -999_999, 999_999, 1, 0) and traps == {
-        decimal.InvalidOperation,
-        decimal.DivisionByZero,
-        decimal.Overflow,
-    }
 
 
 def _by_name(category: Any) -> Any:
