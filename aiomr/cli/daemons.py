@@ -57,8 +57,9 @@ def coordinator(
     from aiomr.coordinator.dfs_service import DfsOptions
     from aiomr.machine import require_open_files
     from aiomr.net.address import Address
-    from aiomr.net.cluster_key import Key, home
+    from aiomr.net.cluster_key import Key
     from aiomr.net.discovery import announce
+    from aiomr.net.home import home
     from aiomr.worker.startup import DAEMON_FILES
 
     if not MIN_WORKER_TIMEOUT <= worker_timeout < float("inf"):

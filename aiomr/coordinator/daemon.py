@@ -6,26 +6,26 @@ import sqlite3
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from aiomr.coordinator.client_requests import ClientRequest, ClientRequests
-from aiomr.coordinator.dfs_service import DfsOptions, DfsRequest, DfsService
-from aiomr.coordinator.dfs_snapshots import Snapshots
 from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import Journal
 from aiomr.coordinator.worker_sessions import WorkerSessions
-from aiomr.dfs.namespace import events as dfs_events
-from aiomr.dfs.protocol import Health
+from aiomr.dfs.protocol import DfsRequest, Health
 from aiomr.errors import ClusterError, UsageError
 from aiomr.filesystem import try_lock
 from aiomr.machine import remedy
 from aiomr.net.address import Address
 from aiomr.net.background import BackgroundTasks, restarting
 from aiomr.net.cluster_key import Key
-from aiomr.net.connection import Connection
+from aiomr.net.connection import Connection, Rejected
 from aiomr.net.endpoints import Listener
 from aiomr.protocol.messages import GetHost, Register
 from aiomr.scheduler.events import TICK_INTERVAL, Tick
+
+if TYPE_CHECKING:
+    from aiomr.coordinator.dfs_service import DfsOptions, DfsService
 
 _Request = GetHost | Register | ClientRequest | DfsRequest
 
@@ -43,16 +43,17 @@ class Coordinator:
         key: Key,
         state_dir: Path,
         worker_timeout: float = 10.0,
-        dfs_options: DfsOptions | None = None,
+        dfs_options: "DfsOptions | None" = None,
         *,
         embedded: bool = False,
     ) -> None:
-        """An `embedded` one never restarts, so it need not sync, and its workers are in its own process."""
+        """An `embedded` one never restarts, so it need not sync. It has no store, and no remote worker."""
         self.address = listen
         self._key = key
         self._state_dir = state_dir
         self._worker_timeout = worker_timeout
-        self._dfs_options = dfs_options or DfsOptions()
+        self._dfs_options = dfs_options
+        self._dfs: DfsService | None = None
         self._embedded = embedded
         self._setting = "TMPDIR" if embedded else "--state-dir"  # what the user changes to move `state_dir`
 
@@ -65,8 +66,6 @@ class Coordinator:
                     f"Cannot keep the journal in {self._state_dir}: {getattr(error, 'strerror', error)}.",
                     remedy(error, self._setting),
                 ) from None
-            options = self._dfs_options
-            snapshots = Snapshots(self._dfs, options.snapshot_dir) if options.snapshot_dir else None
             listener = Listener(self.address, self._key, self._serve)
             stack.push_async_callback(listener.close)
             self.address, self.is_loopback = listener.address, listener.is_loopback
@@ -79,8 +78,7 @@ class Coordinator:
             background.start(restarting(self._tick, "the coordinator's clock"))
             if not self._embedded:
                 background.start(restarting(self._watch_journal, "checking the journal"))
-            if snapshots:
-                background.start(restarting(partial(snapshots.run, options.snapshot_interval), "snapshots"))
+                self._start_snapshots(background)
             # Runs first on exit, so that closing connections are not taken for lost workers.
             stack.callback(self.dispatcher.halt)
             self._stack = stack.pop_all()
@@ -104,6 +102,7 @@ class Coordinator:
 
     def health(self) -> Health:
         """The health of the replicated store."""
+        assert self._dfs
         return self._dfs.health()
 
     def _open_state(self, stack: AsyncExitStack) -> None:
@@ -119,7 +118,17 @@ class Coordinator:
         journal = stack.enter_context(closing(Journal(self._state_dir / "journal.db", sync=sync)))
         self.dispatcher = Dispatcher(journal, self._state_dir / "bundles", self._worker_timeout)
         self._requests = ClientRequests(self.dispatcher, self._setting, sync=sync)
-        self._dfs = DfsService(self.dispatcher, self._dfs_options, self._worker_timeout)
+        if not self._embedded:
+            from aiomr.coordinator.dfs_service import DfsOptions, DfsService
+
+            self._dfs = DfsService(self.dispatcher, self._dfs_options or DfsOptions(), self._worker_timeout)
+
+    def _start_snapshots(self, background: BackgroundTasks) -> None:
+        from aiomr.coordinator.dfs_snapshots import Snapshots
+
+        if self._dfs and (options := self._dfs_options) and options.snapshot_dir:
+            snapshots = Snapshots(self._dfs, options.snapshot_dir)
+            background.start(restarting(partial(snapshots.run, options.snapshot_interval), "snapshots"))
 
     async def _watch_journal(self) -> None:
         """SQLite goes on writing to a file that has been deleted, and says nothing."""
@@ -135,7 +144,8 @@ class Coordinator:
         while True:
             await asyncio.sleep(TICK_INTERVAL)
             self.dispatcher.tell(Tick())
-            self._dfs.tell(dfs_events.DfsTick())
+            if self._dfs:
+                self._dfs.tick()
             self.dispatcher.flush()  # also commits what tasks have printed
 
     async def _serve(self, connection: Connection) -> None:
@@ -149,8 +159,11 @@ class Coordinator:
                     connection.send(self._workers.host(connection))
                 elif isinstance(message, ClientRequest):
                     await self._requests.answer(connection, message)
-                else:
+                elif self._dfs:
                     await self._dfs.answer(connection, message)
+                else:
+                    raise Rejected("An embedded cluster has no store.")
                 await connection.drain()  # or replies pile up for a client that asks without reading
         finally:
-            self._dfs.disconnected(connection)
+            if self._dfs:
+                self._dfs.disconnected(connection)

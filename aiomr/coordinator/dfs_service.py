@@ -25,9 +25,6 @@ from aiomr.errors import UsageError
 from aiomr.net.connection import DATA_FRAME_SIZE, Connection, Disconnected
 from aiomr.scheduler.events import ClientExpected
 
-DfsRequest = m.NamespaceRequest | m.Backup
-ChunkServerMessage = m.Inventory | m.ChunkReport
-
 log = logging.getLogger("aiomr.coordinator")
 
 
@@ -66,6 +63,9 @@ class DfsService:
     def health(self) -> m.Health:
         return self._namespace.health()
 
+    def tick(self) -> None:
+        self.tell(events.DfsTick())
+
     def tell(self, event: events.DfsEvent) -> None:
         if not self._dispatcher.halted.done():
             try:
@@ -80,7 +80,7 @@ class DfsService:
         self._inventories.pop(connection, None)
         self.tell(events.ClientDisconnected(id(connection)))
 
-    async def receive(self, connection: Connection, message: ChunkServerMessage) -> None:
+    async def receive(self, connection: Connection, message: m.ChunkServerMessage) -> None:
         """Take a message about chunks from a worker's session."""
         if isinstance(message, m.Inventory):
             await self._receive_inventory(connection, message)
@@ -91,7 +91,7 @@ class DfsService:
         await self._wait_for_commit()
         return await asyncio.to_thread(backup.encode, self._journal.store_records())
 
-    async def answer(self, connection: Connection, request: DfsRequest) -> None:
+    async def answer(self, connection: Connection, request: m.DfsRequest) -> None:
         if isinstance(request, m.Backup):
             data = memoryview(await self.backup())
             connection.send(m.Data(len(data)))

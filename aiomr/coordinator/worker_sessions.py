@@ -4,12 +4,13 @@ import itertools
 import logging
 import socket
 from contextlib import closing
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import msgspec
 
-from aiomr.coordinator.dfs_service import ChunkServerMessage, DfsService
 from aiomr.coordinator.dispatcher import Dispatcher
+from aiomr.dfs.protocol import ChunkServerMessage
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key
@@ -31,6 +32,9 @@ from aiomr.protocol.model import WorkerInfo
 from aiomr.scheduler.events import AttemptEnded, WorkerDraining, WorkerHeartbeat, WorkerJoined, WorkerLost
 from aiomr.version import PYTHON
 
+if TYPE_CHECKING:
+    from aiomr.coordinator.dfs_service import DfsService
+
 DIAL_BACK_TIMEOUT = 5.0
 CLONE_TIMEOUT = 2.0  # the longest that a restarted worker waits, if its old address has fallen silent
 
@@ -51,7 +55,12 @@ def require_same_python(python: str, who: str) -> None:
 
 class WorkerSessions:
     def __init__(
-        self, dispatcher: Dispatcher, dfs: DfsService, listener: Listener, key: Key | None, timeout: float
+        self,
+        dispatcher: Dispatcher,
+        dfs: "DfsService | None",
+        listener: Listener,
+        key: Key | None,
+        timeout: float,
     ) -> None:
         """With a `key`, it dials each worker back, to test the address that others will be given."""
         self._dispatcher = dispatcher
@@ -81,9 +90,8 @@ class WorkerSessions:
         self._live[info.name] = register
         self._dispatcher.workers[info.id] = connection
         try:
-            connection.send(
-                Welcome(info.name, min(1.0, self._timeout / 10), self._timeout, self._dfs.cluster)
-            )
+            cluster = self._dfs.cluster if self._dfs else None
+            connection.send(Welcome(info.name, min(1.0, self._timeout / 10), self._timeout, cluster))
             if not register.drained:
                 self._dispatcher.tell(WorkerJoined(info, register.holds, register.jobs))
             while True:
@@ -91,7 +99,7 @@ class WorkerSessions:
                 message = await connection.receive(_Incoming, 2 * self._timeout)
                 if isinstance(message, _TaskMessage):
                     self._on_message(info, message)
-                else:
+                elif self._dfs:
                     await self._dfs.receive(connection, message)
         finally:
             del self._dispatcher.workers[info.id]

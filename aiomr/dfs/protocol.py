@@ -356,3 +356,5 @@ class Release(DfsMessage, frozen=True):
 
 
 ChunkOrder = Copy | Verify | Delete | Release
+DfsRequest = NamespaceRequest | Backup
+ChunkServerMessage = Inventory | ChunkReport

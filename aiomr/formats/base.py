@@ -5,9 +5,10 @@ from typing import BinaryIO
 
 from aiomr.errors import DataError
 from aiomr.job import Pair
-from aiomr.units import MiB
+from aiomr.units import GiB, MiB
 
 MAX_RECORD = 64 * MiB
+MAX_WHOLE_FILE = GiB
 
 
 class InputFormat:
@@ -40,6 +41,11 @@ class OutputFormat:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+def is_built_in(format: object, *names: str) -> bool:
+    """Whether it is exactly one of these formats, which need no import. A subclass may do as it likes."""
+    return type(format).__name__ in names and type(format).__module__.startswith("aiomr.formats.")
 
 
 def describe_options(self: object) -> str:

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from aiomr.errors import DataError, UsageError
-from aiomr.formats.base import MAX_RECORD, InputFormat, OutputFormat, name_of, place, too_large
+from aiomr.formats.base import (
+    MAX_RECORD,
+    MAX_WHOLE_FILE,
+    InputFormat,
+    OutputFormat,
+    name_of,
+    place,
+    too_large,
+)
 from aiomr.formats.values import normalize, refused
 from aiomr.job import Pair
-from aiomr.units import GiB, KiB, plural
+from aiomr.units import KiB, plural
 
-MAX_WHOLE_FILE = GiB
 _BLOCK = 256 * KiB
 
 

@@ -1,26 +1,22 @@
-"""What the engine knows of the part files that each output format writes.
-
-Only exact types count, since a subclass may write in any way it likes.
-"""
+"""What the engine knows of the part files that each output format writes."""
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from aiomr.errors import UsageError
-from aiomr.formats.base import InputFormat, OutputFormat
-from aiomr.formats.binary import FixedRecords
-from aiomr.formats.csv import CSV
-from aiomr.formats.jsonlines import JSONLines
-from aiomr.formats.text import TSV, Lines
+from aiomr.formats.base import InputFormat, OutputFormat, is_built_in
 from aiomr.job import Pair
+
+if TYPE_CHECKING:
+    from aiomr.formats.csv import CSV
 
 
 def write_part(format: OutputFormat, file: BinaryIO, pairs: Iterator[Pair]) -> dict[str, int]:
     """Write one part, and return the stats that reading it back depends on."""
     stats = {}
-    if type(format) is CSV and (first := next(pairs, None)):
-        stats["headless_parts"] = int(format._lacks_header(first[1]))
+    if is_built_in(format, "CSV") and (first := next(pairs, None)):
+        stats["headless_parts"] = int(cast("CSV", format)._lacks_header(first[1]))
         pairs = chain([first], pairs)
     format.write(file, pairs)
     return stats
@@ -28,8 +24,8 @@ def write_part(format: OutputFormat, file: BinaryIO, pairs: Iterator[Pair]) -> d
 
 def reader_for(format: OutputFormat, headless: bool, job_name: str) -> InputFormat:
     """The format that reads back what `format` wrote. `headless` says that a part has no header."""
-    if type(format) is CSV and not headless:
-        return format._reading_back()
+    if is_built_in(format, "CSV") and not headless:
+        return cast("CSV", format)._reading_back()
     if not isinstance(format, InputFormat):
         raise UsageError(
             f"The result of {job_name} cannot be read back, since {format!r} only writes.",
@@ -45,5 +41,5 @@ def reader_for(format: OutputFormat, headless: bool, job_name: str) -> InputForm
 
 def can_concatenate(format: OutputFormat | None) -> bool:
     """Whether parts in this format, end to end, make one valid file. With a header or a BOM they do not."""
-    plain = type(format) in (TSV, Lines, JSONLines, FixedRecords)
+    plain = is_built_in(format, "TSV", "Lines", "JSONLines", "FixedRecords")
     return format is None or (plain and getattr(format, "encoding", "utf-8") == "utf-8")

@@ -6,22 +6,16 @@ from collections.abc import Iterator
 from typing import BinaryIO, TypeVar
 
 from aiomr.errors import UsageError
-from aiomr.formats.base import InputFormat, OutputFormat
-from aiomr.formats.binary import MAX_WHOLE_FILE, FixedRecords, WholeFiles
+from aiomr.formats.base import MAX_WHOLE_FILE, InputFormat, OutputFormat, is_built_in
 from aiomr.formats.compression import compression, decompressed
-from aiomr.formats.csv import CSV
 from aiomr.formats.encoding import check_encoding
-from aiomr.formats.jsonlines import JSONLines
 from aiomr.formats.streams import renamed
-from aiomr.formats.text import TSV, Lines
 from aiomr.job import Pair
 from aiomr.units import MiB
 
 Format = TypeVar("Format", bound=InputFormat | OutputFormat)
 
-# Exact types: a subclass may read in any way it likes.
-_KEYED_BY_OFFSET = (Lines, JSONLines, CSV, FixedRecords)
-_SEQUENTIAL = (*_KEYED_BY_OFFSET, TSV)
+_KEYED_BY_OFFSET = "Lines", "JSONLines", "CSV", "FixedRecords"
 
 
 def _compression(format: InputFormat, name: str) -> str | None:
@@ -34,12 +28,12 @@ def can_split(format: InputFormat, name: str) -> bool:
 
 def keys_are_offsets(format: InputFormat, name: str) -> bool:
     """Whether each record's key is its position in the raw file."""
-    return type(format) in _KEYED_BY_OFFSET and can_split(format, name)
+    return is_built_in(format, *_KEYED_BY_OFFSET) and can_split(format, name)
 
 
 def reads_every_byte(format: InputFormat) -> bool:
     """Whether it is known to read a piece in order, from its start to its end."""
-    return type(format) in _SEQUENTIAL
+    return is_built_in(format, *_KEYED_BY_OFFSET, "TSV")
 
 
 def read_records(
@@ -71,7 +65,7 @@ def _read_spooled(format: InputFormat, stream: BinaryIO, name: str) -> Iterator[
     """Give a format that may seek, or may rely on `end`, a real file of known length."""
     from tempfile import SpooledTemporaryFile
 
-    limit = MAX_WHOLE_FILE if type(format) is WholeFiles else sys.maxsize
+    limit = MAX_WHOLE_FILE if is_built_in(format, "WholeFiles") else sys.maxsize
     with SpooledTemporaryFile(max_size=8 * MiB) as spool:
         while spool.tell() <= limit and (block := stream.read(MiB)):
             spool.write(block)

@@ -6,19 +6,11 @@ import tempfile
 from pathlib import Path
 
 from aiomr.errors import UsageError
+from aiomr.net.home import home
 
 KeyPath = str | os.PathLike[str] | None
 
 COPY_HINT = "Copy cluster.pem from the coordinator's AIOMR_HOME to this host's, or name it with --key."
-
-
-def home() -> Path:
-    """AIOMR_HOME, or the user's state directory."""
-    if configured := os.environ.get("AIOMR_HOME"):
-        return Path(configured).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_state_path("aiomr")
 
 
 class Key:

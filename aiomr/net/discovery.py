@@ -7,11 +7,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from aiomr.filesystem import try_lock
 from aiomr.net.address import Address
-from aiomr.net.cluster_key import Key, KeyPath, home
+from aiomr.net.home import home
+
+if TYPE_CHECKING:
+    from aiomr.net.cluster_key import Key, KeyPath
 
 
 def _discovery_file() -> Path:
@@ -60,11 +63,15 @@ def running_coordinator() -> tuple[Address, Path] | None:
     return None
 
 
-def find_coordinator(address: str | None, key: KeyPath) -> tuple[Address, Key] | None:
+def find_coordinator(address: str | None, key: "KeyPath") -> "tuple[Address, Key] | None":
     """The one named, else AIOMR_CONNECT, else the one that this user has running on this machine."""
     if address := address or os.environ.get("AIOMR_CONNECT"):
-        parsed = Address.parse(address)
-        return parsed, Key.find(key, create=parsed.is_loopback)
-    if running := running_coordinator():
-        return running[0], Key.find(key or running[1], create=False)
-    return None
+        found = Address.parse(address)
+        create = found.is_loopback
+    elif running := running_coordinator():
+        found, key, create = running[0], key or running[1], False
+    else:
+        return None
+    from aiomr.net.cluster_key import Key  # TLS is slow to import, and an embedded cluster needs it later
+
+    return found, Key.find(key, create=create)

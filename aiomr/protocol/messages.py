@@ -65,7 +65,7 @@ class Welcome(Message, frozen=True):
     name: str
     heartbeat_interval: float
     timeout: float
-    cluster: ClusterId  # under which the worker keeps this store's chunks
+    cluster: ClusterId | None  # under which the worker keeps chunks; None if there is no store
 
 
 class Heartbeat(Message, frozen=True):

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiomr.errors import UsageError
-from aiomr.net.cluster_key import Key, KeyPath
 from aiomr.net.discovery import find_coordinator
 from aiomr.submit.shortages import explaining_shortages
 from aiomr.worker.startup import ForkServer, budget, check_slots, default_slots, require_files
 
 if TYPE_CHECKING:
+    from aiomr.net.cluster_key import KeyPath
     from aiomr.runners.base import Runner
 
 
@@ -19,7 +19,7 @@ class RunnerConfig(NamedTuple):
     workers: int | None = None
     slots: int | None = None
     memory: int | str | None = None
-    key: KeyPath = None
+    key: "KeyPath" = None
     spark: Any = None
 
     @explaining_shortages()
@@ -49,8 +49,14 @@ class RunnerConfig(NamedTuple):
 
             return ClusterRunner(*found)
         require_files(workers * slots, workers)
-        key = Key.find(self.key, create=True)
         fork_server = ForkServer()  # started first, so that it imports in parallel with this process
+        from aiomr.net.cluster_key import Key
+
+        try:
+            key = Key.find(self.key, create=True)
+        except BaseException:
+            fork_server.close()
+            raise
         from aiomr.runners.embedded import EmbeddedRunner
 
         return EmbeddedRunner(fork_server, key, workers, slots, memory)

@@ -5,7 +5,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from types import ModuleType
@@ -30,7 +29,7 @@ def install(name: str, namespace: dict[str, Any], definitions: dict[str, Any]) -
         _FINDER.add(name, definitions)
 
 
-class _Finder(MetaPathFinder):
+class _Finder:
     """For a module whose file is here too. If it is imported later, it gets the pickled definitions."""
 
     def __init__(self) -> None:
@@ -53,13 +52,16 @@ class _Finder(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name not in self._definitions or not (spec := PathFinder.find_spec(name, path)) or not spec.loader:
             return None
-        spec.loader = _OverlayLoader(spec.loader)
+        spec.loader = _OverlayLoader(spec.loader)  # type: ignore[assignment]
         return spec
 
 
-class _OverlayLoader(Loader):
-    def __init__(self, loader: Loader) -> None:
+class _OverlayLoader:
+    def __init__(self, loader: Any) -> None:
         self._loader = loader
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__

@@ -10,7 +10,6 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
 from aiomr.dfs.protocol import ChunkRequest, Peer
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
@@ -75,7 +74,11 @@ class Worker:
         async with AsyncExitStack() as stack:
             setting = "TMPDIR" if options.bundles else "--work-dir"
             self._work_dir = stack.enter_context(closing(WorkDir.claim(options.work_dir, setting)))
-            self._chunks = CoordinatorLink(self._key, self._work_dir.path / "chunks")
+            self._chunks = None
+            if options.keeps_chunks:
+                from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
+
+                self._chunks = CoordinatorLink(self._key, self._work_dir.path / "chunks")
             stack.callback(self._peers.pool.close)
             processes = ProcessPool(self._forks, options.slots)
             self._jobs = LocalJobs(
@@ -83,7 +86,8 @@ class Worker:
             )
             stack.push_async_callback(self._jobs.close)
             stack.push_async_callback(self._stop_listening)
-            stack.push_async_callback(self._chunks.close)
+            if self._chunks:
+                stack.push_async_callback(self._chunks.close)
             await processes.fork_ahead()
             tasks = (
                 asyncio.create_task(self._keep_dialling()),
@@ -107,7 +111,8 @@ class Worker:
 
     async def _leave_once_drained(self) -> None:
         await self._drained.wait()
-        await self._chunks.leave()  # last, since the drain's own attempts may have stored more
+        if self._chunks:  # last, since the drain's own attempts may have stored more
+            await self._chunks.leave()
 
     async def _keep_work_dir(self) -> NoReturn:
         """The jobs and the chunk server each find out for themselves what they have lost."""
@@ -188,9 +193,7 @@ class Worker:
 
     async def _work(self, connection: Connection, info: WorkerInfo, welcome: Welcome) -> NoReturn:
         identity = f"{self._work_dir.identity}@{info.host}"  # hosts may be made from one disk image
-        peer = (
-            Peer(identity, welcome.name, info.host, info.address, "") if self.options.keeps_chunks else None
-        )
+        peer = Peer(identity, welcome.name, info.host, info.address, "")
         self._session = CoordinatorSession(connection, welcome, self._jobs, self._chunks, self._drained.set)
         self.registered.set()
         if self._draining:
@@ -213,6 +216,6 @@ class Worker:
                     raise Rejected(f"Another worker, {self._name}, answers there.")
                 case StatFiles() as request:
                     connection.send(await off_loop(stat_files)(request))
-                case request:
+                case request if self._chunks:
                     await self._chunks.answer(connection, request)
             await connection.drain()  # or replies pile up for a peer that asks without reading

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from aiomr.formats import csv, jsonlines  # noqa: F401 - so that no task waits for them
 from aiomr.runs import definition_pickler  # noqa: F401 - every job's pickle needs it
 from aiomr.worker import task_process
 from aiomr.worker.reaper import Reaper, reap
@@ -65,7 +66,8 @@ def _become_task_process(reaper: Reaper, channel: int, output: int) -> None:
     task_process.serve(socket.socket(fileno=channel))
 
 
-if __name__ == "__main__":
+def main() -> None:
     gc.freeze()
+    gc.enable()
     _serve(socket.socket(fileno=int(sys.argv[1])))
     os._exit(0)

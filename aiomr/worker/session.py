@@ -4,9 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
 from aiomr.dfs.protocol import ChunkOrder, Peer
 from aiomr.errors import ClusterError
 from aiomr.net.background import BackgroundTasks, restarting
@@ -16,6 +15,9 @@ from aiomr.protocol.model import AttemptId, Failure, Progress
 from aiomr.protocol.orders import Announce, Dismiss, Forget, Kill, Prefetch, Start
 from aiomr.worker.attempt_supervisor import AttemptSupervisor
 from aiomr.worker.local_jobs import LocalJobs
+
+if TYPE_CHECKING:
+    from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
 
 TaskOrder = Start | Kill | Announce | Prefetch | Forget
 _Incoming = TaskOrder | Dismiss | ChunkOrder | Done
@@ -31,7 +33,7 @@ class CoordinatorSession:
         connection: Connection,
         welcome: Welcome,
         jobs: LocalJobs,
-        chunks: CoordinatorLink,
+        chunks: "CoordinatorLink | None",
         on_drained: Callable[[], None],
     ) -> None:
         self._connection = connection
@@ -41,18 +43,18 @@ class CoordinatorSession:
         self._on_drained = on_drained
         self._running: dict[AttemptId, tuple[AttemptSupervisor, asyncio.Task[None]]] = {}
 
-    async def run(self, peer: Peer | None) -> NoReturn:
-        """Raises ClusterError when the session ends. With no `peer`, the worker keeps no chunks."""
+    async def run(self, peer: Peer) -> NoReturn:
+        """Raises ClusterError when the session ends."""
         background = BackgroundTasks()
         background.start(restarting(self._send_heartbeats, "sending heartbeats"))
-        if peer:
+        if self._chunks:
             background.start(self._chunks.run_session(self._connection, peer, self._welcome))
         try:
             while True:
                 order = await self._connection.receive(_Incoming, self._welcome.timeout)
                 if isinstance(order, TaskOrder):
                     self._execute(order)
-                elif isinstance(order, ChunkOrder):
+                elif isinstance(order, ChunkOrder) and self._chunks:
                     await self._chunks.execute(order)
                 elif isinstance(order, Dismiss):
                     await self._dismissed(order)

@@ -23,6 +23,9 @@ WORKER_FILES = 4  # for each embedded worker after the first
 SLOT_FILES = 3  # a task process's channel, output and lifeline
 EXIT_TIMEOUT = 1.0  # for the fork server
 
+# Imports make no garbage, so collecting during them only costs time.
+_FORK_SERVER = "import gc; gc.disable(); from aiomr.worker.fork_server import main; main()"
+
 
 def default_slots() -> int:
     """One for each core, as far as the memory allows."""
@@ -62,7 +65,7 @@ class ForkServer:
         self._has_forked = False
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "aiomr.worker.fork_server", str(theirs.fileno())],
+                [sys.executable, "-P", "-c", _FORK_SERVER, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 env=self._environment,
                 stdin=subprocess.DEVNULL,

@@ -12,7 +12,7 @@ from typing import TextIO
 from aiomr.errors import UsageError
 from aiomr.filesystem import try_lock
 from aiomr.machine import remedy
-from aiomr.net.cluster_key import home
+from aiomr.net.home import home
 
 _OWN_DIRECTORY = "Give each worker its own --work-dir."
 

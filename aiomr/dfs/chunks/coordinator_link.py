@@ -53,6 +53,7 @@ class CoordinatorLink:
 
     async def run_session(self, connection: Connection, peer: m.Peer, welcome: Welcome) -> None:
         """Take part in one session until cancelled. If the chunks' directory fails, end the session."""
+        assert welcome.cluster
         chunks = await self._join(connection, peer, welcome.cluster)
         self._connection = connection
         self._changed.set()
