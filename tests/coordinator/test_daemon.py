@@ -66,10 +66,10 @@ async def test_a_bug_in_the_background_is_logged_and_work_goes_on(
 
 
 def test_a_coordinator_that_runs_out_of_files_says_so_briefly_and_recovers(cluster):
-    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))  # noqa: E731
+    limit = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))  # noqa: E731
     coordinator = cluster.start_coordinator("--dashboard", "off", preexec_fn=limit)
     with ExitStack() as stack:
-        for _ in range(60):
+        for _ in range(90):
             stack.enter_context(socket.create_connection(Address.parse(cluster.address)))
         coordinator.wait_for("Cannot accept a connection.*ulimit -n.*10 times")
     assert cluster.json("workers") == []
