@@ -9,6 +9,7 @@ import enum
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -23,7 +24,7 @@ from cloudpickle.cloudpickle import (
 _SET_FIRST = ("__new__", "__hash__", "__eq__", "__setstate__", "__dataclass_fields__")
 # These count only when a class is created, or cannot be set afterwards.
 _AT_CREATION = ("__module__", "__slots__", "__orig_bases__", "__dict__", "__class__", "__name__")
-_NOT_SENT = ("_abc_impl", "__annotate_func__", "_value2member_map_")
+_NOT_SENT = ("_abc_impl", "__annotate_func__", "__annotations_cache__", "_value2member_map_")
 _CONSTANTS = (str, int, float, bool, bytes, type(None))
 
 
@@ -45,6 +46,8 @@ def reduce_class(cls: type) -> Any:
         if name not in _NOT_SENT
         and not (isinstance(value, GetSetDescriptorType | MemberDescriptorType) and value.__objclass__ is cls)
     }
+    if vars(cls).get("__annotate_func__") or vars(cls).get("__annotations_cache__"):
+        attributes["__annotations__"] = _deferred_annotations(cls)
     namespace = {name: attributes.pop(name) for name in _AT_CREATION if name in attributes}
     # An imported base class may register its subclasses under a constant of theirs, such as a name.
     namespace |= {name: value for name, value in attributes.items() if type(value) in _CONSTANTS}
@@ -60,6 +63,15 @@ def reduce_class(cls: type) -> Any:
         steps += (Call(set_member, member, vars(member)) for member in by_name.values())
     arguments = type(cls), cls.__name__, cls.__bases__, namespace, members, _get_or_create_tracker_id(cls)
     return make_class, arguments, (steps, list(attributes)), None, None, finish_class
+
+
+def _deferred_annotations(cls: type) -> Any:
+    """From Python 3.14 they are evaluated on first use, and may name what only a type checker imports."""
+    try:
+        return cls.__annotations__
+    except NameError:
+        annotationlib = import_module("annotationlib")
+        return annotationlib.get_annotations(cls, format=annotationlib.Format.STRING)
 
 
 def make_class(

@@ -163,6 +163,8 @@ def _reduce_opaque(obj: Any) -> Any:
         return threading.Lock, ()
     if kind is _RLOCK:
         return threading.RLock, ()
+    if kind is functools.partialmethod:
+        return functools.partial(kind, **obj.keywords), (obj.func, *obj.args)
     if kind is struct.Struct:
         return kind, (obj.format,)
     if kind is _KEY_FUNCTION and obj.obj is None:
