@@ -3,4 +3,5 @@
 import sys
 
 VERSION = "0.2.0.dev0"
-PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+PYTHON = f"{sys.implementation.name} {THIS_PYTHON}"

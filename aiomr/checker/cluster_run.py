@@ -36,8 +36,7 @@ def run_on_cluster(runner: SampleRunner, configuration: Configuration, *, format
 
 
 async def _run(runner: SampleRunner, result: RunResult, formatted: bool) -> RunResult:
-    session = Session(RunnerConfig(slots=1).runner(), JobListener(), may_block=True)
-    await session.open()
+    session = await Session.connect(RunnerConfig(slots=1), JobListener(), may_block=True)
     try:
         with closing(LocalTempDir()) as scratch:
             inputs = _as_inputs(runner.sample, scratch)

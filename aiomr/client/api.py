@@ -17,7 +17,6 @@ from aiomr.job import Job
 from aiomr.net.cluster_key import KeyPath
 from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions
-from aiomr.submit.threads import in_thread
 
 OutputPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -43,7 +42,7 @@ class Client:
 
     async def __aenter__(self) -> Self:
         if isinstance(self._session, RunnerConfig):
-            self._session = await _open(self._session)
+            self._session = await Session.connect(self._session, default_listener())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -114,13 +113,6 @@ class Client:
         return task
 
 
-async def _open(config: RunnerConfig, *, may_block: bool = False) -> Session:
-    runner = config.runner() if may_block else await in_thread(config.runner)
-    session = Session(runner, default_listener(), may_block=may_block)
-    await session.open()
-    return session
-
-
 def connect(
     address: str | None = None,
     *,
@@ -148,7 +140,7 @@ def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
     config = RunnerConfig(**{name: keywords.pop(name) for name in RunnerConfig._fields if name in keywords})
 
     async def run_once() -> Result:
-        session = await _open(config, may_block=True)
+        session = await Session.connect(config, default_listener(), may_block=True)
         async with Client(session) as client:
             result = await client.run(job, inputs, **keywords)
             await session.release(result)

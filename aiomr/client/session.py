@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 
 from aiomr.client.engine import Engine, Work
 from aiomr.client.execution import ExecutedJob, execute, move_to_local_disk
@@ -14,6 +14,7 @@ from aiomr.formats import InputFormat, OutputFormat
 from aiomr.job import Job, Pair
 from aiomr.protocol.model import Totals
 from aiomr.runners.base import JobListener, Runner
+from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions
 from aiomr.submit.preparation import Preparation, PreparedJob
 from aiomr.submit.result_location import ResultLocation, location_of
@@ -43,6 +44,13 @@ class Session:
         self._preparing = asyncio.Semaphore(MAX_PREPARING)
         self._side_data_lock = threading.Lock()
         self._temporaries: weakref.WeakSet[TempDir] = weakref.WeakSet()
+
+    @classmethod
+    async def connect(cls, config: RunnerConfig, listener: JobListener, *, may_block: bool = False) -> Self:
+        runner = config.runner() if may_block else await in_thread(config.runner)
+        session = cls(runner, listener, may_block=may_block)
+        await session.open()
+        return session
 
     async def open(self) -> None:
         runner = self.runner

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, BinaryIO
 from aiomr.errors import DataError
 from aiomr.formats.base import place
 from aiomr.job import Pair
-from aiomr.runs import THIS_PYTHON, VALUE_FORMAT, BlockWriter, ClassTable, Corrupt, read_block
+from aiomr.runs import VALUE_FORMAT, BlockWriter, ClassTable, Corrupt, read_block
 from aiomr.twins import compiled
+from aiomr.version import THIS_PYTHON
 
 if TYPE_CHECKING or not (compiled("aiomr.formats._batches") and compiled("aiomr.runs._values")):
     from aiomr.formats.batches import pack, unpack

@@ -8,15 +8,7 @@ from aiomr.runs.claims import refuse_split_keys
 from aiomr.runs.classes import ClassTable
 from aiomr.runs.collector import Collected, Collector
 from aiomr.runs.implementation import Groups, decode_key, decode_value, encode_key, encode_value, route
-from aiomr.runs.limits import (
-    MAX_KEY_DEPTH,
-    MAX_KEY_SIZE,
-    MAX_VALUE_SIZE,
-    THIS_PYTHON,
-    VALUE_FORMAT,
-    Corrupt,
-    CorruptRun,
-)
+from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, MAX_VALUE_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
 from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.runfile import Run, claims_in, locate, read_index
 
@@ -25,7 +17,6 @@ __all__ = [
     "MAX_KEY_DEPTH",
     "MAX_KEY_SIZE",
     "MAX_VALUE_SIZE",
-    "THIS_PYTHON",
     "VALUE_FORMAT",
     "BlockWriter",
     "ClassTable",

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import xxhash
 
 from aiomr.errors import DataError
-from aiomr.runs.limits import THIS_PYTHON, Corrupt
+from aiomr.runs.limits import Corrupt
+from aiomr.version import THIS_PYTHON
 
 if TYPE_CHECKING:
     from aiomr.runs.foreign_code import ForeignLoader

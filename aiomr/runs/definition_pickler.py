@@ -134,9 +134,13 @@ class _Empty:
     pass
 
 
+def source_of(module: ModuleType) -> str:
+    return "".join(linecache.getlines(vars(module).get("__file__") or ""))
+
+
 def _assigns(module: ModuleType, name: str) -> bool:
     """Whether the module's own source makes this global, as opposed to importing it."""
-    source = "".join(linecache.getlines(vars(module).get("__file__") or ""))
+    source = source_of(module)
     return bool(re.search(rf"^{re.escape(name)}\s*(:[^=\n]*)?=(?!\s*None\b)", source, re.MULTILINE))
 
 

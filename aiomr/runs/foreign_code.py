@@ -18,7 +18,7 @@ from typing import Any
 from cloudpickle.cloudpickle import _builtin_type, _class_setstate
 
 from aiomr.runs.class_pickler import finish_class
-from aiomr.runs.limits import THIS_PYTHON
+from aiomr.version import THIS_PYTHON
 
 _HINT = "Use the Python that wrote the file, or have that Python store plain data or importable classes."
 _STUB = """

@@ -1,11 +1,8 @@
 """What the data path accepts, and its errors for data that is too large or damaged."""
 
-import sys
-
 from aiomr.errors import AiomrError, DataError
 
 VALUE_FORMAT = 1  # Whatever stores encoded values stores this number with them.
-THIS_PYTHON = "{}.{}".format(*sys.version_info)  # And this, since pickles may hold bytecode.
 
 MAX_KEY_SIZE = 1 << 20
 MAX_KEY_DEPTH = 32

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aiomr.errors import UsageError
+from aiomr.machine import is_out_of_files
 
 TMPDIR_HINT = "Make room there, or set TMPDIR to a directory on a larger disk."
 OPEN_FILES_HINT = "Raise the limit with `ulimit -n`, or run fewer slots or fewer jobs at once."
@@ -18,7 +19,7 @@ def explaining_shortages() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE):
+        if is_out_of_files(error):
             limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
             message = f"This process has run out of open files. Its limit is {limit:,}."
             raise UsageError(message, OPEN_FILES_HINT) from None

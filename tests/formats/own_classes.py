@@ -10,7 +10,7 @@ import sys
 import typing
 
 from aiomr import DataError, Records
-from aiomr.runs import THIS_PYTHON
+from aiomr.version import THIS_PYTHON
 
 
 def pairs():

@@ -13,8 +13,9 @@ from types import CodeType
 import pytest
 
 from aiomr import Records
-from aiomr.runs import THIS_PYTHON, BlockWriter, read_block
+from aiomr.runs import BlockWriter, read_block
 from aiomr.runs.foreign_code import other_python as python_of
+from aiomr.version import THIS_PYTHON
 from tests.formats import own_classes
 from tests.formats.helpers import refusal
 from tests.servers import other_python

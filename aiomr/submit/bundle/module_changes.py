@@ -7,7 +7,6 @@ The other containers and objects of local modules, such as registries, only gain
 """
 
 import ast
-import linecache
 import re
 import sys
 from collections.abc import Callable, Container, Iterator
@@ -16,6 +15,7 @@ from functools import lru_cache, reduce
 from types import FunctionType, ModuleType
 from typing import Any
 
+from aiomr.runs.definition_pickler import source_of
 from aiomr.submit.bundle.local_modules import is_installed, is_users_module
 from aiomr.tasks.process_settings import Setting, add_missing, set_attribute
 
@@ -101,7 +101,7 @@ def _assigned(script: ModuleType) -> Iterator[tuple[str, str, Any]]:
     """Each attribute that the script assigns in a module, or in an imported class, with its value now."""
     variables = vars(script)
     cells = variables.get("_ih")  # a notebook's
-    source = "\n".join(cells) if isinstance(cells, list) else _source(script)
+    source = "\n".join(cells) if isinstance(cells, list) else source_of(script)
     for target in sorted(set(_ASSIGNMENT.findall(source))):
         root, *attributes = target.split(".")
         owner = variables.get(root)
@@ -115,7 +115,7 @@ def _assigned(script: ModuleType) -> Iterator[tuple[str, str, Any]]:
 
 
 def _changed(module: ModuleType) -> Iterator[tuple[str, str, Any]]:
-    for name, initial in _initial_values(_source(module)).items():
+    for name, initial in _initial_values(source_of(module)).items():
         if name in vars(module) and not _is_still(value := vars(module)[name], initial):
             yield module.__name__, name, value
 
@@ -125,10 +125,6 @@ def _is_still(value: Any, initial: Any) -> bool:
         return not len(value) if initial is _EMPTY else type(value) is type(initial) and value == initial
     except (TypeError, ValueError):  # it has no length, or holds an array
         return False
-
-
-def _source(module: ModuleType) -> str:
-    return "".join(linecache.getlines(vars(module).get("__file__") or ""))
 
 
 @lru_cache(256)
