@@ -187,6 +187,23 @@ def test_a_local_modules_own_values_are_computed_on_the_worker(shared_cluster, t
     assert printed.count("/bundle/modules/helpers.py") == 2
 
 
+def test_an_edit_to_a_module_that_is_already_imported_reaches_the_workers(shared_cluster):
+    script = f"""if True:
+        import aiomr, os, pathlib
+        (file := pathlib.Path("rates.py")).write_text("VAT = 1\\nZONES = {{'old': 1}}")
+        os.utime(file, (0, 0))
+        import rates
+        file.write_text("VAT = 22\\nZONES = {{'new': 1}}")
+        class J(aiomr.Job):
+            def map(self, key, value):
+                yield rates.VAT, list(rates.ZONES)
+        print(*aiomr.run(J(), [(0, 0)], address={shared_cluster.address!r}))
+        """
+    Path("script.py").write_text(script)
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
+    assert done.stdout == "(22, ['new'])\n", done.stderr
+
+
 def test_check_notices_what_a_call_has_changed_in_an_installed_package(tmp_path):
     source = """
         import mimetypes

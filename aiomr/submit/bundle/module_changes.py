@@ -7,11 +7,14 @@ The other containers and objects of local modules, such as registries, only gain
 """
 
 import ast
+import os
 import re
+import struct
 import sys
 from collections.abc import Callable, Container, Iterator
 from enum import Enum
 from functools import lru_cache, reduce
+from importlib.util import cache_from_source
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -52,7 +55,8 @@ class ModuleChanges:
 
     def settings(self, can_send: Callable[[Any], bool], pickled: Container[int]) -> Iterator[Setting]:
         """`pickled` has the ids of the objects that the job takes along in any case."""
-        changes = [change for module in self._local.values() for change in _changed(module)]
+        unedited = {name: module for name, module in self._local.items() if not _is_edited(module)}
+        changes = [change for module in unedited.values() for change in _changed(module)]
         for script in self._scripts:
             changes += (
                 change for change in _assigned(script) if change[0].partition(".")[0] in self._packages
@@ -63,8 +67,23 @@ class ModuleChanges:
             if id(value) in pickled or can_send(value):
                 yield set_attribute, (module, path, value)
         for module, name, value in self._mutable.values():
-            if (module, name) not in replaced and can_send(value):
+            if module in unedited and (module, name) not in replaced and can_send(value):
                 yield add_missing, (module, name, value)
+
+
+def _is_edited(module: ModuleType) -> bool:
+    """Whether its file was saved again after its import, so that its values here are merely out of date."""
+    try:
+        modified = os.stat(module.__file__ or "").st_mtime
+        with open(cache_from_source(module.__file__ or ""), "rb") as bytecode:
+            _, is_by_hash, compiled_from = struct.unpack("<III", bytecode.read(12))
+    except (OSError, struct.error):
+        return False
+    if is_by_hash or compiled_from == int(modified):
+        return False
+    import psutil
+
+    return modified > psutil.Process().create_time()  # otherwise the bytecode was stale from the start
 
 
 def _is_mutable(value: Any) -> bool:
