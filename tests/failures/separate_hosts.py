@@ -54,7 +54,8 @@ class Site(Cluster):
 
     def leftovers(self):
         places = [self.disk("head") / "bundles", *(self.disk(name) / "jobs" for name in self.workers)]
-        return [path for place in places for path in place.iterdir()]
+        # A wiped directory counts until its worker has made it again.
+        return [path for place in places for path in (place.iterdir() if place.exists() else [place])]
 
     def processes(self):
         """The ids of all that run on its hosts."""
