@@ -14,7 +14,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from aiomr.formats import csv, jsonlines  # noqa: F401 - so that no task waits for them
 from aiomr.runs import definition_pickler  # noqa: F401 - every job's pickle needs it
 from aiomr.worker import task_process
 from aiomr.worker.reaper import Reaper, reap
