@@ -75,14 +75,16 @@ class EmbeddedRunner(Runner):
             stack.push_async_callback(self._stop_daemons)
             self._cluster = ClusterRunner(address, self._key)  # no lease: these daemons cannot outlive us
             stack.push_async_callback(self._cluster.close)
-            for worker in workers:
-                await self._while_up(worker.registered.wait())
+            self._registrations = [worker.registered for worker in workers]
             self._stack = stack.pop_all()
 
     async def capacity(self, listener: JobListener) -> Capacity:
         return Capacity(self._workers * self._slots, self._memory)
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
+        for registered in self._registrations:  # not in `open`: the first job is prepared meanwhile
+            if not registered.is_set():
+                await self._while_up(registered.wait())
         return await self._while_up(self._cluster.run(submission, listener))
 
     async def close(self) -> None:

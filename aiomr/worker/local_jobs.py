@@ -133,6 +133,7 @@ class LocalJobs:
     async def close(self) -> None:
         """Stop every task process and transfer. Map outputs stay, for a restart."""
         self._closing = True
+        self.processes.retire_idle()  # they exit while the files are deleted
         await self._cleanups.finish()
         await asyncio.gather(self.processes.close(), *(job.close() for job in self.by_id.values()))
 

@@ -121,8 +121,11 @@ class ProcessPool:
     def forget(self, job: str) -> None:
         self._retire(lambda process: process.job == job)
 
-    async def close(self) -> None:
+    def retire_idle(self) -> None:
         self._retire(lambda _: True)
+
+    async def close(self) -> None:
+        self.retire_idle()
         await self._retiring.finish()
 
     def _retire(self, predicate: Callable[[TaskProcess], bool]) -> None:
