@@ -67,10 +67,11 @@ async def test_a_staged_copy_is_reused_only_while_its_file_is_unchanged(client, 
 
 
 def test_scratch_is_made_again_after_a_temp_cleaner(tmp_path):
+    # Renamed, as rmtree would trip over the scratch files that the first run deletes in the background.
     script = """if True:
-        import aiomr, shutil, tempfile
+        import aiomr, os, tempfile
         first = aiomr.run(aiomr.Job(), [(1, 1)], local=True)
-        shutil.rmtree(tempfile.gettempdir())
+        os.rename(tempfile.gettempdir(), tempfile.gettempdir() + ".cleaned")
         print(list(aiomr.run(aiomr.Job(), [(2, 2)], local=True)))
         list(first)
         """
