@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from aiomr.errors import AiomrError, CheckFailed, ClusterError, DataError, JobFailed, UsageError
-from aiomr.folds import Identity, Max, Min, Sum
+from aiomr.folds import Fields, Identity, Max, Min, Sum
 from aiomr.job import Desc, Job
 from aiomr.version import VERSION as __version__  # noqa: F401
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         OutputFormat,
         Parquet,
         Records,
+        Rows,
         WholeFiles,
     )
     from aiomr.tasks.inputs import Input
@@ -37,6 +38,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "Desc",
+    "Fields",
     "FixedRecords",
     "Identity",
     "Input",
@@ -51,6 +53,7 @@ __all__ = [
     "Parquet",
     "Records",
     "Result",
+    "Rows",
     "Sum",
     "UsageError",
     "WholeFiles",

@@ -10,9 +10,11 @@ from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
-from aiomr.errors import DataError
+from aiomr.errors import DataError, UsageError
 
 _SUM_HINT = "Sum adds numbers, tuples of them field by field, and dicts of them key by key."
+_NULL_HINT = "A fold does not pass over None. Leave such values out, or fill them in, as with fill_null(0)."
+_SUM_ERRORS = TypeError, ValueError, ArithmeticError, RecursionError
 _WIDE_TYPES = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}  # by dtype.kind
 
 
@@ -28,8 +30,27 @@ class Fold:
     def __repr__(self) -> str:
         return self.__name__
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> Any:
         return self.__name__
+
+
+class _Total(Fold):
+    """Folds a key's values into one, a value at a time."""
+
+    def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
+        rest, step = iter(values), self._step
+        for first in rest:
+            total = self._start(key, first)
+            for value in rest:
+                total = step(key, total, value)
+            return [(key, total)]
+        return []
+
+    def _start(self, key: Any, value: Any) -> Any:
+        return value
+
+    def _step(self, key: Any, total: Any, value: Any) -> Any:
+        raise NotImplementedError
 
 
 class _Identity(Fold):
@@ -39,18 +60,27 @@ class _Identity(Fold):
         return ((key, value) for value in values)
 
 
-class _Sum(Fold):
+class _Sum(_Total):
     """Adds in input order. A tuple or dict in the result has the type of the first one at that position."""
 
-    def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
-        total = None
-        for value in values:
-            try:
-                total = _initial_total(value) if total is None else _add(total, value)
-            except (TypeError, ValueError, ArithmeticError, RecursionError) as error:
-                message = f"Sum cannot add {value!r:.80} under the key {key!r:.80}: {error}."
-                raise DataError(message, _SUM_HINT) from None
-        return [] if total is None else [(key, total)]
+    def _start(self, key: Any, value: Any) -> Any:
+        try:
+            return _initial_total(value)
+        except _SUM_ERRORS as error:
+            raise _cannot_add(key, value, error) from None
+
+    def _step(self, key: Any, total: Any, value: Any) -> Any:
+        try:
+            return _add(total, value)
+        except _SUM_ERRORS as error:
+            raise _cannot_add(key, value, error) from None
+
+
+def _cannot_add(key: Any, value: Any, error: Exception) -> DataError:
+    return DataError(
+        f"Sum cannot add {value!r:.80} under the key {key!r:.80}: {error}.",
+        _NULL_HINT if "NoneType" in str(error) else _SUM_HINT,
+    )
 
 
 def _initial_total(value: Any) -> Any:
@@ -129,27 +159,23 @@ def _tuple_like(model: tuple[Any, ...], fields: list[Any]) -> tuple[Any, ...]:
     return tuple.__new__(type(model), fields) if is_named else tuple(fields)
 
 
-class _Extreme(Fold):
+class _Extreme(_Total):
     """The first of the least or greatest values. As in keys, NaN is greater than every number."""
 
     def __init__(self, name: str, sign: int) -> None:
         super().__init__(name)
         self._sign = sign
 
-    def __call__(self, key: Any, values: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
-        rest = iter(values)
-        for best in rest:
-            for value in rest:
-                try:
-                    if _compare(value, best) == self._sign:
-                        best = value
-                except (TypeError, ValueError, ArithmeticError, RecursionError):
-                    raise DataError(
-                        f"{self} cannot compare {value!r:.80} with {best!r:.80} under the key {key!r:.80}.",
-                        "Yield values that have an order, such as numbers, strings or tuples of them.",
-                    ) from None
-            return [(key, best)]
-        return []
+    def _step(self, key: Any, total: Any, value: Any) -> Any:
+        try:
+            return value if _compare(value, total) == self._sign else total
+        except _SUM_ERRORS:
+            raise DataError(
+                f"{self} cannot compare {value!r:.80} with {total!r:.80} under the key {key!r:.80}.",
+                _NULL_HINT
+                if value is None or total is None
+                else "Yield values that have an order, such as numbers, strings or tuples of them.",
+            ) from None
 
 
 def _compare(a: Any, b: Any) -> int:
@@ -177,6 +203,62 @@ def _compare(a: Any, b: Any) -> int:
 
 def _compare_fields(a: Sequence[Any], b: Sequence[Any]) -> int:
     return next(filter(None, map(_compare, a, b)), 0) or _compare(len(a), len(b))
+
+
+class Fields(_Total):
+    """Folds each field in its own way: `Fields(n=Sum, most=Max)` for dicts, `Fields(Sum, Max)` for tuples."""
+
+    def __init__(self, /, *folds: Fold, **named: Fold) -> None:
+        given = folds or tuple(named.values())
+        if bool(folds) == bool(named) or not all(isinstance(fold, _Total) for fold in given):
+            raise UsageError(
+                "Fields takes one of Sum, Min, Max or Fields for each field, either all by name or none.",
+                "Write Fields(n=Sum, most=Max) for dicts, or Fields(Sum, Max) for tuples.",
+            )
+        shown = [*map(repr, folds), *(f"{name}={fold!r}" for name, fold in named.items())]
+        super().__init__(f"Fields({', '.join(shown)})")
+        self._folds: tuple[Any, ...] = folds
+        self._named: dict[str, Any] = named
+
+    def __reduce__(self) -> Any:
+        return object.__new__, (type(self),), vars(self)
+
+    def _start(self, key: Any, value: Any) -> Any:
+        self._check(key, value)
+        if self._folds:
+            return _tuple_like(value, [f._start(key, x) for f, x in zip(self._folds, value, strict=True)])
+        return {name: self._named[name]._start(key, field) for name, field in value.items()}
+
+    def _step(self, key: Any, total: Any, value: Any) -> Any:
+        self._check(key, value)
+        if self._folds:
+            fields = zip(self._folds, total, value, strict=True)
+            return _tuple_like(total, [fold._step(key, so_far, field) for fold, so_far, field in fields])
+        for name, fold in self._named.items():
+            total[name] = fold._step(key, total[name], value[name])
+        return total
+
+    def _check(self, key: Any, value: Any) -> None:
+        if self._folds:
+            if isinstance(value, tuple) and len(value) == len(self._folds):
+                return
+            wanted = f"a tuple of {len(self._folds)}"
+        elif isinstance(value, dict) and value.keys() == self._named.keys():
+            return
+        else:
+            wanted = f"a dict of exactly {', '.join(self._named)}"
+        raise DataError(
+            f"{self} cannot fold {value!r:.80} under the key {key!r:.80}.", f"Make every value {wanted}."
+        )
+
+
+def field_folds(fold: Fold, fields: int | tuple[str, ...]) -> list[Fold] | None:
+    """How it folds each field of a tuple of this length, or of a dict of these names. None if it does not."""
+    if not isinstance(fold, Fields):
+        return [Sum] * (fields if isinstance(fields, int) else len(fields)) if fold is Sum else None
+    if isinstance(fields, int):
+        return list(fold._folds) if fields == len(fold._folds) > 0 else None
+    return [fold._named[name] for name in fields] if fold._named.keys() == set(fields) and fields else None
 
 
 Identity: Fold = _Identity("Identity")

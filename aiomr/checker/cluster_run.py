@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from itertools import groupby
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -20,10 +21,6 @@ from aiomr.submit.plan import RunOptions
 from aiomr.submit.result_location import BaseResult, ResultLocation
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.tasks.inputs import Input, follow_storage, latest_storage
-
-
-class _SampleFile(Records):
-    _ignores_ending = True  # it goes by the name of the original, which may be compressed
 
 
 def run_on_cluster(runner: SampleRunner, configuration: Configuration, *, formatted: bool) -> RunResult:
@@ -59,11 +56,12 @@ async def _run(runner: SampleRunner, result: RunResult, formatted: bool) -> RunR
 def _as_inputs(sample: Sample, scratch: LocalTempDir) -> list[Input]:
     """A file for each that was sampled, which `map` sees under the original's names."""
     inputs = []
-    origins = groupby(sample.records, lambda record: (record.input_file, record.input_name))
-    for index, ((file_name, input_name), records) in enumerate(origins):
+    origins = groupby(sample.records, attrgetter("origin"))
+    for index, (origin, records) in enumerate(origins):
         with (path := scratch.path / str(index)).open("wb") as file:
             Records().write(file, sample.pairs(records))
-        parts = [replace(part, name=file_name) for part in expand(path)]
+        parts = [replace(part, name=origin.file) for part in expand(path)]
         location = ResultLocation("the sample", Output(scratch.path, ""), parts, Records(), Records(), None)
-        inputs.append(Input(BaseResult(location), _SampleFile(), input_name))
+        location.input_types = sample.input_types
+        inputs.append(Input(BaseResult(location), origin.format(), origin.input_name))
     return inputs

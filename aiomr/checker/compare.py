@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from aiomr.checker.approximate import Flat, approximately_equal, flatten
 from aiomr.checker.run import RunResult, SampleRunner
 from aiomr.job import Pair
-from aiomr.tasks.base_task import brief
+from aiomr.tasks.failures import brief
 
 _MAX_VALUES_SHOWN = 4  # of one key's values
 _MAX_VALUE_LENGTH = 100  # characters; of a longer value, only the part that differs is shown

@@ -9,6 +9,7 @@ from typing import Any
 
 from aiomr.job import Job, Pair
 from aiomr.runs.combiner import as_pair, pairs_of
+from aiomr.tasks.hooks import hooks_of
 from aiomr.units import plural
 
 Combiner = Callable[[Any, Iterator[Any]], Any]
@@ -66,14 +67,14 @@ class Configuration:
 
 
 def baseline_configuration(job: Job, pinned_reducers: int | None) -> Configuration:
-    return Configuration(reducers=0 if job.reduce is None else pinned_reducers or 1)
+    return Configuration(reducers=0 if hooks_of(job).reduce is None else pinned_reducers or 1)
 
 
 def other_configurations(job: Job, records: int, pinned_reducers: int | None) -> list[Configuration]:
     """Each adds one change to those before it, so the first that disagrees points at the cause."""
     baseline = baseline_configuration(job, pinned_reducers)
     few, many = min(records, 2), min(records, _MANY_SPLITS)
-    reducers = [baseline.reducers] if pinned_reducers or job.reduce is None else [2, 13]
+    reducers = [baseline.reducers] if pinned_reducers or not baseline.reducers else [2, 13]
     configurations = [replace(baseline, splits=splits) for splits in (few, many)]
     configurations += [replace(baseline, reducers=count) for count in reducers]
     configurations.append(Configuration(CombinerMode.NEVER, many, reducers[-1]))

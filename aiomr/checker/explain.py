@@ -11,7 +11,8 @@ from aiomr.checker.configurations import CombinerMode
 from aiomr.checker.run import RunResult, SampleRunner
 from aiomr.folds import Fold
 from aiomr.job import Job
-from aiomr.tasks.base_task import brief
+from aiomr.tasks.failures import brief
+from aiomr.tasks.hooks import hooks_of
 
 _CONTRACT = "A combiner may run zero, one or many times, on any stretch of a key's values."
 _MEAN_HINT = "For a mean, have map and combine both yield (sum, count), and divide only in reduce."
@@ -157,6 +158,12 @@ def _explain_reducers(
             "ten comes out once for each reducer.",
             "Set reducers = 1, or merge the reducers' results in a second job.",
         )
+    if hooks_of(job).reduce == "reduce_table":
+        return Explanation(
+            "The result depends on which groups reduce_table is given together. A table holds many keys, and "
+            "which ones follows from the reducers and from batch_size.",
+            "Treat each key by itself, as with table.group_by(...) or a join on the key's columns.",
+        )
     return Explanation(
         "The result depends on which keys the partitioner sends to the same reducer. Probably reduce carries "
         "state on self from one key to the next, or reads self.task.index.",
@@ -181,12 +188,18 @@ def _partition_by_that_fixes(
 
 def _explain_splits(job: Job, baseline: RunResult) -> Explanation:
     if hooks := baseline.hooks_that_yield & {"map_setup", "map_cleanup"}:
-        merge = "Add a reduce that merges" if job.reduce is None else "Have reduce merge"
+        merge = "Add a reduce that merges" if not baseline.configuration.reducers else "Have reduce merge"
         return Explanation(
             f"Every map task runs {max(hooks)}, and knows only its own split. So what it yields is a partial "
             "result, and there is one for each split.",
             f"{merge} the partial results. They must be of a kind that can be merged: sums and counts, not "
             "means, and nothing filtered out too early.",
+        )
+    if (hook := hooks_of(job).map) != "map":
+        return Explanation(
+            f"The result depends on which records {hook} is given together, and that follows from the splits "
+            "and from batch_size. A total, a mean or a top ten of one batch is only a partial result.",
+            "Let each record stand alone, or yield partial results that reduce merges exactly.",
         )
     return Explanation(
         "The result depends on where the input is cut into splits. Probably map carries state on self from "

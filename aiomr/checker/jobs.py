@@ -32,7 +32,7 @@ from aiomr.submit.inputs import InputResolver
 from aiomr.submit.preparation import job_output_format
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.validate import validate
-from aiomr.tasks.base_task import brief
+from aiomr.tasks.failures import brief
 from aiomr.tasks.spec import Program
 from aiomr.units import plural
 
@@ -167,7 +167,7 @@ def _summary(runner: SampleRunner, baseline: RunResult, configurations: list[Con
     if not baseline.pairs:
         return f"Cannot check {name}: it yields nothing for {sample}."
     tried = [_counts([configuration.splits for configuration in configurations], "split")]
-    if job.reduce is not None:
+    if baseline.configuration.reducers:
         tried.append(_counts([configuration.reducers for configuration in configurations], "reducer"))
     if job.combine is not None:
         tried.append("the combiner applied zero, one and several times")

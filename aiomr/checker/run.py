@@ -3,10 +3,11 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,6 +26,7 @@ from aiomr.submit.plan import new_job_id
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.validate import side_formats
 from aiomr.tasks.base_task import BaseTask
+from aiomr.tasks.batches import Source
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.failures import AttemptFailed
 from aiomr.tasks.map_task import MapTask
@@ -82,6 +84,7 @@ class SampleRunner:
         """Each key's values, as they leave the map side. Empty if the run fails."""
         runner = self.with_settings(
             reduce=lambda key, values: [(key, list(values))],
+            reduce_table=None,
             reduce_setup=list,
             reduce_cleanup=list,
             group_by=None,
@@ -121,6 +124,7 @@ class SampleRunner:
                 skip_bad_records=sys.maxsize if self.skips_bad_records else 0,
                 cuts=cuts,
                 loop_fusion=False,
+                input_types=self.sample.input_types,
                 has_side_outputs=bool(side_formats(self.job)),
             )
             sides = {
@@ -187,19 +191,19 @@ class _ObservedMap(_ObservedTask, MapTask):
         partitioning = self._spec.partitioning(self.job)
         return Collector(path, partitioning, combiner, _BUDGET, self._context._scratch, always_combine=True)
 
-    def _record_segments(self) -> Iterator[Iterable[Pair]]:
-        [piece], task = self._pieces, self.job.task
-        split = self.sample.records[piece.start : piece.end]
-        for origin, records in groupby(split, lambda record: (record.input_file, record.input_name)):
-            task.input_file, task.input_name = origin
-            yield self._begin("map", self._function, self.sample.pairs(records))
+    def _sources(self) -> Generator[Source, None, None]:
+        [piece], task = self._pieces, self._context
+        for origin, records in groupby(self.sample.records[piece.start : piece.end], attrgetter("origin")):
+            task.input_file, task.input_name = origin.file, origin.input_name
+            yield Source(origin.file, origin.input_name, origin.format(), self.sample.pairs(records))
 
 
 class _ObservedReduce(_ObservedTask, ReduceTask):
     """Records each key that `reduce` is called with."""
 
     def _record_segments(self) -> Iterator[Iterable[Pair]]:
-        yield self._begin("reduce", self._reduce, self.groups)
+        is_plain = self.hooks.reduce == "reduce"
+        yield self._begin("reduce", self._reduce, self.groups) if is_plain else self._begin_reduce()
 
     def _reduce(self, key: Any, values: Iterator[Any]) -> Any:
         self.result.keys.append(key)

@@ -6,15 +6,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 from msgspec import structs
 
 from aiomr.client.result import Result
 from aiomr.errors import AiomrError, JobFailed, UsageError
-from aiomr.formats import InputFormat, read_records
+from aiomr.formats import InputFormat, Records, read_records
 from aiomr.formats.compression import compression, decompressed
 from aiomr.formats.encoding import TextFormat
 from aiomr.formats.record_reader import can_split
@@ -22,13 +23,17 @@ from aiomr.formats.streams import renamed
 from aiomr.job import Job, Pair
 from aiomr.runs import ClassTable, decode_value, encode_value
 from aiomr.storage import File, StorageContext, is_stream, open_file
-from aiomr.submit.inputs import InputResolver, ResolvedInput
+from aiomr.submit.inputs import InputResolver, ResolvedInput, column_types
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.validate import require_count
 from aiomr.tasks.failures import describe
 from aiomr.tasks.hook_results import as_pair
+from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.inputs import Input, is_frame, latest_storage
 from aiomr.units import KiB, MiB, plural
+
+if TYPE_CHECKING:
+    from aiomr.checker.table_sampler import TableSampler
 
 T = TypeVar("T")
 
@@ -43,9 +48,23 @@ _HEAD_BYTES = 8 * MiB  # bytes read from an input that can only be read from its
 _MAX_FILES_NAMED = 5  # in the sample's description
 
 
-class SampleRecord(NamedTuple):
-    input_file: str
+class _SampleFile(Records):
+    _ignores_ending = True  # it goes by the name of the original, which may be compressed
+
+
+class Origin(NamedTuple):
+    file: str
     input_name: str | None
+    row_types: bytes | None  # for `map_table`, whose records are the rows of its tables
+
+    def format(self) -> InputFormat:
+        format = _SampleFile()
+        vars(format)["_row_types"] = self.row_types
+        return format
+
+
+class SampleRecord(NamedTuple):
+    origin: Origin
     encoded: bytes  # so that each run gets a copy of its own
 
 
@@ -54,6 +73,7 @@ class Sample:
     records: list[SampleRecord]
     classes: ClassTable
     description: str
+    input_types: bytes = b""
 
     def pairs(self, records: Iterable[SampleRecord]) -> Iterator[Pair]:
         return (decode_value(record.encoded, self.classes) for record in records)
@@ -88,6 +108,7 @@ class Sampler:
     streams: dict[str, bytes] = field(default_factory=dict)  # the start of each, for a workflow's later jobs
     storage: StorageContext = field(default_factory=latest_storage)
     _classes: ClassTable = field(default_factory=ClassTable)
+    _tables: "TableSampler | None" = None  # if the job that is being sampled has `map_table`
 
     def __post_init__(self) -> None:
         require_count(self.records, "The number of records to sample")
@@ -95,6 +116,12 @@ class Sampler:
     def sample(self, job: Job, inputs: Any) -> Sample:
         with closing(LocalTempDir()) as scratch:
             resolved_inputs = _HeadResolver(scratch.path, self).resolve_job_inputs(job, inputs)
+            hooks, self._tables = hooks_of(job), None
+            types = column_types(resolved_inputs, self.storage) if hooks.uses_tables else b""
+            if hooks.map == "map_table":
+                from aiomr.checker.table_sampler import TableSampler
+
+                self._tables = TableSampler(types)
             selected = _select_inputs(resolved_inputs)
             quota = _Quota(self.records, self.records * BYTES_PER_RECORD)
             taken = {}
@@ -106,9 +133,14 @@ class Sampler:
                 if not self._is_already_sampled(selected[index]):
                     quota.spend([data for _, part in taken[index] for data in part.encoded])
         parts = [(file, selected[index].name, part) for index in sorted(taken) for file, part in taken[index]]
-        records = [SampleRecord(file.name, name, data) for file, name, part in parts for data in part.encoded]
+        records: list[SampleRecord] = []
+        for file, name, part in parts:
+            origin = Origin(file.name, name, self._tables.row_types(file) if self._tables else None)
+            records += (SampleRecord(origin, data) for data in part.encoded)
         unread = sum(file.size > 0 for resolved in resolved_inputs for file in resolved.files) - len(parts)
-        return Sample(records, self._classes, _describe([(file, part) for file, _, part in parts], unread))
+        return Sample(
+            records, self._classes, _describe([(file, part) for file, _, part in parts], unread), types
+        )
 
     def _is_already_sampled(self, resolved: ResolvedInput) -> bool:
         return all(file.url in self.already_sampled for file in resolved.files)
@@ -137,16 +169,21 @@ class Sampler:
     def _sample_file(self, file: File, format: InputFormat, quota: _Quota, min_records: int) -> _FileSample:
         def take(start: int, end: int, quota: _Quota, min_records: int) -> _FileSample:
             with open_file(file, self.storage) as raw:
-                return self._take(
-                    read_records(format, raw, file.name, file.size, start, end, file.folder_columns),
-                    quota,
-                    min_records,
+                read = partial(
+                    read_records,
+                    file=raw,
+                    name=file.name,
+                    size=file.size,
+                    start=start,
+                    end=end,
+                    folder_columns=file.folder_columns,
                 )
+                return self._take(self._records(read, format, file), quota, min_records)
 
         try:
             if _would_be_spooled(format, file):
                 with open_file(file, self.storage) as raw:
-                    return self._sample_compressed(raw, file.name, format, quota, min_records)
+                    return self._sample_compressed(raw, file, format, quota, min_records)
             head = take(0, file.size, quota, min_records)
             if head.is_complete or not can_split(format, file.name) or len(head.encoded) < 2 * _WINDOWS:
                 return head
@@ -165,14 +202,20 @@ class Sampler:
             raise JobFailed(describe(error, f"Reading {file.name} failed", None).message) from error
 
     def _sample_compressed(
-        self, raw: BinaryIO, name: str, format: InputFormat, quota: _Quota, min_records: int
+        self, raw: BinaryIO, file: File, format: InputFormat, quota: _Quota, min_records: int
     ) -> _FileSample:
         """Read the file's start as a split, and as many bytes again so that its last record is whole."""
-        room = _HEAD_BYTES + 2 * int(min(quota.size, _MAX_OFFSET))
+        name, room = file.name, _HEAD_BYTES + 2 * int(min(quota.size, _MAX_OFFSET))
         head = decompressed(renamed(raw, name), compression(name) or "").read(room)
         end = len(head) if len(head) < room else room // 2
-        taken = self._take(format.read(renamed(io.BytesIO(head), name), 0, end), quota, min_records)
+        records = self._records(lambda own: own.read(renamed(io.BytesIO(head), name), 0, end), format, file)
+        taken = self._take(records, quota, min_records)
         return _FileSample(taken.encoded, taken.is_complete and end == len(head))
+
+    def _records(
+        self, read: Callable[[InputFormat], Iterable[Pair]], format: InputFormat, file: File
+    ) -> Iterable[Pair]:
+        return self._tables.rows(read, format, file) if self._tables else read(format)
 
     def _take(self, records: Iterable[Pair], quota: _Quota, min_records: int) -> _FileSample:
         taken: list[bytes] = []

@@ -125,6 +125,9 @@ def worker(
     connect: Annotated[str, Option(metavar="HOST[:PORT]", envvar="AIOMR_CONNECT", help="The coordinator.")],
     slots: o.Slots = None,
     memory: o.Memory = None,
+    gpus: Annotated[
+        str | None, Option(metavar="0,1", help="The devices for --task-gpus. Default: CUDA_VISIBLE_DEVICES.")
+    ] = None,
     work_dir: Annotated[
         Path | None, Option(metavar="DIR", help="On a fast local disk. Default: under AIOMR_HOME/workers.")
     ] = None,
@@ -143,6 +146,7 @@ def worker(
     from aiomr.net.address import Address
     from aiomr.net.cluster_key import Key
     from aiomr.worker.daemon import Worker, WorkerOptions
+    from aiomr.worker.resources import parse_gpus, visible_gpus
     from aiomr.worker.startup import ForkServer, budget, check_slots, default_slots, require_files
 
     if name is not None and not (name.isprintable() and 0 < len(name) <= 100):
@@ -156,6 +160,7 @@ def worker(
         name,
         Address.parse(listen, default_port=0) if listen else None,
         Address.parse(advertise, default_port=0) if advertise else None,
+        gpus=visible_gpus() if gpus is None else parse_gpus(gpus),
     )
     _prepare_daemon()
     require_files(slots)

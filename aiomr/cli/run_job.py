@@ -16,6 +16,7 @@ from aiomr.client.session import Session
 from aiomr.diagnosis.workflows import Diagnoses
 from aiomr.errors import AiomrError, JobFailed, UsageError
 from aiomr.formats import TSV, Records
+from aiomr.formats.base import takes_rows
 from aiomr.formats.parts import can_concatenate, file_format, part_writer
 from aiomr.job import Job
 from aiomr.protocol.model import JobStatus
@@ -192,7 +193,8 @@ def _print_result(result: Result, stdout: BinaryIO) -> None:
     if type(location.format) is Records:
         with writing_to(stdout):
             format = file_format(location.job_format)
-            part_writer(format, input_types=location.input_types).write(stdout, iter(result))
+            pairs = location.pairs_and_rows() if takes_rows(format) else iter(result)
+            part_writer(format, input_types=location.input_types).write(stdout, pairs)
         return
     parts = [part for part in location.files() if part.size]
     if len(parts) > 1 and not can_concatenate(location.format):

@@ -37,6 +37,12 @@ def submit(
     ] = 0,
     speculation: o.Speculation = True,
     task_timeout: o.TaskTimeout = None,
+    task_cpus: Annotated[
+        int, Option(metavar="N", help="How many slots each task takes, and threads its libraries get.")
+    ] = 1,
+    task_gpus: Annotated[
+        int, Option(metavar="N", help="How many of its worker's GPUs each map task takes.")
+    ] = 0,
     profile: Annotated[
         bool, Option("--profile", help="Show where the job's own functions spend their time.")
     ] = False,
@@ -74,6 +80,8 @@ def submit(
             *(output, overwrite, reducers, split_size, skip_bad_records, speculation, task_timeout),
             skip_bad_files=skip_bad_files,
             sample=sample,
+            task_cpus=task_cpus,
+            task_gpus=task_gpus,
             compression=compression,
             part_size=part_size,
             encoding=encoding,

@@ -17,6 +17,7 @@ from aiomr.job import Job
 from aiomr.net.cluster_key import KeyPath
 from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions
+from aiomr.tasks.hooks import hooks_of
 
 OutputPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -62,6 +63,8 @@ class Client:
         task_timeout: float | None = None,
         skip_bad_files: int = 0,
         sample: int | None = None,
+        task_cpus: int | None = None,
+        task_gpus: int | None = None,
     ) -> Result:
         """Run a job to its end. Raises JobFailed, or UsageError before the start; cancel it to stop it.
 
@@ -69,7 +72,7 @@ class Client:
         `output`, the result is temporary: it lasts until it is garbage collected or this client closes.
         """
         defaults = self._defaults
-        takes_reducers = isinstance(job, Job) and job.reduce is not None and job.reducers is None
+        takes_reducers = isinstance(job, Job) and hooks_of(job).reduce and job.reducers is None
         options = replace(
             defaults,
             output=None if output is None else os.fspath(output),
@@ -81,6 +84,8 @@ class Client:
             task_timeout=defaults.task_timeout if task_timeout is None else task_timeout,
             skip_bad_files=skip_bad_files or defaults.skip_bad_files,
             sample=defaults.sample if sample is None else sample,
+            task_cpus=defaults.task_cpus if task_cpus is None else task_cpus,
+            task_gpus=defaults.task_gpus if task_gpus is None else task_gpus,
             samples_results=sample is not None,
             compression=None,
             part_size=None,

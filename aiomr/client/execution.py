@@ -19,7 +19,7 @@ from aiomr.submit.result_location import ResultLocation
 from aiomr.submit.staging import stage_out
 from aiomr.submit.temp_dirs import LocalTempDir, TempDir
 from aiomr.submit.threads import in_thread, to_completion
-from aiomr.tasks.inputs import read_files
+from aiomr.tasks.file_records import read_files
 from aiomr.tasks.spec import SampleStage, ScanStage, Stage
 from aiomr.units import plural
 

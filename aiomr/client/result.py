@@ -15,8 +15,9 @@ from aiomr.job import Pair
 from aiomr.protocol.model import Counters, Stats
 from aiomr.submit.result_location import BaseResult, ResultLocation
 from aiomr.submit.validate import require_count
-from aiomr.tasks.base_task import brief
-from aiomr.tasks.inputs import FilePairs, arrow_export, read_files
+from aiomr.tasks.failures import brief
+from aiomr.tasks.file_records import read_files
+from aiomr.tasks.inputs import FilePairs, arrow_export
 from aiomr.units import plural
 
 # `async for` reads ahead in a thread for this many seconds at a time. That bounds a batch's size in bytes
@@ -68,7 +69,9 @@ class Result(BaseResult):
         """All of it as a `pyarrow.Table`, with columns named as Parquet output names them."""
         location, export = self._location, arrow_export()
         if location.is_typed or (not len(self) and is_built_in(location.reader(), "CSV", "JSONLines")):
-            return export.pairs_table(self, file_format(location.job_format), location.input_types)
+            return export.pairs_table(
+                location.pairs_and_rows(), file_format(location.job_format), location.input_types
+            )
         format = location.reader()
         if is_built_in(format, "Parquet"):  # its `columns` name only the values
             format = type(format)()

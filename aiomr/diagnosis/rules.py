@@ -20,6 +20,8 @@ COMBINER_GAIN = 4
 USELESS_COMBINER = 0.98  # the share of pairs that it lets through
 MANY_SPILLS = 5  # for each map task
 UNEVEN = 1.5  # one map's input against a slot's fair share
+MANY_ROWS = 1_000_000
+LIGHT_ROW_SECONDS = 5e-6  # with more work than this for a row, making its dict hardly counts
 
 _SKEW_HINTS: dict[Routing, str] = {
     "hash": "A few large keys fell together. Try another --reducers, or shrink them with a combiner.",
@@ -45,6 +47,7 @@ def diagnose(maps: Sequence[Report], reduces: Sequence[Report], slots: int) -> D
     if not mappers or len(mappers) < len(maps) or len(reducers) < len(reduces):
         return Diagnosis()
     findings = [_unsplittable(mappers, slots) or _too_few_maps(mappers, slots), _spills(mappers)]
+    findings += _slow_setup(mappers, slots), _row_by_row(mappers)
     if reducers:
         findings.append(_no_combiner(mappers, reducers) or _useless_combiner(mappers, reducers))
         findings.append(_skew(mappers, reducers, slots) or _too_few_reducers(reducers, slots))
@@ -103,6 +106,31 @@ def _too_few_maps(maps: list[_Task], slots: int) -> Finding | None:
         f"The job had {plural(len(maps), 'map task')} for {slots} slots, "
         f"so {slots - len(maps)} had none for {task.evidence.seconds:,.1f} s.",
         f"Make more tasks, with --split-size {size}.",
+    )
+
+
+def _slow_setup(maps: list[_Task], slots: int) -> Finding | None:
+    seconds = sorted(task.evidence.setup_seconds for task in maps)
+    if (repeated := sum(seconds[: -max(slots, 1)])) < MIN_SAVING_SECONDS:
+        return None
+    return Finding(
+        "slow-setup",
+        f"map_setup ran in each of {len(maps):,} map tasks, for {sum(seconds):,.1f} s in all.",
+        "If it loads a model or a table, rename it process_setup, which runs once in each process. "
+        f"That would save about {repeated:,.1f} s of it.",
+    )
+
+
+def _row_by_row(maps: list[_Task]) -> Finding | None:
+    tasks = [task for task in maps if task.evidence.row_by_row]
+    rows = _total(tasks, "map_input_records")
+    seconds = _seconds(tasks) - sum(task.evidence.setup_seconds for task in tasks)
+    if rows < MANY_ROWS or not 2 * MIN_SAVING_SECONDS <= seconds <= rows * LIGHT_ROW_SECONDS:
+        return None
+    return Finding(
+        "row-by-row",
+        f"The map tasks spent {seconds:,.1f} s on {rows:,} rows, making a dict of each from its columns.",
+        "Write map_table in place of map, and yield Rows, so that the data stays in columns.",
     )
 
 

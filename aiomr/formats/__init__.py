@@ -10,6 +10,7 @@ from aiomr.formats.splits import Piece, default_reducers, plan_splits
 from aiomr.formats.text import TSV, Lines
 
 if TYPE_CHECKING:
+    from aiomr.formats.arrow.rows import Rows
     from aiomr.formats.binary import FixedRecords, WholeFiles
     from aiomr.formats.csv import CSV
     from aiomr.formats.dataset import Dataset
@@ -23,6 +24,7 @@ else:
         "FixedRecords": "binary",
         "JSONLines": "jsonlines",
         "Parquet": "parquet",
+        "Rows": "arrow.rows",
         "WholeFiles": "binary",
     }
 
@@ -44,6 +46,7 @@ __all__ = [
     "Parquet",
     "Piece",
     "Records",
+    "Rows",
     "WholeFiles",
     "default_reducers",
     "keys_are_offsets",

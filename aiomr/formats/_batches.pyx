@@ -6,27 +6,31 @@ from libc.string cimport memcpy
 from aiomr.runs._bytes cimport Bytes, Cursor, extend, load32, release, store32, take, u8
 from aiomr.runs._values cimport read_value, write_value
 
-from aiomr.runs import BLOCK_SIZE
+from aiomr.runs import BLOCK_SIZE, ROWS
 
 
 def pack(pairs, classes):
     cdef Bytes sizes = Bytes(NULL, 0, 0), records = Bytes(NULL, 0, 0)
     cdef size_t before, block_size = BLOCK_SIZE
+    marker, rows = ROWS, None
     try:
         extend(&sizes, 4)
         for key, value in pairs:
+            if key is marker:
+                rows = value
+                break
             before = records.size
             write_value(&records, (key, value), classes)
             store32(extend(&sizes, 4), records.size - before)
             if records.size >= block_size:
                 break
         if records.size == 0:
-            return b""
+            return b"", rows
         store32(sizes.data, sizes.size // 4 - 1)
         payload = PyBytes_FromStringAndSize(NULL, sizes.size + records.size)
         memcpy(PyBytes_AS_STRING(payload), sizes.data, sizes.size)
         memcpy(PyBytes_AS_STRING(payload) + sizes.size, records.data, records.size)
-        return payload
+        return payload, rows
     finally:
         release(&sizes)
         release(&records)

@@ -1,9 +1,11 @@
 """The base classes of input and output formats, and helpers for their error messages."""
 
-from collections.abc import Iterable
-from typing import BinaryIO
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from typing import Any, BinaryIO
 
-from aiomr.errors import DataError
+from aiomr.errors import DataError, UsageError
 from aiomr.job import Pair
 from aiomr.units import GiB, MiB
 
@@ -46,6 +48,11 @@ class OutputFormat:
         return f"{type(self).__name__}()"
 
 
+def require_pyarrow(what: str) -> None:
+    if not sys.modules.get("pyarrow") and find_spec("pyarrow") is None:
+        raise UsageError(f"{what} needs pyarrow.", "Install it with: pip install 'aiomr[parquet]'")
+
+
 def is_built_in(format: object, *names: str) -> bool:
     """Whether it is exactly one of these formats, which need no import. A subclass may do as it likes."""
     return type(format).__name__ in names and type(format).__module__.startswith("aiomr.formats.")
@@ -61,6 +68,19 @@ def derives_from(format: object, *names: str) -> bool:
 def writes_parquet(format: OutputFormat) -> bool:
     """Whether its `write` is Parquet's own, which the engine may then do in its place."""
     return getattr(format.write, "__module__", None) == "aiomr.formats.parquet"
+
+
+def takes_rows(format: OutputFormat) -> bool:
+    """Whether its `write` may be given `(ROWS, part)`, and keeps the columns' names and types."""
+    return writes_parquet(format) or getattr(format.write, "__module__", None) == "aiomr.formats.records"
+
+
+def in_pieces(part: Any, size: int) -> Iterator[Any]:
+    """The part of a `(ROWS, part)`, as pieces of about this many bytes at most."""
+    if len(part) < 2 or part.size <= size:
+        return iter([part])
+    rows, step = range(len(part)), max(1, len(part) * size // part.size)
+    return (part.sliced(rows[at : at + step]) for at in rows[::step])
 
 
 def describe_options(self: object) -> str:

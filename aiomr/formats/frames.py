@@ -1,6 +1,5 @@
 """Frames and Arrow tables as inputs. The client copies one to a file, as a series of Arrow IPC streams."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, BinaryIO
@@ -8,8 +7,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from aiomr.errors import UsageError
+from aiomr.formats.arrow.input_types import encode_types, fields_of
+from aiomr.formats.arrow.user_tables import as_schema, own_fields, without_views
 from aiomr.formats.base import InputFormat, share_of
-from aiomr.formats.input_types import encode_types, fields_of
 from aiomr.formats.parquet_reader import batch_rows
 from aiomr.formats.tables import repeated
 from aiomr.job import Pair
@@ -17,7 +17,6 @@ from aiomr.units import MiB
 
 _BATCH = 4 * MiB
 _ROWS_AT_ONCE = 4096
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # of a pandas frame that has been filtered or sorted
 
 
 class FrameCopy(InputFormat):
@@ -30,14 +29,17 @@ class FrameCopy(InputFormat):
         self.input_types = input_types
 
     def read(self, file: BinaryIO, start: int, end: int) -> Iterator[Pair]:
+        for first, batch in self.read_batches(file, start, end, _ROWS_AT_ONCE):
+            yield from batch_rows(file, batch, None, first)
+
+    def read_batches(self, file: BinaryIO, start: int, end: int, size: int) -> Iterator[tuple[int, Any]]:
+        """Record batches of up to `size` rows, each after the number of its first row."""
         for (offset, first), (stop, last) in pairwise(self._edges):
             if rows := share_of(last - first, offset, stop, start, end):
                 file.seek(offset)
                 batch = pa.ipc.open_stream(file.read(stop - offset)).read_next_batch()
-                for at in rows[::_ROWS_AT_ONCE]:
-                    yield from batch_rows(
-                        file, batch[at : min(at + _ROWS_AT_ONCE, rows.stop)], None, first + at
-                    )
+                for at in rows[::size]:
+                    yield first + at, batch[at : min(at + size, rows.stop)]
 
 
 def copy_frame(frame: Any, file: BinaryIO, guard: Callable[[Iterable[Any]], Iterator[Any]]) -> FrameCopy:
@@ -76,43 +78,12 @@ def _batches(frame: Any) -> tuple[Any, Iterator[Any]]:
     reader = pa.RecordBatchReader.from_stream(frame)
     if (twice := repeated(reader.schema.names)) is not None:
         raise UsageError(f"The {type(frame).__name__} has two columns named {twice!r}.", "Rename one.")
-    schema = pa.schema(_without_views(f) for f in reader.schema if not _UNNAMED_INDEX.fullmatch(f.name))
+    schema = pa.schema(map(without_views, own_fields(reader.schema)))
 
     def sliced() -> Iterator[Any]:
         for batch in reader:
             rows = max(1, _BATCH * batch.num_rows // max(batch.nbytes, 1))
             for at in range(0, batch.num_rows, rows):
-                part = batch.slice(at, rows).select(schema.names)
-                if part.schema != schema:
-                    part = pa.record_batch(list(map(_as_type, part.columns, schema.types)), schema=schema)
-                yield part
+                yield as_schema(batch.slice(at, rows).select(schema.names), schema)
 
     return schema, sliced()
-
-
-def _as_type(column: Any, kind: Any) -> Any:
-    if pa.types.is_dictionary(column.type) and not pa.types.is_dictionary(kind):
-        return column.dictionary_decode()
-    return column if column.type == kind else column.cast(kind)
-
-
-def _without_views(field: Any) -> Any:
-    """A slice of a view would be copied with all of the buffers behind it."""
-    kind = field.type
-    if kind in (pa.string_view(), pa.binary_view()):
-        kind = pa.large_string() if kind == pa.string_view() else pa.large_binary()
-    elif pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
-        kind = kind.value_type  # as from pandas.cut, which Arrow could not read back
-    elif pa.types.is_dictionary(kind):
-        kind = pa.dictionary(
-            kind.index_type, _without_views(pa.field("", kind.value_type)).type, kind.ordered
-        )
-    elif pa.types.is_struct(kind):
-        kind = pa.struct(map(_without_views, kind))
-    elif pa.types.is_map(kind):
-        kind = pa.map_(_without_views(kind.key_field), _without_views(kind.item_field))
-    elif pa.types.is_large_list(kind):
-        kind = pa.large_list(_without_views(kind.value_field))
-    elif pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        kind = pa.list_(_without_views(kind.value_field), getattr(kind, "list_size", -1))
-    return field.with_type(kind)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, BinaryIO
 
 from aiomr.errors import UsageError
-from aiomr.formats.base import InputFormat, OutputFormat, describe_options
+from aiomr.formats.base import InputFormat, OutputFormat, describe_options, require_pyarrow
 from aiomr.formats.tables import check_columns
 from aiomr.job import Pair
 
@@ -53,8 +52,3 @@ class Parquet(InputFormat, OutputFormat):
         from aiomr.formats.parquet_writer import ParquetPartWriter
 
         ParquetPartWriter(self).write_whole(file, iter(pairs))
-
-
-def require_pyarrow(what: str) -> None:
-    if find_spec("pyarrow") is None:
-        raise UsageError(f"{what} needs pyarrow.", "Install it with: pip install 'aiomr[parquet]'")

@@ -2,39 +2,81 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from aiomr.errors import DataError
-from aiomr.formats.arrow.to_python import Unrepresentable, to_dicts
+from aiomr.formats.arrow.to_python import Unrepresentable, numbered_rows
 from aiomr.formats.base import SKIP_FILE_HINT, name_of
 from aiomr.formats.streams import bad_record_handler, folder_columns_of, skip_or_raise
 from aiomr.formats.tables import repeated
 from aiomr.job import Pair
 from aiomr.units import MiB
 
+MAX_TABLE = 64 * MiB  # that `map_table` is given
+
 _READ_BATCH = MiB
+_PROBED_ROWS = 64
 
 
 def read_rows(file: BinaryIO, start: int, end: int, columns: Sequence[str] | None) -> Iterator[Pair]:
+    return chain.from_iterable(_rows_by_batch(file, start, end, columns))
+
+
+def _rows_by_batch(
+    file: BinaryIO, start: int, end: int, columns: Sequence[str] | None
+) -> Iterator[Iterator[Pair]]:
     with _refusing_damage(file, start, end):
-        size = file.seek(0, 2)
         source = open_parquet(file)
         columns = _own_columns(file, source.schema_arrow.names, columns)
         coarse, int96 = _int96_reader(file, source, columns)
-        # The row groups are counted, since the footer's own total may be wrong.
-        groups = [source.metadata.row_group(index) for index in range(source.num_row_groups)]
-        total, first = sum(group.num_rows for group in groups), 0
-        for index, group in enumerate(groups):
-            # A row group belongs to the split in which its middle would lie if all rows were of one size.
-            if group.num_rows and start <= size * (first + group.num_rows // 2) // total < end:
-                rows = min(1 + _READ_BATCH * group.num_rows // (group.total_byte_size + 1), 4096)
-                batches = source.iter_batches(rows, [index], columns, use_threads=False)
-                twins = coarse.iter_batches(rows, [index], int96, use_threads=False) if int96 else None
-                yield from _numbered_rows(file, batches, twins, first)
-            first += group.num_rows
+        for index, first, group in _own_groups(file, source, start, end):
+            rows = min(1 + _READ_BATCH * group.num_rows // (group.total_byte_size + 1), 4096)
+            batches = source.iter_batches(rows, [index], columns, use_threads=False)
+            twins = coarse.iter_batches(rows, [index], int96, use_threads=False) if int96 else None
+            yield from _numbered_rows(file, batches, twins, first)
+
+
+def read_batches(
+    file: BinaryIO, start: int, end: int, columns: Sequence[str] | None, size: int
+) -> Iterator[Pair]:
+    """Record batches of up to `size` rows, each after the number of its first row.
+
+    A file with INT96 times, which pyarrow does not read exactly, gives its rows one by one instead.
+    """
+    with _refusing_damage(file, start, end):
+        source = open_parquet(file)
+        if _has_int96(source):
+            yield from read_rows(file, start, end, columns)
+            return
+        columns = _own_columns(file, source.schema_arrow.names, columns)
+        if not (groups := _own_groups(file, source, start, end)):
+            return
+        indices, number = [index for index, _, _ in groups], groups[0][1]
+        # Text that repeats is far larger in memory than the footer says.
+        probe = next(source.iter_batches(_PROBED_ROWS, indices[:1], columns, use_threads=False))
+        row_size = max(probe.nbytes // len(probe), *(g.total_byte_size // g.num_rows for _, _, g in groups))
+        for batch in source.iter_batches(min(size, 1 + MAX_TABLE // (row_size + 1)), indices, columns, False):
+            yield number, batch
+            number += batch.num_rows
+
+
+def _own_groups(file: BinaryIO, source: Any, start: int, end: int) -> list[tuple[int, int, Any]]:
+    """Each row group of the split that has rows: its index, the number of its first row, and its metadata.
+
+    A row group belongs to the split in which its middle would lie if all rows were of one size.
+    """
+    groups = [source.metadata.row_group(index) for index in range(source.num_row_groups)]
+    total = sum(group.num_rows for group in groups)  # the footer's own total may be wrong
+    own, size, first = [], file.seek(0, 2), 0
+    for index, group in enumerate(groups):
+        if group.num_rows and start <= size * (first + group.num_rows // 2) // total < end:
+            own.append((index, first, group))
+        first += group.num_rows
+    return own
 
 
 def open_parquet(file: Any, **options: Any) -> Any:
@@ -67,7 +109,9 @@ def _has_int96(source: Any) -> bool:
     return any(source.schema.column(at).physical_type == "INT96" for at in range(len(source.schema)))
 
 
-def _numbered_rows(file: BinaryIO, batches: Iterator[Any], twins: Any, number: int) -> Iterator[Pair]:
+def _numbered_rows(
+    file: BinaryIO, batches: Iterator[Any], twins: Any, number: int
+) -> Iterator[Iterator[Pair]]:
     """`twins` has the INT96 columns again. Batches of the two may end at different rows."""
     held = None
     for batch in batches:
@@ -75,14 +119,14 @@ def _numbered_rows(file: BinaryIO, batches: Iterator[Any], twins: Any, number: i
             if twins is not None and not held:
                 held = next(twins)
             count = min(batch.num_rows, held.num_rows) if held else batch.num_rows
-            yield from batch_rows(file, batch[:count], held[:count] if held else None, number)
+            yield batch_rows(file, batch[:count], held[:count] if held else None, number)
             batch, held, number = batch[count:], held[count:] if held else None, number + count
 
 
 def batch_rows(file: BinaryIO, batch: Any, coarse: Any, first: int) -> Iterator[Pair]:
     """A batch with a value that Python cannot represent is halved until that row is found."""
     try:
-        rows = to_dicts(batch, coarse)
+        return numbered_rows(batch, first, coarse)
     except Unrepresentable as problem:
         if (half := batch.num_rows // 2) > 0:
             return (
@@ -97,7 +141,6 @@ def batch_rows(file: BinaryIO, batch: Any, coarse: Any, first: int) -> Iterator[
         )
         skip_or_raise(bad_record_handler(file), first, error, None)
         return iter(())
-    return enumerate(rows, first)
 
 
 def _own_columns(file: BinaryIO, names: list[str], wanted: Sequence[str] | None) -> list[str] | None:

@@ -15,8 +15,9 @@ import xxhash
 from pyarrow.parquet import ParquetWriter
 
 from aiomr.errors import DataError
-from aiomr.formats.arrow.tables import BATCH, Batch, TableBuilder, TableShape, conformed
-from aiomr.formats.input_types import hints_of
+from aiomr.formats.arrow.builder import BATCH, TableBatch, TableBuilder
+from aiomr.formats.arrow.input_types import hints_of
+from aiomr.formats.arrow.tables import TableShape, conformed
 from aiomr.formats.parquet_reader import open_parquet
 from aiomr.job import Pair
 from aiomr.units import KiB, MiB
@@ -55,7 +56,7 @@ class ParquetPartWriter:
         self._part_size = part_size
         self._scratch = scratch
         self._row_group = max(min(BATCH, budget // 4), min(BATCH, 256 * KiB))
-        self._expansion = 2.0  # from a row group's size on disk to its size as Python objects
+        self._expansion = 2.0  # from a row group's size on disk to its size in memory
 
     def write(self, file: BinaryIO, pairs: Iterator[Pair]) -> str:
         """Write one file, up to the part size, and return the fingerprint of its schema."""
@@ -82,7 +83,9 @@ class ParquetPartWriter:
         """What `JobSchema` needs to know of this task's files."""
         return _Summary(self._builder.shape, self._codec).encode()
 
-    def _write_segments(self, directory: str, batch: Batch, pairs: Iterator[Pair]) -> tuple[list[str], Any]:
+    def _write_segments(
+        self, directory: str, batch: TableBatch, pairs: Iterator[Pair]
+    ) -> tuple[list[str], Any]:
         """A file cannot change its schema, so rows go to local files, with a new one whenever it widens."""
         segments: list[str] = []
         schema, written = None, 0
@@ -105,7 +108,7 @@ class ParquetPartWriter:
                     return segments, schema
                 batch = self._take(pairs, written)
 
-    def _take(self, pairs: Iterator[Pair], written: int) -> Batch:
+    def _take(self, pairs: Iterator[Pair], written: int) -> TableBatch:
         room = self._row_group if self._part_size is None else (self._part_size - written) * self._expansion
         return self._builder.take(pairs, int(min(self._row_group, room)))
 

@@ -16,6 +16,7 @@ from aiomr.formats.base import InputFormat, OutputFormat, derives_from
 from aiomr.formats.tables import RowMaker
 from aiomr.formats.values import describe, normalize
 from aiomr.job import Pair
+from aiomr.runs import ROWS, NamedPair
 from aiomr.storage import File
 from aiomr.storage.hive import FolderColumn, folder_name
 
@@ -47,9 +48,10 @@ class Partitioner:
         self._columns = columns
         self._folders: dict[tuple[Any, ...], str] = {}
         self._rows = None
+        self._declared: dict[str, Any] = {}
         if derives_from(format, "CSV", "Parquet"):
             self.format, options = copy.copy(format), vars(format)
-            self._rows = RowMaker(options["keys"], options["columns"], lambda value: value)
+            self._rows = RowMaker(options["keys"], options["columns"])
             self._has_keys = options["keys"]
             vars(self.format)["columns"] = None
             if types := options.get("types"):
@@ -58,9 +60,9 @@ class Partitioner:
     def route(self, pairs: Iterable[Pair]) -> Iterator[tuple[str, Pair]]:
         """Each pair's folder, and what is left of the pair. `format` is ready when all have been taken."""
         names: dict[str, Any] = {}
-        for key, value in pairs:
+        for own_names, key, value in self._named(pairs):
             if self._rows:
-                row = self._rows.row_of(key, value)
+                row = self._rows.row_of(key, value, own_names)
                 if key is None and self._has_keys:
                     row = dict.fromkeys(filter(_KEY_COLUMN.fullmatch, self._columns)) | row
                 names |= row
@@ -79,6 +81,24 @@ class Partitioner:
                 raise DataError(
                     "partition_by leaves the files no columns.", "Keep at least one column out of it."
                 )
+
+    def declarations(self) -> list[Pair]:
+        """Tells a writer the types that the routed rows had in Rows."""
+        if not self._declared:
+            return []
+        from aiomr.formats.arrow.named_rows import declaration
+
+        return [(ROWS, declaration(self._declared.values()))]
+
+    def _named(self, pairs: Iterable[Pair]) -> Iterator[NamedPair]:
+        for key, value in pairs:
+            if key is not ROWS:
+                yield None, key, value
+            elif len(value):
+                from aiomr.formats.arrow.tables import unified
+
+                self._declared = unified(self._declared, {field.name: field for field in value.declared})
+                yield from value.named_pairs()
 
     def _take(self, name: str, key: Any, value: Any) -> Any:
         if type(value) is dict and name in value:

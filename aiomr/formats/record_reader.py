@@ -120,8 +120,12 @@ def _with_folder_columns(
 ) -> Iterator[Pair]:
     from aiomr.formats.partitions import folder_values, with_folder_values
 
+    return with_folder_values(records, folder_values(wanted_folder_columns(format, columns)))
+
+
+def wanted_folder_columns(format: InputFormat, columns: Sequence["FolderColumn"]) -> list["FolderColumn"]:
     wanted = getattr(format, "columns", None) if derives_from(format, "Parquet") else None
-    return with_folder_values(records, folder_values(c for c in columns if not wanted or c.name in wanted))
+    return [column for column in columns if not wanted or column.name in wanted]
 
 
 def with_encoding(format: Format, encoding: str | None, errors: str | None) -> Format:

@@ -1,5 +1,6 @@
 """The Records format, which stores any pairs with their types, like Hadoop's SequenceFile."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -26,3 +27,14 @@ class Records(InputFormat, OutputFormat):
 
         # The chain keeps an iterator that has ended from being asked again.
         write_blocks(file, chain(pairs))
+
+
+def keeping_rows(format: InputFormat) -> InputFormat:
+    """If it is Records, a copy that reads what was written as Rows as `(ROWS, part)`."""
+    if getattr(format.read, "__func__", None) is not Records.read:
+        return format
+    from aiomr.formats.records_file import read_blocks
+
+    changed = copy.copy(format)
+    vars(changed)["read"] = lambda *piece: chain.from_iterable(read_blocks(*piece, keeps_rows=True))  # type: ignore[misc]
+    return changed

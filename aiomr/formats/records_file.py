@@ -7,14 +7,25 @@ the trailer and the index first, so every split notices a file that is cut short
 import io
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from aiomr.errors import DataError
-from aiomr.formats.base import place, share_of
+from aiomr.formats.base import in_pieces, place, share_of
 from aiomr.job import Pair
-from aiomr.runs import VALUE_FORMAT, BlockWriter, ClassTable, Corrupt, read_block
+from aiomr.runs import (
+    ROWS,
+    VALUE_FORMAT,
+    BlockWriter,
+    ClassTable,
+    Corrupt,
+    DataBlock,
+    decode_value,
+    encode_value,
+    read_block,
+)
 from aiomr.twins import compiled
+from aiomr.units import MiB
 from aiomr.version import THIS_PYTHON
 
 if TYPE_CHECKING or not (compiled("aiomr.formats._batches") and compiled("aiomr.runs._values")):
@@ -22,7 +33,7 @@ if TYPE_CHECKING or not (compiled("aiomr.formats._batches") and compiled("aiomr.
 else:
     from aiomr.formats._batches import pack, unpack
 
-VERSION = 2  # Version 1 is the same, except that its index does not name the Python that wrote it.
+VERSION = 2  # Version 1 has no blocks of Rows, and its index does not name the Python that wrote it.
 
 _MAGIC = b"\x89aiomr\r\n"
 _HEADER = struct.Struct("<8sHH")  # the magic, VERSION, the value encoding's version
@@ -30,26 +41,39 @@ _TRAILER = struct.Struct("<Q8s")  # the index's offset, the magic
 _COUNT = struct.Struct("<I")
 _OFFSET = struct.Struct("<Q")
 _PYTHON = struct.Struct("8s")  # such as "3.11", padded with zeros
-_PAIRS, _INDEX = range(2)
+_PAIRS, _INDEX, _ROWS = range(3)  # the kinds of block
+_ROWS_BLOCK = MiB
 
 
 def write_blocks(file: BinaryIO, pairs: Iterator[Pair]) -> None:
     file.write(_HEADER.pack(_MAGIC, VERSION, VALUE_FORMAT))
     blocks, classes = BlockWriter(file.write), ClassTable()
     offsets = bytearray()
-    while payload := pack(pairs, classes):
+    for payload, kind in _payloads(pairs, classes):
         blocks.seed = _HEADER.size + blocks.written
         offsets += _OFFSET.pack(blocks.seed)
-        blocks.add(payload, _PAIRS)
+        blocks.add(payload, kind)
     blocks.seed = index_offset = _HEADER.size + blocks.written
     index = _COUNT.pack(len(offsets) // _OFFSET.size) + offsets + _PYTHON.pack(THIS_PYTHON.encode())
     blocks.add(index + (classes.export() if len(classes) else b""), _INDEX)
     file.write(_TRAILER.pack(index_offset, _MAGIC))
 
 
-def read_blocks(file: BinaryIO, start: int, end: int) -> Iterator[list[Pair]]:
+def _payloads(pairs: Iterator[Pair], classes: ClassTable) -> Iterator[tuple[bytes, int]]:
+    while True:
+        payload, rows = pack(pairs, classes)
+        if payload:
+            yield payload, _PAIRS
+        elif rows is None:
+            return
+        for piece in () if rows is None else in_pieces(rows, _ROWS_BLOCK):
+            yield encode_value(piece.stored(), classes), _ROWS
+
+
+def read_blocks(file: BinaryIO, start: int, end: int, keeps_rows: bool = False) -> Iterator[Iterable[Pair]]:
+    """With `keeps_rows`, pairs that were written as Rows come as `(ROWS, part)`."""
     version, index_offset, index_end = _find_index(file)
-    index = _read_block(file, index_offset, index_end, _INDEX)
+    index = _read_block(file, index_offset, index_end, _INDEX).payload
     [count] = _COUNT.unpack_from(index)
     classes = _class_table(index[_COUNT.size + _OFFSET.size * count :], version)
 
@@ -59,15 +83,24 @@ def read_blocks(file: BinaryIO, start: int, end: int) -> Iterator[list[Pair]]:
 
     first = max(bisect_right(range(count), start, key=offset_of) - 1, 0)
     for block in range(first, bisect_left(range(count), end, key=offset_of) if start < index_offset else 0):
-        payload = _read_block(file, offset_of(block), offset_of(block + 1), _PAIRS)
+        found = _read_block(file, offset_of(block), offset_of(block + 1), _PAIRS, _ROWS)
         try:
-            pairs = unpack(payload, classes)
+            pairs: Any = (unpack if found.kind == _PAIRS else _unpack_rows)(found.payload, classes)
         except MemoryError:
             raise
         except Exception as error:  # unpickling runs users' code
             raise _cannot_rebuild(place(file, offset_of(block)), error, classes.python) from error
         ours = share_of(len(pairs), offset_of(block), offset_of(block + 1), start, end)
-        yield pairs if len(ours) == len(pairs) else pairs[ours.start : ours.stop]
+        if found.kind == _PAIRS:
+            yield pairs if len(ours) == len(pairs) else pairs[ours.start : ours.stop]
+        else:
+            yield [(ROWS, pairs.sliced(ours))] if keeps_rows else pairs.sliced(ours).pairs()
+
+
+def _unpack_rows(payload: bytes, classes: ClassTable) -> Any:
+    from aiomr.formats.arrow.named_rows import restored
+
+    return restored(decode_value(payload, classes))
 
 
 def _class_table(stored: bytes, version: int) -> ClassTable:
@@ -115,15 +148,15 @@ def _find_index(file: BinaryIO) -> tuple[int, int, int]:
     return version, index_offset, index_end
 
 
-def _read_block(file: BinaryIO, offset: int, end: int, kind: int) -> bytes:
+def _read_block(file: BinaryIO, offset: int, end: int, *kinds: int) -> DataBlock:
     file.seek(offset)
     try:
         block = read_block(file.read, end - offset, seed=offset)
     except Corrupt as error:
         raise _damaged(file, offset, error.message) from None
-    if block.kind != kind or offset + block.stored_size != end:
+    if block.kind not in kinds or offset + block.stored_size != end:
         raise _damaged(file, offset, "A block is out of place, as when files have been joined.")
-    return block.payload
+    return block
 
 
 def _damaged(file: BinaryIO, offset: int, problem: str) -> DataError:

@@ -1,22 +1,24 @@
 """How a pair becomes a row of named columns, for CSV and Parquet."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 from aiomr.errors import DataError, UsageError
 from aiomr.formats.arrow_values import MapItems
 from aiomr.formats.values import IMMUTABLE, PLAIN, describe, flatten, normalize
 from aiomr.job import Pair
+from aiomr.runs import ColumnNames
 from aiomr.units import plural
 
 _all_plain = PLAIN.issuperset
 _all_immutable = IMMUTABLE.issuperset
 _DICT = -1
 _KEY_LOOKAHEAD = 16
+_OBJECT_SIZE = 64
 
 
 def check_columns(columns: Any) -> tuple[str, ...] | None:
@@ -141,27 +143,57 @@ class RowLayout(NamedTuple):
 class RowMaker:
     """Makes a new dict of each pair. Unlike a `Table`, it lets later dicts add columns."""
 
-    def __init__(self, keys: bool, columns: Sequence[str] | None, capture: Callable[[Any], Any]) -> None:
-        """Each field that might be changed later, or is not plain, goes through `capture`."""
+    def __init__(self, keys: bool, columns: Sequence[str] | None) -> None:
         self.layout = RowLayout()
+        self.captured_size = 0
         self._keys = keys
         self._columns = dict.fromkeys(columns or ())
-        self._capture = capture
         self._key_names: list[str] = []
         self._names: set[Any] = set()  # the entries of dicts that are known to be fit as names
 
-    def row_of(self, key: Any, value: Any) -> dict[str, Any]:
-        if type(value) is dict and self._names.issuperset(value):
+    def row_of(self, key: Any, value: Any, names: ColumnNames | None = None) -> dict[str, Any]:
+        if names is not None and names.value is not None:
+            row = self._named_value_row(value, names)
+        elif type(value) is dict and self._names.issuperset(value):
             row = self._columns | value
         else:
             row = self._value_row(value)
-        if self._keys and key is not None:
+        if self._keys and names is not None and names.key is not None:
+            row = _with_named_key(key, row, names)
+        elif self._keys and key is not None:
             row = self._with_key(key, row)
         if not _all_immutable(map(type, row.values())):
             for name, field in row.items():
                 if type(field) not in IMMUTABLE:
-                    row[name] = self._capture(field)
+                    row[name] = self.captured(field)
         return row
+
+    def captured(self, field: Any) -> Any:
+        """What a row holds in place of a field that might be changed later, or is not plain."""
+        self.captured_size += size_of(field)
+        return field
+
+    def accepted(self, value: Any) -> tuple[list[str] | None, list[str], list[str] | None]:
+        """After `row_of` a plain pair: the columns of keys, of values' fields, and of this dict's entries."""
+        fields = self.layout.value_fields
+        return (
+            self._key_names if self._keys else None,
+            list(self._columns or _numbered("value", fields)) if fields > 0 else [],
+            [name for name in value if type(name) is str] if isinstance(value, dict) else None,
+        )
+
+    def sources(self, names: ColumnNames) -> dict[str, str | None]:
+        """For each column of the rows that have these names, the one that it comes from, if any."""
+        return self.row_of(names.key, names.value_of(names.value_columns), names)
+
+    def _named_value_row(self, value: Any, names: ColumnNames) -> dict[str, Any]:
+        own = names.value_columns
+        fields = value.values() if names.is_dict else value if type(names.value) is tuple else (value,)
+        if self._columns and (extra := [name for name in own if name not in self._columns]):
+            if names.is_dict or len(own) != len(self._columns):
+                raise _extra_entry(extra[0], list(self._columns))
+            own = tuple(self._columns)
+        return self._columns | dict(zip(own, fields, strict=True))
 
     def _value_row(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
@@ -194,6 +226,24 @@ class RowMaker:
     def _note(self, layout: RowLayout) -> None:
         if not (layout.value_fields == self.layout.value_fields and not layout.key_fields):
             self.layout = self.layout.merged(layout)
+
+
+def _with_named_key(key: Any, values: dict[str, Any], names: ColumnNames) -> dict[str, Any]:
+    """A column that is in both comes once."""
+    fields = dict(zip(names.key_columns, key if type(names.key) is tuple else (key,), strict=False))
+    if names.value is None and (both := [name for name in fields if values.get(name) is not None]):
+        raise _named_twice(both[0])
+    return fields | values | fields
+
+
+def size_of(value: Any, depth: int = 4) -> int:
+    """Roughly how much memory it takes, down to this depth."""
+    if isinstance(value, str | bytes):
+        return _OBJECT_SIZE + len(value)
+    if depth and isinstance(value, dict | list | tuple | set):
+        items = value.values() if isinstance(value, dict) else value
+        return _OBJECT_SIZE + sum(map(size_of, items, repeat(depth - 1)))
+    return sys.getsizeof(value)
 
 
 def is_rich(value: Any) -> bool:

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 Routing = Literal["hash", "partition_by", "group_by", "partition", "total_order"]  # what picks a reducer
 FindingKind = Literal[
-    "hot-key", "skew", "no-combiner", "useless-combiner", "spills", "unsplittable", "idle-slots"
+    "hot-key", "skew", "no-combiner", "useless-combiner", "spills", "unsplittable", "idle-slots",
+    "row-by-row", "slow-setup",
 ]  # fmt: skip
 
 
@@ -34,6 +35,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     budget: int = 0
     whole_file: str = ""  # a file that cannot be split, and that made up most of the split
     compressed: bool = False  # that file cannot be split because it is compressed
+    setup_seconds: float = 0.0  # of a `map_setup` that yielded nothing
+    row_by_row: bool = False  # a plain `map` on inputs that hold columns
 
     # Set by reducers:
     size: int = 0  # of its runs, in bytes

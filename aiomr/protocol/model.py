@@ -42,6 +42,8 @@ class JobPlan(Struct, frozen=True):
     skip_bad_records: int = 0  # for the whole job, compared with the sum of stats["skipped_records"]
     # The names of the workers that the client found able to run its tasks; None if it takes any to be.
     checked_workers: list[str] | None = None
+    task_cpus: int = 1  # the slots that each task takes
+    task_gpus: int = 0  # of each map task
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -51,6 +53,12 @@ class WorkerInfo(Struct, frozen=True):
     address: str  # where peers fetch its runs
     slots: int
     memory: int
+    gpus: int = 0
+
+
+def tasks_at_once(slots: int, gpus: int, task_cpus: int, task_gpus: int) -> int:
+    """On a worker with these slots and GPUs."""
+    return min(slots // task_cpus, gpus // task_gpus if task_gpus else slots)
 
 
 class Progress(Struct, frozen=True, array_like=True):

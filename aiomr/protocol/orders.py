@@ -19,6 +19,8 @@ class Start(Order, frozen=True):
     totals: Totals | None = None  # for publish
     output: str = ""  # for discard, which must work even if the bundle cannot be read
     rewrite: bytes = b""  # for a rewrite task, as the publish task reported it
+    cpus: int = 1
+    gpus: int | None = None  # how many it may see; None in a job that asked for none
 
 
 class Kill(Order, frozen=True):

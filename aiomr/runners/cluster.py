@@ -73,7 +73,10 @@ class ClusterRunner(Runner):
             if workers := [worker.info for worker in reply.workers if worker.state != "draining"]:
                 self._workers = workers
                 self._probe.targets = {info.id: partial(self._stat_files, info.address) for info in workers}
-                return Capacity(sum(info.slots for info in workers), min(info.memory for info in workers))
+                sizes = [(info.slots, info.gpus) for info in workers]
+                return Capacity(
+                    sum(info.slots for info in workers), min(info.memory for info in workers), sizes
+                )
             if not notified:
                 listener.notice(
                     f"Waiting for a worker. Start one with: aiomr worker --connect {self.coordinator.address}"
@@ -116,6 +119,8 @@ class ClusterRunner(Runner):
             task_timeout=submission.task_timeout,
             skip_bad_records=spec.skip_bad_records,
             checked_workers=checked if self._workers else None,
+            task_cpus=spec.task_cpus,
+            task_gpus=spec.task_gpus,
         )
 
     async def _cancel(self, job: str, listener: JobListener) -> None:

@@ -18,6 +18,7 @@ from aiomr.submit.staging import Stager
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.units import plural
 from aiomr.worker.daemon import Worker, WorkerOptions
+from aiomr.worker.resources import visible_gpus
 from aiomr.worker.startup import ForkServer
 
 # In effect no timeout: these daemons share one process, and it may be suspended for a long time.
@@ -39,7 +40,8 @@ class EmbeddedRunner(Runner):
         self.stager = Stager(StorageContext())
         self._fork_server = fork_server
         self._key = key
-        self._workers = workers
+        gpus = visible_gpus()
+        self._gpus = [gpus[len(gpus) * n // workers : len(gpus) * (n + 1) // workers] for n in range(workers)]
         self._slots = slots
         self._memory = memory
         self._stack = AsyncExitStack()
@@ -64,11 +66,12 @@ class EmbeddedRunner(Runner):
                         f"local-{n}",
                         keeps_chunks=False,
                         bundles=self._coordinator.dispatcher.bundles,
+                        gpus=gpus,
                     ),
                     self._key,
                     self._fork_server,
                 )
-                for n in range(1, self._workers + 1)
+                for n, gpus in enumerate(self._gpus, 1)
             ]
             self._daemons = [asyncio.create_task(worker.run()) for worker in workers]
             self._daemons.append(asyncio.create_task(self._coordinator.serve_forever()))
@@ -79,7 +82,9 @@ class EmbeddedRunner(Runner):
             self._stack = stack.pop_all()
 
     async def capacity(self, listener: JobListener) -> Capacity:
-        return Capacity(self._workers * self._slots, self._memory)
+        return Capacity(
+            len(self._gpus) * self._slots, self._memory, [(self._slots, len(own)) for own in self._gpus]
+        )
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         for registered in self._registrations:  # not in `open`: the first job is prepared meanwhile

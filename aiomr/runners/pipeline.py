@@ -4,7 +4,7 @@ import bdb
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from aiomr.tasks.attempt import TaskAttempt, new_task
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.failures import AttemptFailed
 from aiomr.tasks.map_task import MapTask
+from aiomr.tasks.process_state import ProcessState
 from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.spec import JobSpec, Program
 
@@ -27,6 +28,7 @@ class JobPipeline:
 
     def __init__(self, spec: JobSpec, program: Program, scratch: Path, storage: StorageContext) -> None:
         self.spec = spec
+        self.process = ProcessState()
         self._program = program
         self._scratch = scratch
         self._storage = storage
@@ -35,8 +37,9 @@ class JobPipeline:
         runs = self._scratch / f"runs-{self.spec.id}"
         runs.mkdir()
         sources = [RunLocation(index, 0, str(runs / str(index))) for index in range(len(self.spec.splits))]
-        maps = [self._attempt("map", source.index, runs_file=source.path) for source in sources]
-        reduces = [self._attempt("reduce", index, sources=sources) for index in range(self.spec.reducers)]
+        with closing(self.process):
+            maps = [self._attempt("map", source.index, runs_file=source.path) for source in sources]
+            reduces = [self._attempt("reduce", index, sources=sources) for index in range(self.spec.reducers)]
         published = self.publish(maps, reduces)
         while not isinstance(published, JobStatus):
             rewrites = [self._attempt("rewrite", index, rewrite=work) for index, work in enumerate(published)]
@@ -79,7 +82,7 @@ class JobPipeline:
             diagnosis=diagnosis,
         )
 
-    # These two methods and `spec` implement the Loader protocol for the attempts.
+    # These two methods, `spec` and `process` implement the Loader protocol for the attempts.
 
     def load(self) -> Program:
         return deep_copy(self._program)

@@ -12,14 +12,20 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.string cimport memcpy, memset
 
 from aiomr.runs._bytes cimport *
+from aiomr.runs._cells cimport Cells
 from aiomr.runs._drain cimport CELL, LANES, PLAIN, ROW, TOTAL, Drain, Row
-from aiomr.runs._keys cimport Router, write_key
+from aiomr.runs._keys cimport Router, write_key, write_key_cells
 from aiomr.runs._table cimport Entry, Slot, Table, key_of, marks_of, value_of
 from aiomr.runs._totals cimport *
-from aiomr.runs._values cimport BYTES, DICT, NONE, STR, TALLY, write_number, write_numbers, write_value
+from aiomr.runs._values cimport (
+    BYTES, DICT, NONE, STR, TALLY, write_cells, write_number, write_numbers, write_row, write_value,
+)
 
-from aiomr.folds import Max, Min, Sum
-from aiomr.runs.combiner import NEVER_SUMMED
+from aiomr.folds import Sum
+from aiomr.runs import column_names
+from aiomr.runs.combiner import NEVER_SUMMED, names_for_dicts
+
+cdef object ROWS = column_names.ROWS
 
 cdef enum:
     BATCH = 128
@@ -45,7 +51,8 @@ cdef class Buffer:
     cdef Table table
     cdef Router router
     cdef Drain drainer
-    cdef object classes
+    cdef object classes, partitioning, dict_names
+    cdef Folder folder
     cdef Folding fold
     cdef bint sort_values
     cdef bint rows_allowed  # Off for good after a dict that is not flat, so that no later one overtakes it.
@@ -59,7 +66,9 @@ cdef class Buffer:
         self.router = Router(partitioning)
         self.drainer = Drain(self.table, partitioning, combine, budget, always_combine, classes)
         self.classes, self.sort_values = classes, partitioning.sort_values
-        self.fold = SUM if combine is Sum else MIN if combine is Min else MAX if combine is Max else NO_FOLD
+        self.partitioning, self.dict_names = partitioning, names_for_dicts(combine)
+        self.folder = Folder(combine, classes)
+        self.fold = self.folder.kind
         self.rows_allowed = self.fold == SUM
         self.batch_limit = 1 if self.router.custom else BATCH  # A partitioner's error is its own pair's.
 
@@ -80,6 +89,9 @@ cdef class Buffer:
         for pair in pairs:
             if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
                 raise TypeError("pairs must be tuples of two")
+            if <object>PyTuple_GET_ITEM(pair, 0) is ROWS:
+                self.add_rows(<object>PyTuple_GET_ITEM(pair, 1), spill)
+                continue
             self.add(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1), spill)
             pair = None  # So that zip and its like can reuse their tuple.
             if self.waiting >= self.batch_limit or self.staged.size >= BATCH_BYTES:
@@ -108,16 +120,14 @@ cdef class Buffer:
                 self.router.check(key, self.staged.data + start, self.staged.size - start)
         if self.sort_values:
             write_key(&self.staged, &self.scratch, value)
-        w[0] = Waiting(start, self.staged.size - start, 0, self.marks.size, 0, 0, 0, 0)
-        if self.marks.size:
-            put(&self.staged, self.marks.data, self.marks.size)
-            self.drainer.has_marks = True
-        start = self.staged.size
+        start = self.end_key(w, start)
         if self.sort_values:
             put_byte(&self.staged, 0)
             put(&self.staged, self.scratch.data, self.scratch.size)
         elif type(value) is dict and self.rows_allowed and self.add_only_item(w, value):
             return 0
+        elif type(value) is dict and self.dict_names is not None:
+            write_row(&self.staged, value, self.dict_names, self.classes)
         elif not write_numbers(&self.staged, value):
             write_value(&self.staged, value, self.classes)
         w.value_size = self.staged.size - start
@@ -129,6 +139,45 @@ cdef class Buffer:
             elif type(value) is not float and type(value) in NEVER_SUMMED:
                 Sum(key, [value])
         self.waiting += 1
+        return 0
+
+    cdef inline Py_ssize_t end_key(self, Waiting* w, size_t start) except -1:
+        """Begin the pair whose key is staged from `start` on, and return where its value starts."""
+        w[0] = Waiting(start, self.staged.size - start, 0, self.marks.size, 0, 0, 0, 0)
+        if self.marks.size:
+            put(&self.staged, self.marks.data, self.marks.size)
+            self.drainer.has_marks = True
+        return self.staged.size
+
+    cdef int add_rows(self, object rows, object spill) except -1:
+        """No Python object is made for a row, unless one of its columns has no cells of its own kind."""
+        names = rows.names
+        rows.check(self.partitioning)
+        cdef bytes id = self.classes.column_id(names)
+        cdef bint key_is_tuple = type(names.key) is tuple, value_is_tuple = type(names.value) is tuple
+        cdef size_t row, start
+        cdef Cells keys, values
+        cdef Waiting* w
+        self.rows_allowed, self.drainer.has_names = False, True
+        for count, key_columns, value_columns in rows.columns():
+            keys, values = Cells(key_columns, count), Cells(value_columns, count)
+            for row in range(keys.rows):
+                w, start = self.batch + self.waiting, self.staged.size
+                write_key_cells(&self.staged, &self.marks, keys.row(row), keys.count, key_is_tuple)
+                if self.sort_values:
+                    write_key_cells(&self.staged, &self.scratch, values.row(row), values.count, value_is_tuple)
+                start = self.end_key(w, start)
+                if self.sort_values:
+                    put_byte(&self.staged, 1)
+                    put(&self.staged, <u8*>id, len(id))
+                    put(&self.staged, self.scratch.data, self.scratch.size)
+                else:
+                    write_cells(&self.staged, id, values.row(row), values.count, self.classes)
+                w.value_size = self.staged.size - start
+                self.waiting += 1
+                if self.waiting >= self.batch_limit or self.staged.size >= BATCH_BYTES:
+                    self.flush(spill)
+                self.records += 1
         return 0
 
     cdef inline bint add_only_item(self, Waiting* w, dict row) except -1:
@@ -250,9 +299,9 @@ cdef class Buffer:
         cdef size_t size
         if slot.entry:
             entry = self.table.entry(slot.entry)
-            if entry.kind != TOTAL or entry.last_chunk or not fold_into(value_of(entry), self.fold, value):
+            if entry.kind != TOTAL or entry.last_chunk or not self.folder.add(value_of(entry), value):
                 self.table.append(entry, value, w.value_size)
-        elif size := start_total(total, self.fold, value):
+        elif size := self.folder.start(total, value):
             self.insert(slot, w, key, TOTAL, total, size)
         else:
             self.insert(slot, w, key, PLAIN, value, w.value_size)
@@ -268,7 +317,7 @@ cdef class Buffer:
         cdef int lane
         cdef u8 empty_dict[2]
         if slot.entry and w.name_size:
-            fold_into(value_of(self.table.entry(slot.entry)), SUM, value)
+            self.folder.add(value_of(self.table.entry(slot.entry)), value)
             return 0
         row = self.find_row(w, key)
         if row.kind != ROW:  # Leave it to Sum to say that a dict does not go with what came before.

@@ -26,13 +26,14 @@ cdef class Drain:
     cdef Table table
     cdef RecordWriter writer
     cdef object combine, classes, combining
-    cdef bint is_fold, combines_one, has_headings, has_marks
+    cdef bint is_fold, combines_one, has_headings, has_marks, has_names
     cdef size_t group_by, piece_size, work
     cdef Bytes heading, scratch, marks, cells
 
     cdef int write(self, object file) except -1
     cdef int write_heading(self, Item* item, Item* end) except -1
     cdef int write_entry(self, Entry* entry) except -1
+    cdef bint mixes_names(self, Entry* entry) noexcept
     cdef int write_folded(self, Entry* entry) except -1
     cdef int write_combined(self, Entry* entry) except -1
     cdef int check_key(self, Entry* entry, object other) except -1

@@ -8,13 +8,12 @@ from aiomr.runs._bytes cimport *
 from aiomr.runs._keys cimport prefix_size, read_key, remove_desc, write_key
 from aiomr.runs._table cimport Ref, Walk, key_of, marks_of, value_of
 from aiomr.runs._totals cimport WIDE, write_total
-from aiomr.runs._values cimport read_value, write_value
+from aiomr.runs._values cimport COLUMNS, names_at, read_value, write_row, write_value
 
-from functools import partial
 from itertools import chain
 from types import GeneratorType as _GeneratorType
 
-from aiomr.folds import Fold, Sum
+from aiomr.folds import Fields, Fold, Sum
 from aiomr.runs import combiner
 from aiomr.runs._values import decode_value, encode_value
 
@@ -30,7 +29,7 @@ cdef class Drain:
     def __init__(self, Table table, partitioning, combine, budget, always_combine, classes):
         self.table, self.combine, self.classes = table, combine, classes
         self.is_fold = isinstance(combine, Fold)
-        self.combines_one = combine is Sum or always_combine
+        self.combines_one = combine is Sum or isinstance(combine, Fields) or always_combine
         self.group_by = partitioning.group_by or 0
         self.has_headings = partitioning.group_by or partitioning.sort_values
         self.piece_size = combiner.piece_size(budget)
@@ -87,13 +86,25 @@ cdef class Drain:
             write_total(&self.scratch, value, size)
             return self.writer.add(self.scratch.data, self.scratch.size)
         if self.combine is not None and (entry.last_chunk or self.combines_one):
-            return self.write_folded(entry) if self.is_fold else self.write_combined(entry)
+            if self.is_fold:
+                return self.write_folded(entry)
+            if not (self.has_names and self.mixes_names(entry)):
+                return self.write_combined(entry)
         self.writer.add(value, size)
         if entry.last_chunk:
             walk = self.table.walk(entry)
             while (value := self.table.next_value(&walk, &size)) != NULL:
                 self.writer.add(value, size)
         return 0
+
+    cdef bint mixes_names(self, Entry* entry) noexcept:
+        cdef Walk walk = self.table.walk(entry)
+        cdef const u8* value
+        cdef size_t size
+        while (value := self.table.next_value(&walk, &size)) != NULL:
+            if names_id(value) != names_id(value_of(entry)):
+                return True
+        return False
 
     cdef int write_folded(self, Entry* entry) except -1:
         cdef bytes data
@@ -108,8 +119,9 @@ cdef class Drain:
                 self.combining,
                 chain(values, values_of(self, entry, False)),
                 self.piece_size,
-                partial(encode_value, classes=self.classes),
-                partial(decode_value, classes=self.classes),
+                self.classes,
+                encode_value,
+                decode_value,
             )
         for data in values:
             self.writer.add(data, len(data))
@@ -144,6 +156,7 @@ cdef class Drain:
     cdef int write_combined(self, Entry* entry) except -1:
         cdef Values values = values_of(self, entry, True)
         key = self.combining = read_key(key_of(entry), entry.key_size, marks_of(entry), entry.marks_size)
+        names = names_at(value_of(entry) + 1, self.classes) if value_of(entry)[0] == COLUMNS else None
         try:
             pairs = self.combine(key, values)
             for pair in pairs if type(pairs) is GeneratorType else combiner.pairs_of(pairs):
@@ -153,7 +166,10 @@ cdef class Drain:
                 if other is not key:
                     self.check_key(entry, other)
                 self.scratch.size = 0
-                write_value(&self.scratch, value, self.classes)
+                if names is None:
+                    write_value(&self.scratch, value, self.classes)
+                else:
+                    write_row(&self.scratch, value, names, self.classes)
                 self.writer.add(self.scratch.data, self.scratch.size)
         finally:
             values.drain = None
@@ -169,6 +185,10 @@ cdef class Drain:
         if self.scratch.size != 2 * size or memcmp(self.scratch.data, self.scratch.data + size, size):
             raise combiner.changed_key(self.combining, other)
         return 0
+
+
+cdef inline u64 names_id(const u8* value) noexcept:
+    return load64(value + 1) if value[0] == COLUMNS else 0
 
 
 cdef inline void look_ahead(Table table, Item* item) noexcept:

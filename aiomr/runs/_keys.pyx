@@ -12,6 +12,7 @@ from libc.math cimport fabs, signbit
 from libc.string cimport memchr, memcpy, memset
 
 from aiomr.runs._bytes cimport *
+from aiomr.runs._cells cimport *
 
 from datetime import UTC as _UTC
 
@@ -48,6 +49,53 @@ cdef int write_key(Bytes* out, Bytes* marks, object key) except -1:
     write_field(&w, key, 0)
     if out.size > w.limit:
         raise limits.key_too_large()
+    return 0
+
+
+cdef int write_key_cells(Bytes* out, Bytes* marks, const Cell* cells, size_t count, bint is_tuple) except -1:
+    cdef Writer w = Writer(out, marks, out.size + MAX_SIZE, 0)
+    cdef size_t i
+    marks.size = 0
+    if is_tuple:
+        put_byte(out, TUPLE)
+    for i in range(count):
+        write_cell(&w, cells + i, is_tuple)
+    if is_tuple:
+        put_byte(out, END)
+    if out.size > w.limit:
+        raise limits.key_too_large()
+    return 0
+
+
+cdef inline int write_cell(Writer* w, const Cell* cell, int depth) except -1:
+    cdef i64 n = cell.number
+    if cell.kind == STR_CELL:
+        if n < 8:  # With no str's header before it, a short text cannot be loaded by whole words.
+            return write_short_text(w, cell.data, n)
+        return write_text(w, cell.data, n)
+    if (cell.kind == INT_CELL or cell.kind == BOOL_CELL) and <u64>n != <u64>1 << 63:
+        add_mark(w, AS_BOOL if cell.kind == BOOL_CELL else AS_INT)
+        return write_number(w, n < 0, 2 * <u64>(-n if n < 0 else n), 0)
+    if cell.kind == FLOAT_CELL and fabs(as_double(n)) < 2.0**63:
+        return write_modest_float(w, as_double(n))
+    if cell.kind == BYTES_CELL:
+        return write_bytes(w, cell.data, n)
+    if cell.kind == DATE_CELL:
+        put_byte(w.out, DATE)
+        store_days(extend(w.out, DATE_SIZE), n)
+    elif cell.kind == DATETIME_CELL:
+        put_byte(w.out, NAIVE)
+        store_microseconds(extend(w.out, DATETIME_SIZE), n)
+    else:
+        write_field(w, object_of(cell), depth)
+    return 0
+
+
+cdef inline int write_short_text(Writer* w, const u8* text, size_t size) except -1:
+    cdef u8* to = extend(w.out, size + 2)
+    to[0] = STR
+    shift_bytes(to + 1, text, size, 0, ONES)
+    to[size + 1] = 0
     return 0
 
 
@@ -166,10 +214,14 @@ cdef int write_int(Writer* w, object key) except -1:
 
 
 cdef int write_float(Writer* w, object key) except -1:
-    cdef double x = PyFloat_AS_DOUBLE(key), size = fabs(x)
-    if not size < 2.0**63:
-        add_mark(w, AS_FLOAT if key.is_integer() else AS_INT)
-        return write_rare_number(w, key)
+    if fabs(PyFloat_AS_DOUBLE(key)) < 2.0**63:
+        return write_modest_float(w, PyFloat_AS_DOUBLE(key))
+    add_mark(w, AS_FLOAT if key.is_integer() else AS_INT)
+    return write_rare_number(w, key)
+
+
+cdef inline int write_modest_float(Writer* w, double x) except -1:
+    cdef double size = fabs(x)
     cdef bint fraction = size != <double><u64>size
     add_mark(w, AS_INT if fraction else AS_NEGATIVE_ZERO if x == 0 and signbit(x) else AS_FLOAT)
     return write_number(w, x < 0, 2 * <u64>size + fraction, size)
@@ -250,6 +302,25 @@ cdef object read_field(Cursor* c, Cursor* marks, int depth):
         mark = take(marks, 1)[0] if marks.at < marks.end else AS_INT
         return read_number(tag, body, c.at - body, flip, mark)
     return read_other(tag, body, c.at - body, flip)
+
+
+cdef object read_key_cell(Cursor* c, Cursor* marks, Cell* cell, Bytes* scratch):
+    """Read a key's next field. Text goes in `scratch`. For an OBJECT_CELL, the result is the object."""
+    cdef const u8* start = c.at
+    cdef int tag = next_token(c)
+    cdef size_t i, size = c.at - start - 1
+    cdef u64 doubled = 0
+    if start[0] == STR:
+        scratch.size = 0
+        cell[0] = Cell(STR_CELL, size - 1, extend(scratch, size - 1))
+        shift_bytes(scratch.data, start + 1, size - 1, 0, -ONES)
+    elif ZERO <= start[0] < ZERO + LONG and size == <size_t>(tag - ZERO) and marks.at == marks.end:
+        for i in range(size):
+            doubled = doubled << 8 | start[1 + i]
+        cell[0] = Cell(INT_CELL, doubled >> 1, NULL)
+    else:
+        cell.kind, c.at = OBJECT_CELL, start
+        return read_field(c, marks, 1)
 
 
 cdef inline bint tuple_ends(Cursor* c) noexcept:

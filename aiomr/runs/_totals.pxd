@@ -1,17 +1,18 @@
-# Sum, Min and Max on encoded numbers, in place.
+# Sum, Min, Max and Fields on encoded numbers, in place.
 #
-# A total is itself an encoded value: a number, or for Sum a short tuple of them, each nine bytes wide.
+# A total is itself an encoded value: a number, or a short tuple or row of them, each nine bytes wide.
 # The values that go into it need slack after them.
 
+cimport cython
 from libc.string cimport memcpy
 
 from aiomr.runs._bytes cimport (
     Bytes, add_overflows, as_bits, as_double, i64, load32, load64, put, store64, u8, u64,
 )
-from aiomr.runs._values cimport FALSE, FLOAT, INT32, INT64, NAMED, SMALL, TRUE, TUPLE, write_int
+from aiomr.runs._values cimport COLUMNS, FALSE, FLOAT, INT32, INT64, NAMED, SMALL, TRUE, TUPLE, write_int
 
 cdef enum Folding:
-    NO_FOLD, SUM, MIN, MAX
+    NO_FOLD, SUM, MIN, MAX, FIELDS
 
 cdef enum:
     WIDE = 9
@@ -49,60 +50,99 @@ cdef inline bint add_number(Number* n, const u8* total) noexcept:
     n.tag = FLOAT
     return True
 
-cdef inline bint is_less(u8 tag, u64 a, u64 b) noexcept:
+cdef inline bint is_less(u64 a, u64 b) noexcept:
+    """For the bits of two floats. NaN is the greatest."""
     cdef double x = as_double(a), y = as_double(b)
-    return <i64>a < <i64>b if tag == INT64 else x < y or (y != y and x == x)
+    return x < y or (y != y and x == x)
+
+cdef inline bint fold_number(Number* n, const u8* total, u8 fold, u8 tag) noexcept:
+    """Fold one number of a total into `n`, which was encoded under `tag`. False if that takes Python."""
+    if fold == SUM:
+        return n.size and add_number(n, total)
+    if not n.size or n.tag != total[0] or tag <= TRUE:
+        return False
+    cdef u64 best = load64(total + 1)
+    if n.tag == INT64:  # With no branch on the data.
+        n.bits = min(<i64>n.bits, <i64>best) if fold == MIN else max(<i64>n.bits, <i64>best)
+    elif not (is_less(n.bits, best) if fold == MIN else is_less(best, n.bits)):
+        n.bits = best
+    return True
 
 
 cdef inline size_t head_size(const u8* value) noexcept:
-    """How many bytes come before a tuple's fields, of which the last is their count. 0 if it is no tuple."""
-    return 2 if value[0] == TUPLE else NAMED_HEAD if value[0] == NAMED else 0
+    """How many bytes come before the fields of a tuple or a row, of which the last is their count; or 0."""
+    return 2 if value[0] == TUPLE else NAMED_HEAD if value[0] == NAMED or value[0] == COLUMNS else 0
 
-cdef inline size_t start_total(u8* total, Folding fold, const u8* value) noexcept:
-    """Make a total of one value, and return its size, or 0 if the value is not of that simple a shape."""
-    cdef size_t i, head = head_size(value), fields = value[head - 1] if head else 1
-    cdef Number n
-    if fold == NO_FOLD or fields > MAX_FIELDS or (fold != SUM and (head or value[0] <= TRUE)):
-        return 0
-    memcpy(total, value, NAMED_HEAD)
-    value += head
-    for i in range(fields):
-        n = number_at(value)
-        if not n.size:
+
+@cython.final
+cdef class Folder:
+    cdef Folding kind
+    cdef object fold, classes
+    cdef bytes tuple_plan, row_plan  # A Folding for each field. Empty if the fold takes no such value.
+    cdef u64 row_id  # Of the names that `row_plan` is for.
+
+    cdef int plan_row(self, const u8* id) except -1
+
+    cdef inline const u8* plan(self, const u8* value) except? NULL:
+        """How to fold each field of a tuple or a row, or NULL."""
+        cdef size_t fields = value[head_size(value) - 1]
+        cdef bint is_planned
+        if fields > MAX_FIELDS:
+            return NULL
+        if value[0] != COLUMNS:
+            is_planned = self.kind == SUM or 0 < fields == <size_t>len(self.tuple_plan)
+            return <u8*>self.tuple_plan if is_planned else NULL
+        if self.row_plan is None or self.row_id != load64(value + 1):
+            self.plan_row(value + 1)
+        return <u8*>self.row_plan if 0 < fields == <size_t>len(self.row_plan) else NULL
+
+    cdef inline Py_ssize_t start(self, u8* total, const u8* value) except -1:
+        """Make a total of one value, and return its size, or 0 if the value is not of that simple a shape."""
+        cdef size_t i, head = head_size(value), fields = value[head - 1] if head else 1
+        cdef u8 only = self.kind
+        cdef const u8* plan = &only
+        cdef Number n
+        if self.kind == NO_FOLD or (self.kind == FIELDS and not head):
             return 0
-        store_number(total + head + WIDE * i, n)
-        value += n.size
-    return head + WIDE * fields
+        if head and (plan := self.plan(value)) == NULL:
+            return 0
+        memcpy(total, value, NAMED_HEAD)
+        value += head
+        for i in range(fields):
+            n = number_at(value)
+            if not n.size or (plan[i] != SUM and value[0] <= TRUE):
+                return 0
+            store_number(total + head + WIDE * i, n)
+            value += n.size
+        return head + WIDE * fields
 
-cdef inline bint fold_into(u8* total, Folding fold, const u8* value) noexcept:
-    """Fold a value in, or return False and change nothing."""
-    if head_size(total):
-        return head_size(value) and add_fields(total + head_size(total), value + head_size(value))
-    cdef Number n = number_at(value)
-    cdef u64 best = load64(total + 1)
-    if fold == SUM:
-        if not n.size or not add_number(&n, total):
+    cdef inline bint add(self, u8* total, const u8* value) except -1:
+        """Fold a value in, or return False and change nothing."""
+        cdef Number folded[MAX_FIELDS]
+        cdef size_t i, fields, head = head_size(total)
+        if not head:
+            folded[0] = number_at(value)
+            if not fold_number(folded, total, self.kind, value[0]):
+                return False
+            store_number(total, folded[0])
+            return True
+        if total[0] == COLUMNS or value[0] == COLUMNS:
+            if total[0] != value[0] or load64(total + 1) != load64(value + 1):
+                return False
+        fields = total[head - 1]
+        if not head_size(value) or value[head_size(value) - 1] != fields:
             return False
-    elif not n.size or n.tag != total[0] or value[0] <= TRUE:
-        return False
-    elif not (is_less(n.tag, n.bits, best) if fold == MIN else is_less(n.tag, best, n.bits)):
+        cdef const u8* plan = self.plan(total)
+        total, value = total + head, value + head_size(value)
+        for i in range(fields):
+            folded[i] = number_at(value)
+            if not fold_number(folded + i, total + WIDE * i, plan[i], value[0]):
+                return False
+            value += folded[i].size
+        for i in range(fields):
+            store_number(total + WIDE * i, folded[i])
         return True
-    store_number(total, n)
-    return True
 
-cdef inline bint add_fields(u8* total, const u8* value) noexcept:
-    cdef Number sums[MAX_FIELDS]
-    cdef size_t i, fields = total[-1]
-    if value[-1] != fields:
-        return False
-    for i in range(fields):
-        sums[i] = number_at(value)
-        if not sums[i].size or not add_number(sums + i, total + WIDE * i):
-            return False
-        value += sums[i].size
-    for i in range(fields):
-        store_number(total + WIDE * i, sums[i])
-    return True
 
 cdef inline int write_total(Bytes* out, const u8* total, size_t size) except -1:
     """Append the usual, narrow encoding of a total."""

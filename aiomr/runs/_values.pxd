@@ -1,7 +1,8 @@
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
-from aiomr.runs._bytes cimport Bytes, as_bits, extend, i64, put_byte, store64, u8
+from aiomr.runs._bytes cimport Bytes, Cursor, as_bits, extend, i64, put_byte, store64, u8
+from aiomr.runs._cells cimport Cell
 
 cdef extern from *:
     """
@@ -18,13 +19,19 @@ cdef extern from *:
 
 cdef enum Tag:
     NONE, FALSE, TRUE, INT32, INT64, LONG, FLOAT, STR, BYTES, DATE, DATETIME
-    TUPLE, LIST, SET, FROZENSET, DICT, COUNTER, TALLY, NAMED, INSTANCE, PICKLE
+    TUPLE, LIST, SET, FROZENSET, DICT, COUNTER, TALLY, NAMED, INSTANCE, PICKLE, COLUMNS
     SMALL = 128
 
 # `classes` is a ClassTable or None, as for encode_value and decode_value.
 # After an error, `out` may end in part of the value.
 cdef int write_value(Bytes* out, object value, object classes) except -1
 cdef object read_value(const u8* data, size_t size, object classes)
+
+# The values of `Rows`. `names` is a ColumnNames, and `id` points to the id of one.
+cdef int write_row(Bytes* out, object value, object names, object classes) except -1
+cdef int write_cells(Bytes* out, const u8* id, const Cell* cells, size_t count, object classes) except -1
+cdef object names_at(const u8* id, object classes)
+cdef object read_cell(Cursor* c, Cell* cell, object classes)
 
 
 cdef inline int write_int(Bytes* out, i64 n) except -1:

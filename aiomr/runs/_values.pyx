@@ -10,12 +10,16 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DecodeUTF8
 
+from libc.string cimport memcpy, memmove
+
 from aiomr.runs._bytes cimport *
+from aiomr.runs._cells cimport *
 
 import collections
 
 from aiomr.runs import classes as pickles
 from aiomr.runs import limits
+from aiomr.runs.column_names import ColumnNames
 
 import_datetime()
 
@@ -27,6 +31,7 @@ cdef int MAX_DEPTH = limits.MAX_TAGGED_DEPTH, NAMED_TUPLE = pickles.NAMED_TUPLE,
 cdef enum:
     WRITTEN = 0, NOT_WRITTEN = 1  # What the writing functions return. If none can, the value is pickled.
     FEW = 8
+    RECENT = 64  # Slots in each of the caches below.
 
 cdef struct Writer:
     Bytes* out
@@ -35,6 +40,11 @@ cdef struct Writer:
     size_t mutables  # How many were met. The first few addresses are in `few`, and the rest in a set.
     void* few[FEW]
     PyObject* more
+
+
+# The latest column names by their id, which is a digest, and the latest short names of dicts' items.
+cdef u64 recent_ids[RECENT]
+cdef list recent_names = [None] * RECENT, recent_items = [""] * RECENT
 
 
 cdef int write_value(Bytes* out, object value, object classes) except -1:
@@ -46,6 +56,67 @@ cdef int write_value(Bytes* out, object value, object classes) except -1:
         put(out, PyBytes_AS_STRING(pickled), PyBytes_GET_SIZE(pickled))
     if out.size - start > MAX_SIZE:
         raise limits.value_too_large()
+    return 0
+
+
+cdef int write_row(Bytes* out, object value, object names, object classes) except -1:
+    cdef size_t start = out.size
+    names, fields = names.fitted(value)
+    cdef bytes id = classes.column_id(names)
+    write_row_head(out, id, len(fields))
+    for field in fields:
+        write_field(out, field, classes)
+    if out.size - start > MAX_SIZE:
+        raise limits.value_too_large()
+    return 0
+
+
+cdef int write_cells(Bytes* out, const u8* id, const Cell* cells, size_t count, object classes) except -1:
+    cdef size_t i, start = out.size
+    cdef const Cell* cell
+    cdef u8* to
+    write_row_head(out, id, count)
+    for i in range(count):
+        cell = cells + i
+        if cell.kind == INT_CELL:
+            write_int(out, cell.number)
+        elif cell.kind == STR_CELL or cell.kind == BYTES_CELL:
+            write_sized(out, STR if cell.kind == STR_CELL else BYTES, cell.data, cell.number)
+        elif cell.kind == FLOAT_CELL:
+            to = extend(out, 9)
+            to[0] = FLOAT
+            store64(to + 1, cell.number)
+        elif cell.kind == NULL_CELL or cell.kind == BOOL_CELL:
+            put_byte(out, NONE if cell.kind == NULL_CELL else TRUE if cell.number else FALSE)
+        elif cell.kind == DATE_CELL:
+            put_byte(out, DATE)
+            store_days(extend(out, DATE_SIZE), cell.number)
+        elif cell.kind == DATETIME_CELL:
+            put_byte(out, DATETIME)
+            store_microseconds(extend(out, DATETIME_SIZE), cell.number)
+        else:
+            write_field(out, <object>cell.data, classes)
+    if out.size - start > MAX_SIZE:
+        raise limits.value_too_large()
+    return 0
+
+
+cdef inline int write_row_head(Bytes* out, const u8* id, size_t count) except -1:
+    cdef u8* to = extend(out, 9)
+    to[0] = COLUMNS
+    store64(to + 1, load64(id))
+    return put_varint(out, count)
+
+
+cdef int write_field(Bytes* out, object value, object classes) except -1:
+    """A pickle does not end itself, so among fields it has its size before it."""
+    cdef size_t start = out.size, size
+    write_value(out, value, classes)
+    if out.data[start] == PICKLE:
+        size = out.size - start - 1
+        extend(out, 4)
+        memmove(out.data + start + 5, out.data + start + 1, size)
+        store32(out.data + start + 1, size)
     return 0
 
 
@@ -203,12 +274,75 @@ cdef object read_value(const u8* data, size_t size, object classes):
     if size and data[0] == PICKLE:
         return pickles.loads(to_bytes(data + 1, size - 1), classes)
     try:
-        value = read_item(&c, classes, 0)
+        value = read_row(&c, classes) if size and data[0] == COLUMNS else read_item(&c, classes, 0)
     except (ValueError, TypeError, OverflowError) as error:
         raise limits.Corrupt(f"A value is malformed: {error}") from None
     if c.at != c.end:
         malformed("A value has bytes left over.")
     return value
+
+
+cdef object names_at(const u8* id, object classes):
+    cdef size_t slot = id[0] % RECENT
+    if recent_ids[slot] == load64(id) and (names := recent_names[slot]) is not None:
+        return names
+    stored = to_bytes(id, ID_SIZE)
+    names = pickles.class_by_id(stored) if classes is None else classes.resolve(stored)
+    if type(names) is not ColumnNames:
+        malformed("A row does not match its column names.")
+    recent_ids[slot] = load64(id)
+    recent_names[slot] = names
+    return names
+
+
+cdef object read_row(Cursor* c, object classes):
+    names = names_at(take(c, 9) + 1, classes)
+    columns = <object>PyTuple_GET_ITEM(names, 1)
+    cdef Py_ssize_t count = PyTuple_GET_SIZE(columns) if type(columns) is tuple else 1, i
+    if take_varint(c) != count:
+        malformed("A row does not match its column names.")
+    if type(columns) is not tuple:
+        return read_field(c, classes)
+    if <object>PyTuple_GET_ITEM(names, 2):
+        return {name: read_field(c, classes) for name in <tuple>columns}
+    fields = PyTuple_New(count)
+    for i in range(count):
+        field = read_field(c, classes)
+        Py_INCREF(field)
+        PyTuple_SET_ITEM(fields, i, field)
+    return fields
+
+
+cdef inline object read_field(Cursor* c, object classes):
+    cdef size_t size
+    if c.at == c.end or c.at[0] != PICKLE:
+        return read_item(c, classes, 0)
+    size = load32(take(c, 5) + 1)
+    return pickles.loads(to_bytes(take(c, size), size), classes)
+
+
+cdef object read_cell(Cursor* c, Cell* cell, object classes):
+    """Read a row's next field. If it has no cell of its own kind, the result is its object."""
+    cdef u8 tag = take(c, 1)[0]
+    cell.kind = INT_CELL
+    if tag >= SMALL:
+        cell.number = tag - SMALL
+    elif tag == INT32:
+        cell.number = <int>load32(take(c, 4))
+    elif tag == INT64 or tag == FLOAT:
+        cell.kind, cell.number = INT_CELL if tag == INT64 else FLOAT_CELL, load64(take(c, 8))
+    elif tag == STR or tag == BYTES:
+        cell.kind, cell.number = STR_CELL if tag == STR else BYTES_CELL, take_varint(c)
+        cell.data = take(c, cell.number)
+    elif tag <= TRUE:
+        cell.kind, cell.number = NULL_CELL if tag == NONE else BOOL_CELL, tag == TRUE
+    elif tag == DATE:
+        cell.kind, cell.number = DATE_CELL, load_days(take(c, DATE_SIZE))
+    elif tag == DATETIME:
+        cell.kind, cell.number = DATETIME_CELL, load_microseconds(take(c, DATETIME_SIZE))
+    else:
+        cell.kind, c.at = OBJECT_CELL, c.at - 1
+        return read_field(c, classes)
 
 
 cdef object read_item(Cursor* c, object classes, int depth):
@@ -276,16 +410,34 @@ cdef tuple read_fields(Cursor* c, object classes, int depth):
 cdef object read_items(Cursor* c, object items, object classes, int depth):
     cdef i64 _
     for _ in range(take_varint(c)):
-        name = read_item(c, classes, depth)
+        name = read_name(c, classes, depth)
         PyDict_SetItem(items, name, read_item(c, classes, depth))
     return items
 
 
-def encode_value(value, classes=None):
+cdef inline object read_name(Cursor* c, object classes, int depth):
+    """The same few names come back in dict after dict, and a str that is reused has its hash already."""
+    if c.end - c.at < 3 or c.at[0] != STR or not 0 < c.at[1] < min(<Py_ssize_t>32, c.end - c.at - 1):
+        return read_item(c, classes, depth)
+    cdef size_t size = c.at[1], slot = (c.at[2] * 7 + c.at[size + 1] * 3 + size) % RECENT
+    name = recent_items[slot]
+    if compare(<u8*>PyUnicode_DATA(name), PyUnicode_GET_LENGTH(name), c.at + 2, size) == 0:
+        c.at += size + 2
+        return name
+    name = read_item(c, classes, depth)
+    if PyUnicode_IS_COMPACT_ASCII(name):
+        recent_items[slot] = name
+    return name
+
+
+def encode_value(value, classes=None, names=None):
     """With `classes`, instances name their class by id, and the caller must store the table too."""
     cdef Bytes out = Bytes(NULL, 0, 0)
     try:
-        write_value(&out, value, classes)
+        if names is None or classes is None:
+            write_value(&out, value, classes)
+        else:
+            write_row(&out, value, names, classes)
         return to_bytes(out.data, out.size)
     finally:
         release(&out)

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from aiomr.folds import Fold, Sum
+from aiomr.folds import Fields, Fold, Sum
 from aiomr.runs import combiner
 from aiomr.runs.classes import ClassTable
+from aiomr.runs.column_names import ROWS, ColumnNames
 from aiomr.runs.keys import decode_key, encode_checked, encode_key, partition_of, prefix_size, without_desc
 from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.records import RecordWriter
 from aiomr.runs.runfile import RunFileWriter
-from aiomr.runs.values import decode_value, encode_value
+from aiomr.runs.values import decode_value, encode_value, names_of
 
 _KEY_OVERHEAD, _VALUE_OVERHEAD = 400, 56  # What Python's own objects take, in bytes.
 
@@ -34,31 +35,43 @@ class Buffer:
         self._partitioning = partitioning
         self._combine = combine
         self._budget = budget
-        self._always_combine = always_combine
-        self._encode = partial(encode_value, classes=classes)
+        self._combines_one = combine is Sum or isinstance(combine, Fields) or always_combine
+        self._dict_names = combiner.names_for_dicts(combine)
+        self._classes = classes
         self._decode = partial(decode_value, classes=classes)
         self._entries: dict[bytes, _Entry] = {}
         self._size = 0
 
     def extend(self, pairs: Iterable[tuple[Any, Any]], spill: Callable[[], None]) -> None:
         for key, value in pairs:
-            data, marks = encode_checked(key, self._partitioning)
-            if self._partitioning.sort_values:
-                tail, value_marks = encode_key(value)
-                data, encoded = data + tail, b"\0" + value_marks
-            else:
-                encoded = self._encode(value)
-            if self._combine is Sum and type(value) in combiner.NEVER_SUMMED:
-                Sum(key, [value])
-            if self._size >= self._budget:
-                spill()
-            if data not in self._entries:
-                self._entries[data] = _Entry(marks, partition_of(data, self._partitioning), [])
-                self._size += len(data) + _KEY_OVERHEAD
-            self._entries[data].values.append(encoded)
-            self._size += len(encoded) + _VALUE_OVERHEAD
-            self.records += 1
-            self.work += 1
+            if key is not ROWS:
+                self._add(key, value, self._dict_names if type(value) is dict else None, spill)
+                continue
+            value.check(self._partitioning)
+            for pair in value.pairs():
+                self._add(pair[0], pair[1], value.names, spill)
+
+    def _add(self, key: Any, value: Any, names: ColumnNames | None, spill: Callable[[], None]) -> None:
+        data, marks = encode_checked(key, self._partitioning)
+        if (
+            self._partitioning.sort_values
+        ):  # The value is part of the key. What is left are its names and marks.
+            tail, value_marks = encode_key(value)
+            data += tail
+            encoded = (b"\1" + self._classes.column_id(names) if names else b"\0") + value_marks
+        else:
+            encoded = encode_value(value, self._classes, names)
+        if self._combine is Sum and type(value) in combiner.NEVER_SUMMED:
+            Sum(key, [value])
+        if self._size >= self._budget:
+            spill()
+        if data not in self._entries:
+            self._entries[data] = _Entry(marks, partition_of(data, self._partitioning), [])
+            self._size += len(data) + _KEY_OVERHEAD
+        self._entries[data].values.append(encoded)
+        self._size += len(encoded) + _VALUE_OVERHEAD
+        self.records += 1
+        self.work += 1
 
     def settle(self, spill: Callable[[], None]) -> None:
         """Call this after the last `extend`. The compiled buffer may have pairs still on their way in."""
@@ -93,22 +106,26 @@ class Buffer:
 
     def _combined(self, data: bytes, marks: bytes, values: list[bytes]) -> Iterable[bytes]:
         combine = self._combine
-        if combine is None or (len(values) == 1 and combine is not Sum and not self._always_combine):
+        if combine is None or (len(values) == 1 and not self._combines_one):
+            return values
+        names, *others = dict.fromkeys(names_of(value, self._classes) for value in values)
+        if others and not isinstance(combine, Fold):  # Nothing would say which names its results have.
             return values
         key = self.combining = decode_key(data, marks)
         if isinstance(combine, Fold):
-            limit = combiner.piece_size(self._budget)
-            folded = combiner.fold_in_pieces(combine, key, iter(values), limit, self._encode, self._decode)
-            return self._then_let_go(folded)
+            limit, codec = combiner.piece_size(self._budget), (self._classes, encode_value, decode_value)
+            return self._then_let_go(combiner.fold_in_pieces(combine, key, iter(values), limit, *codec))
         stream = _Values(values, self._decode)
         pairs = combiner.pairs_of(combine(key, stream))  # Outside a generator, which hides StopIteration.
-        return self._then_let_go(self._checked(pairs, key, data, stream))
+        return self._then_let_go(self._checked(pairs, key, data, stream, names))
 
-    def _checked(self, pairs: Iterable[Any], key: Any, data: bytes, stream: "_Values") -> Iterator[bytes]:
+    def _checked(
+        self, pairs: Iterable[Any], key: Any, data: bytes, stream: "_Values", names: ColumnNames | None
+    ) -> Iterator[bytes]:
         for other, value in map(combiner.as_pair, pairs):
             if other is not key and without_desc(encode_key(other)[0]) != without_desc(data):
                 raise combiner.changed_key(key, other)
-            yield self._encode(value)
+            yield encode_value(value, self._classes, names)
         stream.stale = True
 
     def _then_let_go(self, values: Iterator[bytes]) -> Iterator[bytes]:

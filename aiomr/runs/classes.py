@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import xxhash
 
 from aiomr.errors import DataError
-from aiomr.runs.limits import Corrupt
+from aiomr.runs.column_names import ColumnNames
+from aiomr.runs.limits import MAX_COLUMN_LISTS, Corrupt, too_many_column_lists
 from aiomr.version import THIS_PYTHON
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _reading: ContextVar["ClassTable | None"] = ContextVar("reading", default=None) 
 
 
 class ClassTable:
-    """The classes of the values in one run or file. `len` grows whenever `export` would change.
+    """The classes and column names of the values in one run or file. `len` grows when `export` would change.
 
     `python` is the version of Python that wrote the values, or empty if that is not known.
     """
@@ -43,7 +44,8 @@ class ClassTable:
         self._foreign: ForeignLoader | None = None
         self.described: dict[type, tuple[int, bytes]] = {}
         self._named: dict[type, tuple[bytes, Definition]] = {}
-        self._resolved: dict[bytes, type] = {}
+        self._column_ids: dict[ColumnNames, bytes] = {}
+        self._resolved: dict[bytes, Any] = {}
         self._definitions: dict[bytes, Definition] = {}
         self._dump: Callable[[Any, Callable[[type], bytes]], bytes] | None = None
 
@@ -75,7 +77,7 @@ class ClassTable:
     def name(self, cls: type, even_if_importable: bool = False) -> bytes:
         """The id of a class, which is exported from now on. Empty if pickle is to write the class itself."""
         if cls not in self._named:
-            if len(self._definitions) >= MAX_CLASSES:
+            if len(self._definitions) - len(self._column_ids) >= MAX_CLASSES:
                 return b""
             self._named[cls] = _define(cls)
         id, definition = self._named[cls]
@@ -84,8 +86,17 @@ class ClassTable:
         self._definitions.setdefault(id, definition)
         return id
 
-    def resolve(self, id: bytes) -> type:
-        """The class with this id. It prefers the class that this process already holds."""
+    def column_id(self, names: ColumnNames) -> bytes:
+        """The id of these names, which are exported from now on."""
+        if names not in self._column_ids:
+            if len(self._column_ids) >= MAX_COLUMN_LISTS:
+                raise too_many_column_lists()
+            self._column_ids[names] = names.id
+            self._definitions[names.id], self._resolved[names.id] = Definition("", pickle.dumps(names)), names
+        return self._column_ids[names]
+
+    def resolve(self, id: bytes) -> Any:
+        """The class or the names with this id. It prefers the class that this process already holds."""
         if id not in self._resolved:
             from aiomr.runs.value_pickler import held_class
 
@@ -126,7 +137,7 @@ def _define(cls: type) -> tuple[bytes, Definition]:
     return xxhash.xxh3_64_digest(definition.tracking_id.encode() or definition.pickled), definition
 
 
-def class_by_id(id: bytes) -> type:
+def class_by_id(id: bytes) -> Any:
     """Stored pickles call this by name. It looks in the table that is loading the pickle."""
     if (classes := _reading.get()) is None:
         raise _not_stored()

@@ -72,7 +72,7 @@ class Collector:
         return self._buffer.combining
 
     def extend(self, pairs: Iterable[tuple[Any, Any]]) -> None:
-        """Take pairs, capturing each before pulling the next."""
+        """Take pairs, capturing each before pulling the next. `(ROWS, rows)` stands for those of a table."""
         if self.failed:
             raise self.failed
         try:
@@ -82,16 +82,17 @@ class Collector:
             self.failed = error  # Earlier pairs may have been lost with it.
             raise
 
-    def finish(self) -> Collected:
+    def finish(self, schema: bytes = b"") -> Collected:
+        """Every reducer can read `schema`, even one that gets no pair."""
         with self._exclusion:
-            return self._finish()
+            return self._finish(schema)
 
     def close(self) -> None:
         """Give back memory and scratch files. `finish` does this, and so does dropping the collector."""
         with self._exclusion:
             self._release()
 
-    def _finish(self) -> Collected:
+    def _finish(self, schema: bytes) -> Collected:
         if self.failed:
             raise self.failed
         try:
@@ -100,7 +101,7 @@ class Collector:
             if spills:
                 self._spill()
                 self._buffer.close()
-            with runfile.create(self._path, self._classes, self._finish_claims()) as file:
+            with runfile.create(self._path, self._classes, self._finish_claims(), schema) as file:
                 self._output = file
                 if spills:
                     self._merge_spills(file)

@@ -4,17 +4,19 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from aiomr.folds import Fold
-from aiomr.runs.classes import ClassTable
+from aiomr.folds import Fold, Identity
+from aiomr.runs.classes import ID_SIZE, ClassTable
+from aiomr.runs.column_names import NamedPair
+from aiomr.runs.columns import Columns
 from aiomr.runs.combiner import stale_values
 from aiomr.runs.exclusion import Exclusion
 from aiomr.runs.keys import END, decode_key, prefix_size, refuse_mixed_directions
-from aiomr.runs.limits import Corrupt
+from aiomr.runs.limits import Corrupt, group_too_large
 from aiomr.runs.multipass_merge import MultipassMerge
 from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.records import merge, merge_into
 from aiomr.runs.runfile import Run, RunBlocks, StrPath
-from aiomr.runs.values import decode_value
+from aiomr.runs.values import decode_value, names_of
 
 T = TypeVar("T")
 
@@ -63,6 +65,31 @@ class Groups:
         for key, values in self:
             yield from fold(key, values)
 
+    def named_pairs(self, fold: Fold, columns: Columns, rows: int, size: int) -> Iterator[NamedPair | None]:
+        """The same as `(names, key, value)`, where a total has the column names of its first value.
+
+        The compiled twin may put pairs that have `columns.names` straight in `columns`. It yields None
+        whenever those have this many rows or this size, and the caller must empty them.
+        """
+        for key, values in self:
+            while self._guarded(self._has_value):
+                names = self._names()
+                for _, value in [(key, next(values))] if fold is Identity else fold(key, values):
+                    yield names, key, value
+
+    def fill(self, columns: Columns, rows: int, size: int, group_limit: int) -> None:
+        """Add whole groups to the columns, until they have this many rows or this size, or all are taken."""
+        while columns.rows < rows and columns.size <= size and (group := next(self, None)):
+            (key, values), limit = group, columns.size + group_limit
+            while self._guarded(self._has_value) and self._head:
+                data, marks = self._head[:2]
+                own_key = (
+                    decode_key(data[: prefix_size(data, 0)], marks) if self._partitioning.group_by else key
+                )
+                columns.add(self._names(), own_key, next(values))
+                if columns.size > limit:
+                    raise group_too_large(key, group_limit)
+
     def close(self) -> None:
         """Remove scratch files. Reaching the end does this, and so does being dropped."""
         self._merge.scratch.clear()
@@ -89,13 +116,20 @@ class Groups:
             self._advance()
         return False
 
+    def _names(self) -> Any:
+        """The column names of the value at the head, or None."""
+        assert self._head
+        if not self._partitioning.sort_values:
+            return names_of(self._head[2], self._classes)
+        return self._classes.resolve(self._head[2][1 : 1 + ID_SIZE]) if self._head[2][0] else None
+
     def _take(self, decode: bool = True) -> Any:
         assert self._head and self._values
         data, _, encoded, _ = self._head
         if not decode:
             value = None
         elif self._partitioning.sort_values:
-            value = decode_key(data[prefix_size(data, 0) :], encoded[1:])
+            value = decode_key(data[prefix_size(data, 0) :], encoded[1 + ID_SIZE * encoded[0] :])
         else:
             value = decode_value(encoded, self._classes)
         self._values.count += 1

@@ -8,6 +8,7 @@ MAX_KEY_SIZE = 1 << 20
 MAX_KEY_DEPTH = 32
 MAX_VALUE_SIZE = 1 << 30
 MAX_TAGGED_DEPTH = 32  # A deeper value is pickled.
+MAX_COLUMN_LISTS = 10_000  # Among the Rows of one map task.
 
 
 class Corrupt(AiomrError):
@@ -31,6 +32,20 @@ def key_too_large() -> DataError:
 
 def key_too_deep() -> DataError:
     return DataError(f"A key is nested more than {MAX_KEY_DEPTH} deep.", "Use a flatter tuple.")
+
+
+def too_many_column_lists() -> DataError:
+    return DataError(
+        f"One task's Rows have more than {MAX_COLUMN_LISTS:,} different lists of columns.",
+        "If the names are data, put them in a column of their own.",
+    )
+
+
+def group_too_large(key: object, limit: int) -> DataError:
+    return DataError(
+        f"The group of the key {key!r:.80} is too large for reduce_table: it is over {limit:,} bytes.",
+        "Raise --memory, shrink the group with a combiner, or use reduce, which streams a key's values.",
+    )
 
 
 def value_too_large() -> DataError:

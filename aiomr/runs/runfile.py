@@ -19,7 +19,7 @@ MAGIC, VERSION = b"aiomrRUN", 1
 _ENTRY = struct.Struct("<QQQ")  # offset, length, records
 _FOOTER = struct.Struct("<8sII16s")  # magic, version, partitions, digest
 _CHECKSUM_SIZE = 8
-_DATA, _CLASSES, _CLAIMS, _LARGEST = range(4)  # The kinds of block.
+_DATA, _CLASSES, _CLAIMS, _LARGEST, _SCHEMA = range(5)  # The kinds of block.
 _EXTENT = struct.Struct("<QQ")  # A _CLAIMS block: the length and records of the run that follows it.
 _NOTE = struct.Struct("<8sI")  # A _LARGEST block: MAGIC, and the size of the run's largest block of records.
 
@@ -40,9 +40,12 @@ class RunFileWriter:
     """Takes each partition's blocks in turn. `digest` is set by `finish`.
 
     `claims` is empty, or has for each partition a run to embed at the start of that partition's own.
+    Every run, even one with no records, then has `schema`, unless that is empty.
     """
 
-    def __init__(self, file: BinaryIO, classes: ClassTable, claims: Sequence[Run] = ()) -> None:
+    def __init__(
+        self, file: BinaryIO, classes: ClassTable, claims: Sequence[Run] = (), schema: bytes = b""
+    ) -> None:
         self.classes = classes
         self.records = 0
         self.digest = ""
@@ -52,7 +55,8 @@ class RunFileWriter:
         self._entries: list[bytes] = []
         self._run_start = self._classes_written = self._largest = 0
         self._claims = iter(claims)
-        self._embed_claims()
+        self._schema = schema
+        self._is_in_run = False
 
     @property
     def size(self) -> int:
@@ -67,6 +71,7 @@ class RunFileWriter:
         self._add_data(value)
 
     def _add_data(self, payload: bytes | memoryview) -> None:
+        self._begin_run()
         if len(self.classes) > self._classes_written:
             self._classes_written = len(self.classes)
             self._blocks.add(self.classes.export(), _CLASSES)
@@ -74,6 +79,7 @@ class RunFileWriter:
         self._blocks.add(payload, _DATA)
 
     def end_run(self, records: int) -> None:
+        self._begin_run()
         if self._largest > USUAL_BLOCK:
             self._blocks.add(_NOTE.pack(MAGIC, self._largest), _LARGEST)
         entry = _ENTRY.pack(self._run_start, self.size - self._run_start, records)
@@ -82,7 +88,14 @@ class RunFileWriter:
         self.records += records
         self._run_start = self.size
         self._blocks.seed = self._classes_written = self._largest = 0
-        self._embed_claims()
+        self._is_in_run = False
+
+    def _begin_run(self) -> None:
+        if not self._is_in_run:
+            self._is_in_run = True
+            self._embed_claims()
+            if self._schema:
+                self._blocks.add(self._schema, _SCHEMA)
 
     def _embed_claims(self) -> None:
         if (run := next(self._claims, None)) and run.length:
@@ -99,11 +112,13 @@ class RunFileWriter:
 
 
 @contextmanager
-def create(path: StrPath, classes: ClassTable, claims: Sequence[Run] = ()) -> Iterator[RunFileWriter]:
+def create(
+    path: StrPath, classes: ClassTable, claims: Sequence[Run] = (), schema: bytes = b""
+) -> Iterator[RunFileWriter]:
     """Write a run file, or on an error leave none."""
     try:
         with open(path, "wb", buffering=1 << 18) as file:
-            writer = RunFileWriter(file, classes, claims)
+            writer = RunFileWriter(file, classes, claims, schema)
             yield writer
             writer.finish()
     except BaseException:
@@ -141,6 +156,14 @@ class RunBlocks:
         if self.run.length and (block := self._read()).kind == _CLAIMS:
             return self._embedded(block)
         return Run(self.run.path, 0, 0, 0)
+
+    def schema(self) -> bytes:
+        """In place of the first `next`: what the map said of its columns, which may be nothing."""
+        while self._done < self.run.length:
+            if (block := self._read()).kind != _CLAIMS:
+                return block.payload if block.kind == _SCHEMA else b""
+            self._done += self._embedded(block).length
+        return b""
 
     def largest_block(self) -> int:
         """The most that a merge holds of this run. Nothing else depends on it, so it is read unchecked."""
@@ -180,6 +203,13 @@ def claims_in(runs: Sequence[Run]) -> list[Run]:
     """The run of claims (see `claims.py`) inside each of these. Raises CorruptRun."""
     classes = ClassTable()
     return [RunBlocks(run, position, classes).claims() for position, run in enumerate(runs)]
+
+
+def schemas_in(runs: Sequence[Run]) -> list[bytes]:
+    """The different schemas that these runs have, in order. Raises CorruptRun."""
+    classes = ClassTable()
+    schemas = (RunBlocks(run, position, classes).schema() for position, run in enumerate(runs))
+    return list(dict.fromkeys(filter(None, schemas)))
 
 
 def read_index(path: StrPath) -> list[Run]:

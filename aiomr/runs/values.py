@@ -1,7 +1,8 @@
 """The encoding of values. This is the readable twin of `_values.pyx`.
 
 A value is tagged throughout, or else it is one pickle: when it holds any other type, is nested deeply,
-or holds one mutable object twice.
+or holds one mutable object twice. In a run, the value of a row of `Rows` is the id of its column names and
+then its fields, each a value by itself.
 """
 
 import struct
@@ -12,10 +13,11 @@ from typing import Any
 
 from aiomr.runs import classes as pickles
 from aiomr.runs.classes import DATACLASS, ID_SIZE, NAMED_TUPLE, ClassTable
+from aiomr.runs.column_names import ColumnNames
 from aiomr.runs.limits import MAX_TAGGED_DEPTH, MAX_VALUE_SIZE, Corrupt, value_too_large
 
 NONE, FALSE, TRUE, INT32, INT64, LONG, FLOAT, STR, BYTES, DATE, DATETIME = range(11)
-TUPLE, LIST, SET, FROZENSET, DICT, COUNTER, TALLY, NAMED, INSTANCE, PICKLE = range(11, 21)
+TUPLE, LIST, SET, FROZENSET, DICT, COUNTER, TALLY, NAMED, INSTANCE, PICKLE, COLUMNS = range(11, 22)
 SMALL = 128  # The tags from here on are the ints from 0 to 127.
 
 _INT32, _INT64, _FLOAT = struct.Struct("<i"), struct.Struct("<q"), struct.Struct("<d")
@@ -32,8 +34,10 @@ def varint(n: int) -> bytes:
     return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + varint(n >> 7)
 
 
-def encode_value(value: Any, classes: ClassTable | None = None) -> bytes:
+def encode_value(value: Any, classes: ClassTable | None = None, names: ColumnNames | None = None) -> bytes:
     """With `classes`, instances name their class by id, and the caller must store the table too."""
+    if names is not None and classes is not None:
+        return _encode_row(value, classes, names)
     try:
         writer = _Writer(classes)
         writer.write(value, 0)
@@ -43,6 +47,22 @@ def encode_value(value: Any, classes: ClassTable | None = None) -> bytes:
     if len(data) > MAX_VALUE_SIZE:
         raise value_too_large()
     return data
+
+
+def _encode_row(value: Any, classes: ClassTable, names: ColumnNames) -> bytes:
+    names, fields = names.fitted(value)
+    data = bytearray([COLUMNS]) + classes.column_id(names) + varint(len(fields))
+    for field in fields:
+        encoded = encode_value(field, classes)
+        data += encoded[:1] + _INT32.pack(len(encoded) - 1) + encoded[1:] if encoded[0] == PICKLE else encoded
+    if len(data) > MAX_VALUE_SIZE:
+        raise value_too_large()
+    return bytes(data)
+
+
+def names_of(encoded: bytes, classes: ClassTable) -> ColumnNames | None:
+    """The column names that an encoded value carries, if any."""
+    return classes.resolve(encoded[1 : 1 + ID_SIZE]) if encoded[0] == COLUMNS else None
 
 
 class _Writer:
@@ -120,7 +140,8 @@ def decode_value(data: bytes, classes: ClassTable | None = None) -> Any:
         return pickles.loads(data[1:], classes)
     reader = ValueReader(data)
     try:
-        value = _read(reader, ClassTable() if classes is None else classes, 0)
+        read = _read_row if data[:1] == bytes([COLUMNS]) else _read
+        value = read(reader, ClassTable() if classes is None else classes, 0)
     except (ValueError, TypeError, OverflowError) as error:
         raise Corrupt(f"A value is malformed: {error}") from None
     if not reader.at_end():
@@ -138,6 +159,9 @@ class ValueReader:
     def at_end(self) -> bool:
         return self._position == len(self._data)
 
+    def next_is(self, tag: int) -> bool:
+        return self._data[self._position : self._position + 1] == bytes([tag])
+
     def take(self, size: int) -> bytes:
         start, self._position = self._position, self._position + size
         if self._position > len(self._data):
@@ -152,6 +176,19 @@ class ValueReader:
             if byte < 128:
                 return n
         raise Corrupt("A length is too long.")
+
+
+def _read_row(reader: ValueReader, classes: ClassTable, depth: int) -> Any:
+    names = classes.resolve(reader.take(1 + ID_SIZE)[1:])
+    if type(names) is not ColumnNames or reader.varint() != names.field_count:
+        raise Corrupt("A row does not match its column names.")
+    fields = []
+    for _ in range(names.field_count):
+        if reader.next_is(PICKLE):
+            fields.append(pickles.loads(reader.take(int.from_bytes(reader.take(5)[1:], "little")), classes))
+        else:
+            fields.append(_read(reader, classes, depth))
+    return names.value_of(fields)
 
 
 def _read(reader: ValueReader, classes: ClassTable, depth: int) -> Any:

@@ -47,7 +47,7 @@ class ClusterState:
         self.record(
             job, StartedEntry(id, worker.name, backup, worker.name in places or worker.info.host in places)
         )
-        attempt = AttemptState(id, task, worker, backup, self.time, self.time)
+        attempt = AttemptState(id, task, worker, backup, self.time, self.time, job.needs(task.kind))
         phase.dequeue(task)
         phase.running[id] = worker.attempts[id] = attempt
         task.attempts += (attempt,)
@@ -63,7 +63,10 @@ class ClusterState:
             totals = job.totals()
         output = job.plan.output if task.kind == "discard" else ""
         rewrite = job.rewrite_work[task.index] if task.kind == "rewrite" else b""
-        self.commands.append(Start(worker.info.id, id, job.plan.task_timeout, totals, output, rewrite))
+        cpus, gpus = job.plan.task_cpus, attempt.holds.gpus if job.plan.task_gpus else None
+        self.commands.append(
+            Start(worker.info.id, id, job.plan.task_timeout, totals, output, rewrite, cpus, gpus)
+        )
 
     def end(self, attempt: AttemptState, entry: EndedEntry) -> None:
         """End a live attempt, and journal its verdict."""
@@ -87,12 +90,13 @@ class ClusterState:
         del attempt.worker.attempts[attempt.id]
         self._adjust_slots(attempt, -1)
 
-    def _adjust_slots(self, attempt: AttemptState, slots: int) -> None:
-        if attempt.id.kind in SLOT_KINDS:
-            if job := self.jobs.get(attempt.id.job):
-                job.slots += slots
-            attempt.worker.free -= slots
-            self.pool.reindex(attempt.worker)
+    def _adjust_slots(self, attempt: AttemptState, sign: int) -> None:
+        slots, gpus = attempt.holds
+        if job := self.jobs.get(attempt.id.job):
+            job.slots += sign * slots
+        attempt.worker.free -= sign * slots
+        attempt.worker.free_gpus -= sign * gpus
+        self.pool.reindex(attempt.worker)
 
     def lose_output(self, job: JobState, task: TaskState) -> None:
         """Requeue a map whose output is lost. It runs only if a reducer still awaits input by then."""

@@ -26,7 +26,7 @@ from aiomr.scheduler.declines import Declines
 from aiomr.scheduler.fetch_failures import FetchFailures
 from aiomr.scheduler.map_output_tracker import MapOutputTracker, PrefetchAssignments
 from aiomr.scheduler.phase import Phase
-from aiomr.scheduler.task_state import AcceptedAttempt, FailedAttempt, TaskState, WorkerState
+from aiomr.scheduler.task_state import AcceptedAttempt, FailedAttempt, Resources, TaskState, WorkerState
 
 EVENT_STATS = ("failed_attempts", "lost_attempts", "backup_attempts", "rerun_maps")
 
@@ -121,9 +121,19 @@ class JobState:
     def wants_slot(self) -> bool:
         return self.needs_slots and self.current.waiting > 0
 
+    def needs(self, kind: TaskKind) -> Resources:
+        """What one task takes. The last task of a job takes nothing."""
+        slots = self.plan.task_cpus if kind in ("map", "reduce") else int(kind == "rewrite")
+        return Resources(slots, self.plan.task_gpus if kind == "map" else 0)
+
+    def fits(self, worker: WorkerState, kind: TaskKind) -> bool:
+        """Whether the worker could run a task of this kind if it were idle."""
+        slots, gpus = self.needs(kind)
+        return slots <= worker.info.slots and gpus <= worker.info.gpus
+
     def may_use(self, worker: WorkerState, kind: TaskKind) -> bool:
         """Whether the worker may run any task of this kind."""
-        if not self.declines.allows_kind(worker, kind):
+        if not (self.fits(worker, kind) and self.declines.allows_kind(worker, kind)):
             return False
         if kind == "map":
             return worker not in self.fetch_failures.excluded

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from aiomr.protocol.journal_entries import EndedEntry, StoppedEntry
-from aiomr.protocol.model import JobPlan
+from aiomr.protocol.model import JobPlan, tasks_at_once
 from aiomr.protocol.orders import Forget
 from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.commands import JobEnded
@@ -23,6 +23,8 @@ def refusal(cluster: ClusterState, plan: JobPlan) -> str | None:
         return f"The job has {maps:,} map tasks, over the limit of {MAX_MAPS:,}. Raise --split-size."
     if not 0 <= plan.reducers <= MAX_REDUCERS:
         return f"The job has {plan.reducers:,} reducers, and the limit is {MAX_REDUCERS:,}. Lower --reducers."
+    if plan.task_cpus < 1 or plan.task_gpus < 0:
+        return f"A task cannot take {plan.task_cpus:,} slots and {plan.task_gpus:,} GPUs."
     if plan.split_places and len(plan.split_places) != maps:
         return f"The job has {maps:,} splits, but places for {len(plan.split_places):,}."
     ours = plan.output.rstrip("/") + "/"
@@ -151,6 +153,9 @@ def _end(cluster: ClusterState, job: JobState) -> None:
     del cluster.jobs[job.id]
     status = job.status(job.stopped.state if job.stopped else "succeeded")
     maps, reduces = ([] if job.stopped else phase.reports() for phase in (job.maps, job.reduces))
-    slots = sum(worker.info.slots for worker in cluster.pool.usable)
+    cpus, gpus = job.needs("map")
+    slots = sum(
+        tasks_at_once(worker.info.slots, worker.info.gpus, cpus, gpus) for worker in cluster.pool.usable
+    )
     cluster.commands.append(JobEnded(replace(status, counters=job.final_counters()), maps, reduces, slots))
     cluster.commands.extend(Forget(worker.info.id, job.id) for worker in job.workers)

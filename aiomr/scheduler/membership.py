@@ -16,7 +16,7 @@ def join(cluster: ClusterState, event: WorkerJoined) -> None:
         return
     if earlier := cluster.pool.by_name.get(info.name):
         dismiss(cluster, earlier, "it has connected again")
-    worker = WorkerState(info, cluster.time, info.slots)
+    worker = WorkerState(info, cluster.time, info.slots, info.gpus)
     cluster.pool.add(worker)
     cluster.offer_all = True
     adopted = sum(_adopt_output(cluster, worker, attempt) for attempt in event.holds)

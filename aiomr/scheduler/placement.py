@@ -5,7 +5,7 @@ from itertools import islice
 from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.limits import ANNOUNCE_RATE, LOCALITY_WAIT, LOOKAHEAD, MAX_ATTEMPTS, RETRY_WAIT
-from aiomr.scheduler.task_state import TaskState, WorkerState
+from aiomr.scheduler.task_state import Resources, TaskState, WorkerState
 
 
 def fill(cluster: ClusterState, freed: WorkerState | None) -> None:
@@ -37,15 +37,34 @@ def _assign_round_robin(cluster: ClusterState, jobs: list[JobState], workers: li
 
 
 def _offer(cluster: ClusterState, jobs: list[JobState], worker: WorkerState) -> bool:
-    """The job with the fewest slots chooses first; of equals, the one that has waited longest."""
+    """The job with the fewest slots chooses first; of equals, the one that has waited longest.
+
+    If its task does not fit yet, what the task lacks is reserved for it.
+    """
     jobs.sort(key=lambda job: (job.slots, job.served))
+    gpus_reserved = False
     for job in jobs:
-        if task := _choose(cluster, job, worker):
+        needs = job.needs(job.current.kind)
+        if (needs.gpus and gpus_reserved) or not (task := _choose(cluster, job, worker)):
+            continue
+        if worker.has_room(needs):
             cluster.start(job, task, worker)
             if not job.wants_slot:
                 jobs.remove(job)
             return True
+        if _waits_for_others(job, worker, needs):
+            cluster.offer_all = True  # the reservation ends if the task starts elsewhere
+            if needs.gpus <= worker.free_gpus:
+                return False
+            gpus_reserved = True
     return False
+
+
+def _waits_for_others(job: JobState, worker: WorkerState, needs: Resources) -> bool:
+    """Whether the task would fit once other jobs' tasks end. If these were replaced, it would starve."""
+    own = [attempt.holds for attempt in worker.attempts.values() if attempt.id.job == job.id]
+    slots, gpus = (sum(amounts) for amounts in zip(needs, *own, strict=True))
+    return slots <= worker.info.slots and gpus <= worker.info.gpus
 
 
 def _choose(cluster: ClusterState, job: JobState, worker: WorkerState) -> TaskState | None:
@@ -117,7 +136,12 @@ def _choose_reducer(cluster: ClusterState, job: JobState, worker: WorkerState) -
         return owned[0]
     for task in job.reduces.fresh:
         owner = job.prefetches.owner.get(task) or _sole_holder(job)
-        if owner is worker or owner not in cluster.pool.idle or not _may_prefetch(cluster, job, owner):
+        if (
+            owner is None
+            or owner is worker
+            or not owner.has_room(job.needs("reduce"))
+            or not _may_prefetch(cluster, job, owner)
+        ):
             return task
     return None
 

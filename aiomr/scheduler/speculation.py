@@ -65,6 +65,7 @@ def start_backups(cluster: ClusterState, job: JobState) -> None:
                 for worker in cluster.pool.idle
                 if worker is not attempt.worker
                 and worker.slow_until <= cluster.time
+                and worker.has_room(attempt.holds)
                 and job.may_run(worker, task)
                 and not task.failures_on(worker.name)
             ]

@@ -20,6 +20,11 @@ class AcceptedAttempt(NamedTuple):
     output_corrupt: bool = False
 
 
+class Resources(NamedTuple):
+    slots: int
+    gpus: int
+
+
 class FailedAttempt(NamedTuple):
     number: int
     worker: str  # its name
@@ -72,6 +77,7 @@ class AttemptState:
     backup: bool
     started: float
     advanced: float  # the time at which its progress last changed
+    holds: Resources = Resources(1, 0)  # noqa: RUF009
     live: bool = True
     done: int = 0
     total: int = 0
@@ -95,6 +101,7 @@ class WorkerState(Struct, eq=False):
     info: WorkerInfo
     last_heard: float
     free: int  # slots
+    free_gpus: int = 0
     attempts: dict[AttemptId, AttemptState] = {}
     drain_deadline: float | None = None
     aside_until: float | None = None
@@ -104,6 +111,9 @@ class WorkerState(Struct, eq=False):
     @property
     def name(self) -> str:
         return self.info.name
+
+    def has_room(self, needs: Resources) -> bool:
+        return needs.slots <= self.free and needs.gpus <= self.free_gpus
 
     def status(self) -> WorkerStatus:
         if self.drain_deadline is not None:

@@ -53,6 +53,10 @@ def review(cluster: ClusterState, job: JobState) -> None:
 
 
 def waiting_for(cluster: ClusterState, job: JobState) -> str:
+    kind = job.current.kind
+    if job.wants_slot and not any(job.fits(worker, kind) for worker in cluster.pool.usable):
+        slots, gpus = job.needs(kind)
+        return f"a worker with {plural(slots, 'slot')}" + (f" and {plural(gpus, 'GPU')}" if gpus else "")
     if not (found := _find(cluster, job)):
         return ""
     task, declines = found
@@ -61,7 +65,7 @@ def waiting_for(cluster: ClusterState, job: JobState) -> str:
 
 def _find(cluster: ClusterState, job: JobState) -> tuple[TaskState, dict[WorkerState, Decline]] | None:
     """A task that all workers have declined, with their reasons."""
-    workers = cluster.pool.by_id.values()
+    workers = [worker for worker in cluster.pool.by_id.values() if job.fits(worker, job.current.kind)]
     if not (task := job.declined_by_all(workers)):
         return None
     return task, {worker: next(job.declines.covering(worker, task)) for worker in workers}

@@ -145,7 +145,7 @@ def column_types(inputs: list[ResolvedInput], storage: StorageContext) -> bytes:
     typed = [input for input in inputs if input.types or derives_from(input.format, "Parquet", "FrameCopy")]
     if not typed:
         return b""
-    from aiomr.formats.input_types import encode_types, hints_of
+    from aiomr.formats.arrow.input_types import encode_types, hints_of
 
     fields: list[Any] = []
     for input in typed[:: -(-len(typed) // _INPUTS_FOR_TYPES)]:

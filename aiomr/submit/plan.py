@@ -1,6 +1,7 @@
 """Plans a job: its splits, number of reducers and settings, as a JobSpec."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -9,12 +10,14 @@ from aiomr.errors import UsageError
 from aiomr.formats import InputFormat, Piece, default_reducers, plan_splits
 from aiomr.formats.parts import as_dataset
 from aiomr.job import Job
+from aiomr.protocol.model import tasks_at_once
 from aiomr.scheduler.limits import MAX_REDUCERS
 from aiomr.storage import Output
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.validate import require_count
+from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.spec import InputFile, JobSpec, MainStage, Program, SaveStage, Stage
-from aiomr.units import parse_size
+from aiomr.units import parse_size, plural
 from aiomr.version import VERSION
 
 DEFAULT_TASK_TIMEOUT = 600.0
@@ -32,6 +35,8 @@ class RunOptions:
     task_timeout: float | None = None
     skip_bad_files: int = 0
     sample: int | None = None
+    task_cpus: int = 1
+    task_gpus: int = 0
 
     # Not offered by `Client.run`:
     encoding: str | None = None
@@ -50,6 +55,8 @@ class RunOptions:
             require_count(self.reducers, "The number of reducers")
         require_count(self.skip_bad_records, "The number of bad records to skip", least=0)
         require_count(self.skip_bad_files, "The number of bad files to skip", least=0)
+        require_count(self.task_cpus, "The number of CPUs for a task")
+        require_count(self.task_gpus, "The number of GPUs for a task", least=0)
         if self.sample is not None:
             require_count(self.sample, "The number of records to sample")
         if self.task_timeout is not None and not 0 < self.task_timeout < float("inf"):
@@ -61,6 +68,24 @@ class RunOptions:
 class Capacity(NamedTuple):
     slots: int
     memory: int  # the smallest budget of any slot
+    workers: Sequence[tuple[int, int]] | None = None  # the slots and GPUs of each; None if others place tasks
+
+    def for_tasks(self, cpus: int, gpus: int) -> "Capacity":
+        """How many tasks of this size run at once, and the budget of each."""
+        if self.workers is None:
+            return self._replace(slots=max(1, self.slots // cpus))
+        fitting = sum(tasks_at_once(*worker, cpus, gpus) for worker in self.workers)
+        if fitting:
+            return Capacity(fitting, self.memory * cpus, self.workers)
+        if cpus > (most := max(slots for slots, _ in self.workers)):
+            raise UsageError(
+                f"A task is to take {cpus:,} slots, but no worker has more than {most:,}.",
+                "Lower --task-cpus, or raise --slots.",
+            )
+        raise UsageError(
+            f"A map task is to take {plural(gpus, 'GPU')} and {plural(cpus, 'slot')}, which no worker has.",
+            "Start a worker with --gpus 0,1. For an embedded cluster, set CUDA_VISIBLE_DEVICES=0,1.",
+        )
 
 
 class _Splittable(NamedTuple):
@@ -83,6 +108,7 @@ def plan(
     capacity: Capacity,
 ) -> JobSpec:
     job = program.job
+    capacity, for_reducers = (capacity.for_tasks(options.task_cpus, gpus) for gpus in (options.task_gpus, 0))
     files = [
         InputFile(file, index, resolved.name)
         for index, resolved in enumerate(inputs)
@@ -107,8 +133,8 @@ def plan(
             )
             total = sum(file.file.size for file in whole.values()) + sum(limits.values()) * _SAMPLED_RECORD
     reducers = 0
-    if job.reduce is not None:
-        reducers = job.reducers or options.reducers or default_reducers(total, capacity.slots)
+    if hooks_of(job).reduce:
+        reducers = job.reducers or options.reducers or default_reducers(total, for_reducers.slots)
     elif not splits and (as_dataset(program.output_format) or program.side_outputs):
         splits = [[]]  # some task has to write the empty files
     settings: dict[str, Any] = {
@@ -139,6 +165,8 @@ def plan(
         input_types=input_types,
         record_limits=limits,
         has_side_outputs=bool(program.side_outputs or options.skip_bad_records or options.skip_bad_files),
+        task_cpus=options.task_cpus,
+        task_gpus=options.task_gpus,
     )
 
 
@@ -175,7 +203,7 @@ def _divided(pieces: list[Piece], count: int) -> list[list[Piece]]:
 
 def check_reducers(job: Job, requested: int | None) -> None:
     name = type(job).__name__
-    if requested and job.reduce is None:
+    if requested and not hooks_of(job).reduce:
         raise UsageError(f"{name} has no reduce, so it cannot have reducers.", "Leave --reducers out.")
     if requested and job.reducers not in (None, requested):
         raise UsageError(

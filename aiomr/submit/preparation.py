@@ -17,6 +17,7 @@ from aiomr.submit.plan import RunOptions, check_reducers, new_job_id
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.thread_affinity import is_bound_to_thread
 from aiomr.submit.validate import side_formats, validate
+from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.spec import Program
 
 
@@ -58,6 +59,7 @@ class Preparation:
         sides, is_typed = side_formats(job), options.output is None and options.typed
         formats = (Records(), {name: Records() for name in sides}) if is_typed else (job_format, sides)
         keeps_types = is_typed or any(writes_parquet(file_format(f)) for f in (job_format, *sides.values()))
+        keeps_types |= hooks_of(job).uses_tables
         with ExitStack() as on_failure:
             scratch = LocalTempDir()
             on_failure.callback(scratch.close)

@@ -1,7 +1,7 @@
 """The location of a finished job's output, which is all that a later job needs in order to read it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from aiomr.errors import DataError, UsageError
 from aiomr.formats import InputFormat, OutputFormat
 from aiomr.formats.parts import reader_for
+from aiomr.formats.records import keeping_rows
+from aiomr.job import Pair
 from aiomr.storage import File, Output
 from aiomr.storage.manifest import side_output_of
 from aiomr.submit.temp_dirs import LocalTempDir, TempDir
+from aiomr.tasks.file_records import read_files
 from aiomr.tasks.spec import SKIPPED
 
 
@@ -51,6 +54,10 @@ class ResultLocation(Struct):
 
     def reader(self) -> InputFormat:
         return reader_for(self.format, self.headless, self.job_name)
+
+    def pairs_and_rows(self) -> Iterator[Pair]:
+        """For what takes `(ROWS, part)`, and so keeps the names and types of columns."""
+        return read_files(self.files(), keeping_rows(self.reader()), self.output.storage)
 
     def side(self, name: str) -> "ResultLocation":
         if name in self.sides:

@@ -2,15 +2,29 @@
 
 import inspect
 import re
-from collections.abc import Container, Iterator
-from types import CodeType
+from collections.abc import Container
 from typing import Any
 
 from aiomr.errors import UsageError
 from aiomr.folds import Fold
 from aiomr.formats import InputFormat, OutputFormat
+from aiomr.formats.base import require_pyarrow
 from aiomr.formats.parts import as_dataset
 from aiomr.job import Job, parameters
+from aiomr.tasks.hooks import (
+    BATCH_SIZES,
+    MAP_HOOKS,
+    SETUP_AND_CLEANUP,
+    Hooks,
+    batch_size,
+    concurrency,
+    has_own,
+    hooks_of,
+    is_async,
+    map_hooks,
+    names_in,
+    reduce_hooks,
+)
 from aiomr.tasks.spec import SKIPPED
 
 _HOOKS = {
@@ -23,6 +37,8 @@ _HOOKS = {
     "reduce_setup": "",
     "reduce_cleanup": "",
 }
+_NEWER_HOOKS = {"map_batch": "pairs", "map_table": "table", "reduce_table": "table", "process_setup": ""}
+MAX_CONCURRENCY = 10_000
 _OPTIONAL_HOOKS = ("combine", "reduce", "partition")
 _SHUFFLE_SETTINGS = (
     "combine",
@@ -70,10 +86,13 @@ def validate(job: Job) -> None:
     name = type(job).__name__
     _check_parameters(job, name)
     _check_misspellings(job, _HOOKS)
-    for hook in _HOOKS:
-        _check_hook(job, name, hook)
+    hooks = hooks_of(job)
+    _check_forms(job, name, hooks)
+    newer = [hook for hook in _NEWER_HOOKS if hook in hooks] + ["process_setup"] * hooks.has_process_setup
+    for hook in *_HOOKS, *newer:
+        _check_hook(job, name, hook, hooks)
     _check_types(job, name)
-    _check_consistency(job, name)
+    _check_consistency(job, name, hooks)
     side_formats(job)
 
 
@@ -127,8 +146,27 @@ def _check_parameters(job: Job, name: str) -> None:
             )
 
 
-def _check_hook(job: Job, name: str, hook: str) -> None:
-    function, arguments = getattr(job, hook), _HOOKS[hook]
+def _check_forms(job: Job, name: str, hooks: Hooks) -> None:
+    for found in map_hooks(job), reduce_hooks(job, hooks.map):
+        if len(found) > 1:
+            raise UsageError(
+                f"{name} has both {found[0]} and {found[1]}, and a job has only one of them.",
+                f"Remove one. If {found[1]} is a helper of your own, call it _{found[1]}.",
+            )
+    for hook in BATCH_SIZES.keys() & set(hooks):
+        require_count(batch_size(job, hook), f"{name}.batch_size")
+    if hooks.uses_tables:
+        require_pyarrow(f"{name}.{'map_table' if hooks.map == 'map_table' else 'reduce_table'}")
+    if hooks.is_async:
+        require_count(concurrency(job), f"{name}.concurrency")
+        if concurrency(job) > MAX_CONCURRENCY:
+            raise UsageError(
+                f"{name}.concurrency is over the limit of {MAX_CONCURRENCY:,}.", "It counts for each task."
+            )
+
+
+def _check_hook(job: Job, name: str, hook: str, hooks: Hooks) -> None:
+    function, arguments = getattr(job, hook), (_HOOKS | _NEWER_HOOKS)[hook]
     if function is None and hook in _OPTIONAL_HOOKS:
         return
     if isinstance(function, Fold) and hook in ("combine", "reduce"):
@@ -138,8 +176,10 @@ def _check_hook(job: Job, name: str, hook: str) -> None:
         if hook in ("combine", "reduce"):
             hint += " Or use aiomr's Sum, Min or Max."
         raise UsageError(f"{name}.{hook} cannot be {function!r:.80}.", hint)
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise UsageError(f"{name}.{hook} is async, but hooks are plain functions.", hint)
+    is_setup = hook in (*SETUP_AND_CLEANUP, "process_setup")
+    if is_async(function) and hook not in MAP_HOOKS[:2] and not (is_setup and hooks.is_async):
+        reason = "the job's map is not" if is_setup else "only map and map_batch can be"
+        raise UsageError(f"{name}.{hook} is async, but {reason}.", hint)
     try:
         inspect.signature(function).bind(*arguments.split())
     except (TypeError, ValueError):
@@ -170,10 +210,10 @@ def _check_types(job: Job, name: str) -> None:
             )
 
 
-def _check_consistency(job: Job, name: str) -> None:
-    if job.reduce is None:
+def _check_consistency(job: Job, name: str, hooks: Hooks) -> None:
+    if hooks.reduce is None:
         unused = [setting for setting in _SHUFFLE_SETTINGS if getattr(job, setting)]
-        unused += [hook for hook in ("reduce_setup", "reduce_cleanup") if _is_overridden(job, hook)]
+        unused += [hook for hook in ("reduce_setup", "reduce_cleanup") if has_own(job, hook)]
         if unused:
             raise UsageError(
                 f"{name} has {unused[0]} but no reduce, so nothing would be shuffled.",
@@ -189,15 +229,11 @@ def _check_consistency(job: Job, name: str) -> None:
         )
 
 
-def _is_overridden(job: Job, hook: str) -> bool:
-    return getattr(getattr(job, hook), "__func__", None) is not getattr(Job, hook)
-
-
 def _check_misspellings(job: Job, hooks: Container[str]) -> None:
     """Refuse a name that is close to one that the job leaves unset, unless the job's own code uses it."""
     owners = [owner for owner in reversed(type(job).__mro__) if owner not in (Job, object)]
     members = {name: value for owner in owners for name, value in vars(owner).items()} | vars(job)
-    used = {name for owner in owners for value in vars(owner).values() for name in _names_in(value)}
+    used = {name for owner in owners for value in vars(owner).values() for name in names_in(value)}
     for name, value in members.items():
         if name in used or name in _JOB_ATTRIBUTES or name.startswith("_"):
             continue
@@ -218,11 +254,3 @@ def _intended_name(name: str, is_hook: bool, hooks: Container[str]) -> str | Non
         known for known in _JOB_ATTRIBUTES if (known in hooks) == is_hook and known not in _NEWER_ATTRIBUTES
     ]
     return next(iter(get_close_matches(name.lower(), candidates, 1, cutoff=0.82)), None)
-
-
-def _names_in(member: Any) -> Iterator[str]:
-    code = getattr(inspect.unwrap(member), "__code__", None) if inspect.isfunction(member) else member
-    if isinstance(code, CodeType):
-        yield from code.co_names
-        for constant in code.co_consts:
-            yield from _names_in(constant)

@@ -5,6 +5,7 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
 
+from aiomr.runs import NamedRows
 from aiomr.tasks.hook_results import as_iterator, as_pair, stop_escaped
 
 
@@ -27,13 +28,14 @@ cdef int raise_from_hook(str hook) except -1:
         raise stop_escaped(hook) from error
 
 
-cdef inline tuple checked(PyObject* item, str hook):
-    """Takes over the reference to `item`."""
-    pair = <object>item
-    Py_DECREF(pair)
-    if type(pair) is tuple and len(<tuple>pair) == 2:
-        return <tuple>pair
-    return as_pair(pair, hook)
+cdef inline object taken_over(PyObject* item):
+    owned = <object>item
+    Py_DECREF(owned)
+    return owned
+
+
+cdef inline bint is_pair(object item) except -1:
+    return type(item) is tuple and len(<tuple>item) == 2
 
 
 @cython.final
@@ -41,16 +43,22 @@ cdef class Calls:
     cdef readonly str hook
     cdef readonly Py_ssize_t records, pairs
     cdef readonly bint in_record
-    cdef readonly object key, value, results
-    cdef object _function, _records
+    cdef readonly object key, value
+    cdef object _function, _records, _expand
+    cdef object _items  # What the hook returned, or the pairs of a Rows.
+    cdef object _suspended  # What the hook returned, for as long as `_items` are those of a Rows.
     cdef bint _running
 
-    def __cinit__(self, str hook, function, records, loop=None):
+    def __cinit__(self, str hook, function, records, loop=None, expand=None):
         self.hook = hook
-        self._function = function
+        self._function, self._expand = function, expand
         self._records = iter(records)
         if loop is not None:
-            self.results = loop(Feed(self))
+            self._items = loop(Feed(self))
+
+    @property
+    def results(self):
+        return self._items if self._suspended is None else self._suspended
 
     def __iter__(self):
         return self
@@ -71,12 +79,19 @@ cdef class Calls:
     cdef inline tuple _next_pair(self):
         cdef PyObject* item
         while True:
-            if self.results is not None:
-                item = PyIter_Next(self.results)
-                if item != NULL:
-                    self.pairs += 1
-                    return checked(item, self.hook)
-                self.results = None
+            if self._items is not None:
+                item = PyIter_Next(self._items)
+                if item == NULL:
+                    self._items, self._suspended = self._suspended, None
+                    continue
+                pair = taken_over(item)
+                if not is_pair(pair):
+                    if self._expand is not None and isinstance(pair, NamedRows):
+                        self._items, self._suspended = self._expand(pair), self._items
+                        continue
+                    pair = as_pair(pair, self.hook)
+                self.pairs += 1
+                return <tuple>pair
             record = self._next_record()
             if record is None:
                 return None
@@ -92,7 +107,8 @@ cdef class Calls:
         if item == NULL:
             self._records = iter(())
             return None
-        record = checked(item, "The input format")
+        pair = taken_over(item)
+        cdef tuple record = <tuple>pair if is_pair(pair) else as_pair(pair, "The input format")
         self.key = record[0]
         self.value = record[1]
         self.records += 1
@@ -106,14 +122,13 @@ cdef class Calls:
         cdef PyObject* result = PyObject_Vectorcall(self._function, arguments + 1, count, NULL)
         if result == NULL:
             raise_from_hook(self.hook)
-        returned = <object>result
-        Py_DECREF(returned)
+        returned = taken_over(result)
         if PyGen_CheckExact(returned):
-            self.results = returned
+            self._items = returned
         elif type(returned) is list:
-            self.results = iter(returned)
+            self._items = iter(returned)
         elif returned is not None:
-            self.results = as_iterator(returned, self.hook)
+            self._items = as_iterator(returned, self.hook)
         return 0
 
 

@@ -8,19 +8,20 @@ import pyarrow as pa
 
 from aiomr.errors import DataError
 from aiomr.formats import InputFormat, OutputFormat
-from aiomr.formats.arrow.tables import TableBuilder, whole_table
+from aiomr.formats.arrow.builder import TableBuilder, whole_table
+from aiomr.formats.arrow.input_types import encode_types, fields_of, hints_of
 from aiomr.formats.base import derives_from, is_built_in
 from aiomr.formats.compression import compression
-from aiomr.formats.input_types import encode_types, fields_of, hints_of
 from aiomr.formats.parquet_reader import first_rows, whole_file
-from aiomr.formats.partitions import folder_values
 from aiomr.formats.record_reader import is_plain_parquet
+from aiomr.formats.records import keeping_rows
 from aiomr.formats.streams import renamed
+from aiomr.formats.table_reader import FOLDER_TYPES, builder_for, with_folder
 from aiomr.job import Pair
 from aiomr.storage import File, StorageContext, open_file
+from aiomr.tasks.file_records import read_files
 
 _FILES_FOR_TYPES = 4  # of each input
-_FOLDER_TYPES = {"int32": pa.int32(), "int": pa.int64(), "str": pa.string(), "date": pa.date32()}
 
 
 def input_types(files: Sequence[File], format: InputFormat, storage: StorageContext) -> bytes:
@@ -34,7 +35,7 @@ def input_types(files: Sequence[File], format: InputFormat, storage: StorageCont
             if not compression(file.name) or is_plain_parquet(format, stream):
                 fields += fields_of(first_rows(stream))
         fields += [
-            pa.field(c.name, _FOLDER_TYPES[c.type]) for c in file.folder_columns if c.type in _FOLDER_TYPES
+            pa.field(c.name, FOLDER_TYPES[c.type]) for c in file.folder_columns if c.type in FOLDER_TYPES
         ]
     wanted = getattr(format, "columns", None)
     return encode_types(field for field in fields if not wanted or field.name in wanted)
@@ -48,17 +49,13 @@ def pairs_table(pairs: Iterable[Pair], format: OutputFormat | None = None, types
     return whole_table(pairs, builder, hints)
 
 
-def files_table(
-    pairs: Iterable[Pair], files: Sequence[File], format: InputFormat, storage: StorageContext
-) -> Any:
-    """`pairs` are those of these files. Where a key is only a position in a file, it gets no column."""
+def files_table(files: Sequence[File], format: InputFormat, storage: StorageContext) -> Any:
+    """With the columns that `map_table` would see."""
     if is_built_in(format, "Parquet") and (table := _parquet_table(files, format, storage)) is not None:
         return table
-    if derives_from(format, "Lines"):
-        return whole_table(pairs, TableBuilder(False, ["line"], {"line": pa.string()}, {}), {})
-    has_keys = not derives_from(format, "Parquet", "CSV", "JSONLines", "FrameCopy")
-    hints = hints_of(input_types(files, format, storage))
-    return whole_table(pairs, TableBuilder(has_keys, None, None, hints), hints)
+    types = input_types(files, format, storage)
+    pairs = read_files(files, keeping_rows(format), storage)
+    return whole_table(pairs, builder_for(format, types), hints_of(types))
 
 
 def to_pandas(table: Any) -> Any:
@@ -75,18 +72,14 @@ def to_pandas(table: Any) -> Any:
 
 def _parquet_table(files: Sequence[File], format: Any, storage: StorageContext) -> Any:
     """The files as pyarrow reads them, with no Python object for a row. None unless that is exact."""
-    hints = hints_of(input_types(files, format, storage))
     tables: list[Any] = []
     for file in files:
         with open_file(file, storage) as raw:
             table = None if compression(file.name) else whole_file(renamed(raw, file.name), format.columns)
         if table is None:
             return None
-        for name, value in folder_values(file.folder_columns).items():
-            if name not in table.schema.names and not format.columns:
-                kind = hints[name].type if name in hints else None
-                table = table.append_column(name, pa.repeat(pa.scalar(value, kind), table.num_rows))
+        table = with_folder(table, [] if format.columns else file.folder_columns)
         if tables and table.schema != tables[0].schema:
             return None
         tables.append(table)
-    return pa.concat_tables(tables).replace_schema_metadata() if tables else None
+    return pa.concat_tables(tables) if tables else None

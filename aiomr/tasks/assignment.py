@@ -11,7 +11,7 @@ from aiomr.protocol.model import AttemptId, Failure, Totals
 
 # Files in an attempt's scratch directory, which outlive a crash of its process.
 STACK_FILE = "stack"
-CURSOR_FILE = "cursor"  # 8 bytes: the number of the record in `map`, from 1; or 0
+CURSOR_FILE = "cursor"  # 8 bytes: the number of the record being mapped, from 1; or 0
 
 PRELOAD_FILE = "preload"  # in a bundle whose tasks are best forked from a process that has imported pyarrow
 
@@ -43,6 +43,8 @@ class Assignment(Struct, frozen=True, tag=True):
     last_crash: int = 0  # the record at which this attempt last crashed; it has reported those before
     may_decline: bool = False  # whether a scheduler could give the task to another worker
     scratch_setting: str = "TMPDIR"  # what the user changes to move `scratch`
+    cpus: int = 1
+    gpus: tuple[str, ...] | None = None  # the only devices that it may see; None leaves that as it is
 
 
 class TaskProgress(Struct, frozen=True, tag=True):

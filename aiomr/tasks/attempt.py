@@ -14,6 +14,7 @@ from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.tasks.bundle import IncompatibleBundle
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.failures import AttemptFailed, describe, is_machine_fault
+from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.map_task import MapTask
 from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.sample_task import SampleTask
@@ -92,11 +93,18 @@ class TaskAttempt:
         """A task of the user's own job also reports the evidence for that job's diagnosis."""
         spec = self._loader.spec
         self._check_visibility(spec)
-        self._context = TaskContext(self._assignment, spec, self._storage)
+        process = self._loader.process
+        self._context = TaskContext(self._assignment, spec, self._storage, process)
         program = self._loader.load()
+        calls_map = self._id.kind == "map" and isinstance(spec.stage, MainStage | SampleStage)
+        if calls_map and (hooks := hooks_of(program.job)).has_process_setup:
+            self._step = "process_setup"
+            process.set_up(program.job, hooks.is_async)
         self._step = "Opening the task's input"
         began, profile = time.monotonic(), None
         self._task = task = self._new_task(self._context, program)
+        if process.owner is not None:  # what it set up may hold its methods
+            process.owner.task = task.job.task
         if not isinstance(spec.stage, MainStage):
             return task.run()
         if spec.profile:
@@ -109,7 +117,7 @@ class TaskAttempt:
         if isinstance(task, ReduceTask):
             found = evidence.of_reduce(found, task)
         else:
-            found = evidence.of_map(found, spec, program, self._id.index)
+            found = evidence.of_map(found, task, spec, program)
         return replace(report, details=found.encode())
 
     def _publish(self) -> Report:

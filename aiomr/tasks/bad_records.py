@@ -6,27 +6,21 @@ A fault of the machine says nothing about the record, so it fails the attempt as
 import mmap
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from aiomr.errors import DataError
-from aiomr.formats import Records
 from aiomr.formats.values import to_json
-from aiomr.job import Pair, Task
-from aiomr.runs import ClassTable, decode_value, encode_value
+from aiomr.job import Task
+from aiomr.runs import ClassTable
 from aiomr.tasks.assignment import CURSOR_FILE, Assignment
+from aiomr.tasks.batches import Batch
 from aiomr.tasks.failures import sendable, stems_from_machine
-from aiomr.tasks.hook_results import as_iterator, as_pair
+from aiomr.tasks.held_pairs import HeldPairs
+from aiomr.tasks.hook_results import as_iterator
 from aiomr.tasks.side_spools import SideSpools
 from aiomr.tasks.spec import SKIPPED
-from aiomr.units import MiB
-
-MAX_HELD = 4 * MiB  # of one record's pairs; the rest wait in a file
-
-_OBJECT_SIZE = 32
-_IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None)))
 
 
 class SkipList:
@@ -39,30 +33,31 @@ class SkipList:
         self._limit = limit
 
     def add_unparsed(self, offset: int, error: DataError, data: bytes | None) -> None:
-        self._add_record(offset, error.message, data, error)
+        self._add_record(self._task.input_file, offset, error.message, data, error)
         print(f"Skipped {error.message}", file=sys.stderr)
 
-    def add_mapped(
-        self,
-        described: str,
-        offset: int | None,
-        value: Any,
-        reason: str,
-        error: Exception | None,
-        is_new: bool,
-    ) -> None:
-        """`is_new` is false if a process that has since crashed has already logged it."""
-        self._add_record(offset, reason, _as_bytes(value), error)
+    def add_mapped(self, record: Batch, error: BaseException | None, is_new: bool) -> None:
+        """With no error, it crashed. `is_new` is false if a process that has since crashed has logged it."""
+        reason = (
+            traceback.format_exception_only(error)[-1].strip() if error else "it crashes the task's process"
+        )
+        position, value = record.first_record()
+        self._add_record(record.source.file, position, reason, _as_bytes(value), error)
         if is_new:
-            print(f"Skipped {described}: {reason}", file=sys.stderr)
+            print(f"Skipped {record.describe()}: {reason}", file=sys.stderr)
 
     def add_file(self, reason: str) -> None:
         self.files += 1
-        self._list(None, reason, None)
+        self._list(self._task.input_file, None, reason, None)
         print(f"Skipped all of {self._task.input_file}. {reason}", file=sys.stderr)
 
     def _add_record(
-        self, offset: int | None, reason: str, data: bytes | None, error: Exception | None
+        self,
+        file: str | None,
+        offset: int | None,
+        reason: str,
+        data: bytes | None,
+        error: BaseException | None,
     ) -> None:
         self.records += 1
         if self.records > self._limit:
@@ -71,10 +66,10 @@ class SkipList:
                 f"{reason.rstrip('.')}.",
                 "Mend the job or its input, or raise --skip-bad-records.",
             ) from (None if isinstance(error, DataError) else error)
-        self._list(offset, reason, data)
+        self._list(file, offset, reason, data)
 
-    def _list(self, offset: int | None, reason: str, data: bytes | None) -> None:
-        file = sendable(self._task.input_file or "")
+    def _list(self, file: str | None, offset: int | None, reason: str, data: bytes | None) -> None:
+        file = sendable(file or "")
         self._spools.add(
             SKIPPED, None, {"file": file, "offset": offset, "error": sendable(reason), "bytes": data}
         )
@@ -90,13 +85,25 @@ def _as_bytes(value: Any) -> bytes:
         return ascii(value).encode()
 
 
+def is_skippable(error: BaseException) -> bool:
+    """A DataError is a mistake in the job that the engine found, not a bad record."""
+    return isinstance(error, Exception) and not isinstance(error, DataError) and not stems_from_machine(error)
+
+
+def open_cursor(assignment: Assignment) -> memoryview:
+    """Its one number is that of the record being mapped, or 0, and outlives a crash."""
+    with (Path(assignment.scratch) / CURSOR_FILE).open("w+b", buffering=0) as file:
+        file.write(bytes(8))
+        return memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+
+
 class BadRecordSkipper:
-    """Wraps `map`, and is called in its place. A skipped record yields and writes nothing."""
+    """Wraps a plain `map`, and is called in its place. A skipped record yields and writes nothing."""
 
     def __init__(
         self,
         function: Callable[[Any, Any], Any],
-        on_skip: Callable[[str, Exception | None, bool], None],
+        on_skip: Callable[[Exception | None, bool], None],
         spools: SideSpools,
         assignment: Assignment,
     ) -> None:
@@ -106,60 +113,28 @@ class BadRecordSkipper:
         self._records_to_skip = set(assignment.records_to_skip)
         self._last_crash = assignment.last_crash
         self._number = 0
-        self._classes = ClassTable()
-        self._held_size = 0
-        self._overflow = Path(assignment.scratch) / "held"
-        with (Path(assignment.scratch) / CURSOR_FILE).open("w+b", buffering=0) as file:
-            file.write(bytes(8))
-            self._cursor = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+        self._held = HeldPairs(f"{assignment.scratch}/held", ClassTable())
+        self._cursor = open_cursor(assignment)
 
-    def __call__(self, key: Any, value: Any) -> Iterable[Pair] | None:
+    def __call__(self, key: Any, value: Any) -> Iterator[Any] | None:
         self._number += 1
         if self._number in self._records_to_skip:
-            self._skip("it crashes the task's process", None)
+            self._on_skip(None, self._number >= self._last_crash)
             return None
         self._cursor[0] = self._number
-        mark = self._spools.mark()
+        mark, held = self._spools.mark(), self._held
         try:
-            returned = self._function(key, value)
-            return None if returned is None else self._hold(as_iterator(returned, "map"))
-        except DataError:  # a mistake in the job that the engine found, not a bad record
-            raise
+            if (returned := self._function(key, value)) is None:
+                return None
+            for item in as_iterator(returned, "map"):
+                held.add(item, "map")
+            return held.release()
         except Exception as error:
-            if stems_from_machine(error):
+            if not is_skippable(error):
                 raise
+            held.discard()
             self._spools.roll_back(mark)
-            self._skip(traceback.format_exception_only(error)[-1].strip(), error)
+            self._on_skip(error, self._number >= self._last_crash)
             return None
         finally:
             self._cursor[0] = 0
-
-    def _hold(self, items: Iterator[Any]) -> Iterable[Pair]:
-        """All of one record's pairs, since none may pass until `map` has got through the record."""
-        held, self._held_size = [], 0
-        for item in items:
-            held.append(self._snapshot(as_pair(item, "map")))
-            if self._held_size > MAX_HELD:
-                with self._overflow.open("wb") as file:
-                    Records().write(file, chain(held, (as_pair(item, "map") for item in items)))
-                return self._read_overflow()
-        return held
-
-    def _read_overflow(self) -> Iterator[Pair]:
-        with self._overflow.open("rb") as file:
-            yield from Records().read(file, 0, sys.maxsize)
-
-    def _snapshot(self, item: Any) -> Any:
-        """A copy of `item` to hold until its record ends, since `map` may still change the original."""
-        self._held_size += _OBJECT_SIZE
-        if type(item) is tuple:
-            return tuple(map(self._snapshot, item))
-        if type(item) in _IMMUTABLE:
-            self._held_size += item.__sizeof__()
-            return item
-        encoded = encode_value(item, self._classes)
-        self._held_size += len(encoded)
-        return decode_value(encoded, self._classes)
-
-    def _skip(self, reason: str, error: Exception | None) -> None:
-        self._on_skip(reason, error, self._number >= self._last_crash)

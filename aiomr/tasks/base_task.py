@@ -1,7 +1,7 @@
 """The base class of map and reduce tasks: one iterator of pairs, from the setup hook to the cleanup hook."""
 
-import reprlib
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,15 @@ from msgspec.structs import replace
 
 from aiomr.errors import DataError
 from aiomr.formats import OutputFormat
+from aiomr.formats.base import in_pieces
 from aiomr.formats.parts import UNFINISHED
 from aiomr.job import Pair
 from aiomr.protocol.model import MAX_COUNT, Report, Stats
+from aiomr.runs import ROWS, NamedRows
 from aiomr.tasks.context import TaskContext
+from aiomr.tasks.hooks import SETUP_AND_CLEANUP, hooks_of, is_async
 from aiomr.tasks.loop_fusion import fuse_loop
-from aiomr.tasks.outputs import TaskOutputs
+from aiomr.tasks.outputs import TaskOutputs, rows_limit
 from aiomr.tasks.spec import Program
 from aiomr.twins import compiled
 
@@ -23,18 +26,7 @@ if TYPE_CHECKING or not compiled("aiomr.tasks._calls"):
 else:
     from aiomr.tasks._calls import Calls
 
-__all__ = ["BaseTask", "Calls", "brief"]
-
-_repr = reprlib.Repr()
-_repr.maxstring = _repr.maxother = 300
-_repr.maxdict = _repr.maxlist = _repr.maxtuple = 20
-
-
-def brief(value: Any) -> str:
-    try:
-        return _repr.repr(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
+__all__ = ["BaseTask", "Calls"]
 
 
 class BaseTask:
@@ -43,6 +35,7 @@ class BaseTask:
     def __init__(self, context: TaskContext, program: Program) -> None:
         self.job = program.job
         self.job.task = self._context = context
+        self.hooks = hooks_of(self.job)
         self._spec = context._spec
         self._output_format = program.output_format
         self._outputs = context._outputs = TaskOutputs(
@@ -52,6 +45,9 @@ class BaseTask:
         self._phase = context.kind
         self.calls = Calls(self._phase, None, ())
         self._earlier_records = self._earlier_pairs = 0
+        self._rows_limit = 0  # the size of the largest part that the consumer takes; 0 if it takes only pairs
+        self._keeps_empty_rows = False
+        self._empty_rows: Any = None  # which give their columns to an output that has no pairs
         self._finished = False
         self._segments = self._all_segments()
 
@@ -73,7 +69,7 @@ class BaseTask:
 
     @property
     def records(self) -> int:
-        return self._earlier_records + (self.calls.records if self.calls.hook == self._phase else 0)
+        return self._earlier_records + (0 if self.calls.hook in SETUP_AND_CLEANUP else self.calls.records)
 
     @property
     def pairs(self) -> int:
@@ -99,6 +95,7 @@ class BaseTask:
     def _write_output(self, format: OutputFormat) -> Report:
         """Write this attempt's part of the job's output."""
         stats: Stats = {}
+        self._rows_limit = rows_limit(format)
         self.drain(lambda pairs: stats.update(self._outputs.write_main(format, pairs)))
         return Report(stats=stats)
 
@@ -108,18 +105,37 @@ class BaseTask:
     def _begin(
         self, hook: str, function: Callable[[Any, Any], Any] | None, records: Iterable[Pair]
     ) -> Iterable[Pair]:
-        calls = Calls(hook, function, records, fuse_loop(function) if self._spec.loop_fusion else None)
+        loop = fuse_loop(function) if self._spec.loop_fusion else None
+        calls = Calls(hook, function, records, loop, self._expand)
         self._earlier_records, self._earlier_pairs, self.calls = self.records, self.pairs, calls
         return calls
+
+    def _expand(self, rows: NamedRows) -> Iterator[Pair]:
+        """What the consumer is given in place of a `Rows`."""
+        for part in rows._tables():
+            if not self._rows_limit:
+                yield from part.pairs()
+            elif not len(part) and not self._keeps_empty_rows:
+                self._empty_rows = part
+            else:
+                for piece in in_pieces(part, self._rows_limit):
+                    self._earlier_pairs += len(piece) - 1  # `calls` counts it as one
+                    yield ROWS, piece
 
     def _all_segments(self) -> Generator[Iterable[Pair], None, None]:
         yield self._hook(f"{self._phase}_setup")
         yield from self._record_segments()
         yield self._hook(f"{self._phase}_cleanup")
+        if self._empty_rows is not None and not self.pairs:
+            yield [(ROWS, self._empty_rows)]
         self._finished = True
 
     def _hook(self, name: str) -> Iterable[Pair]:
         hook = getattr(self.job, name)
+        if is_async(hook) or (self.hooks.is_async and self._phase == "map"):
+            from aiomr.tasks.batch_calls import on_event_loop
+
+            hook = partial(on_event_loop, name, hook, self._context)
         return self._begin(name, lambda *_: hook(), [(None, None)])
 
     def _throw_into_input(self, error: BaseException) -> None:

@@ -23,10 +23,11 @@ from aiomr.storage import File, expand
 from aiomr.tasks import job_module
 from aiomr.tasks.inputs import FilePairs, Input
 from aiomr.tasks.process_settings import Setting
+from aiomr.tasks.process_state import ProcessState
 from aiomr.tasks.spec import JobSpec, Program
 from aiomr.version import PYTHON, VERSION
 
-FORMAT = 3  # Raise it with any change to a class or function of the engine that a bundle's pickles name.
+FORMAT = 4  # Raise it with any change to a class or function of the engine that a bundle's pickles name.
 HEADER, SPEC, PROGRAM, SOURCES, MODULES, SIDE_DATA = "header", "spec", "program", "sources", "modules", "side"
 BUNDLE_VARIABLE = "AIOMR_BUNDLE"  # tells the children of a task process where its bundle is
 
@@ -80,6 +81,7 @@ class Bundle:
     """Loading one changes the process's import path, modules and settings, so a process serves one job."""
 
     def __init__(self, directory: Path) -> None:
+        self.process = ProcessState()
         self._directory = directory
         self._has_loaded = False
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from aiomr.job import Pair
+from aiomr.runs import NamedRows
 from aiomr.tasks.hook_results import as_iterator, as_pair, stop_escaped
 from aiomr.tasks.loop_fusion import Loop
 
@@ -13,6 +14,7 @@ class Calls:
 
     With no `function` the records pass through. `loop`, from `fuse_loop(function)`, is a faster equivalent.
     While `in_record`, the record is `key` and `value`, and `results` is what the function returned for it.
+    `expand` gives the pairs that take the place of a `Rows`.
     """
 
     def __init__(
@@ -21,6 +23,7 @@ class Calls:
         function: Callable[[Any, Any], Any] | None,
         records: Iterable[Pair],
         loop: Loop | None = None,
+        expand: Callable[[NamedRows], Iterator[Pair]] | None = None,
     ) -> None:
         self.hook = hook
         self.records = self.pairs = 0
@@ -28,6 +31,7 @@ class Calls:
         self.key: Any = None
         self.value: Any = None
         self.results: Iterator[Any] | None = None
+        self._expand = expand
         feed = self._feed(records)
         self._pairs = self._checked(loop(feed)) if loop else self._call_on_each(function, feed)
 
@@ -56,6 +60,7 @@ class Calls:
     def _checked(self, results: Iterator[Any]) -> Iterator[Pair]:
         self.results = results
         for item in results:
-            self.pairs += 1
-            yield as_pair(item, self.hook)
+            for pair in self._expand(item) if self._expand and isinstance(item, NamedRows) else [item]:
+                self.pairs += 1
+                yield as_pair(pair, self.hook)
         self.results = None

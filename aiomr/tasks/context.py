@@ -8,6 +8,7 @@ from aiomr.protocol.model import Stats
 from aiomr.storage import Output, StorageContext
 from aiomr.tasks.assignment import Assignment
 from aiomr.tasks.outputs import TaskOutputs
+from aiomr.tasks.process_state import ProcessState
 from aiomr.tasks.spec import JobSpec
 
 
@@ -16,12 +17,15 @@ class TaskContext(Task):
 
     _outputs: TaskOutputs  # set by the task
 
-    def __init__(self, assignment: Assignment, spec: JobSpec, storage: StorageContext) -> None:
+    def __init__(
+        self, assignment: Assignment, spec: JobSpec, storage: StorageContext, process: ProcessState
+    ) -> None:
         attempt = assignment.attempt
         super().__init__(attempt.kind, attempt.index, attempt.number, assignment.worker)
         self._assignment = assignment
         self._spec = spec
         self._storage = storage
+        self._process = process
         self._scratch = assignment.scratch
         self._closing = ExitStack()  # closed when the attempt ends, however it ends
         self._stats: Stats = {}  # override the engine's, for a job that handles records in blocks

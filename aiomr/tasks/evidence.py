@@ -5,19 +5,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from aiomr.folds import Identity
+from aiomr.formats.base import derives_from
 from aiomr.formats.compression import compression
 from aiomr.formats.record_reader import can_split
 from aiomr.job import Job
 from aiomr.protocol.diagnosis import Evidence, Routing
-from aiomr.tasks.base_task import brief
-from aiomr.tasks.failures import sendable
+from aiomr.tasks.failures import brief, sendable
+from aiomr.tasks.map_task import MapTask
 from aiomr.tasks.reduce_task import ReduceTask
 from aiomr.tasks.spec import JobSpec, Program
 
 MAX_KEY = 120  # characters
 
 
-def of_map(timed: Evidence, spec: JobSpec, program: Program, index: int) -> Evidence:
+def of_map(timed: Evidence, task: MapTask, spec: JobSpec, program: Program) -> Evidence:
+    index, hooks = task._context.index, task.hooks
+    formats = {spec.files[piece.file].format for piece in spec.splits[index]}
+    has_columns = all(derives_from(program.input_formats[at], "Parquet", "FrameCopy") for at in formats)
     whole_file = _whole_file(spec, program, index)
     return replace(
         timed,
@@ -25,6 +29,8 @@ def of_map(timed: Evidence, spec: JobSpec, program: Program, index: int) -> Evid
         budget=spec.budget,
         whole_file=sendable(whole_file),
         compressed=bool(compression(whole_file)),
+        setup_seconds=task.setup_seconds,
+        row_by_row=has_columns and hooks.map == "map" and not hooks.is_async,
     )
 
 

@@ -4,9 +4,11 @@ import contextlib
 import errno
 import inspect
 import re
+import reprlib
 import traceback
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 from aiomr.errors import AiomrError, ClusterError, DataError
 from aiomr.protocol.model import Failure
@@ -19,6 +21,17 @@ MAX_MESSAGE = 32_000  # characters
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EFBIG, errno.EMFILE)
 _SHORTAGES = (errno.ENOMEM, errno.ENFILE, errno.ENOBUFS, errno.EAGAIN, errno.ESTALE, errno.ENETDOWN)
 _SQLITE_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_NOMEM")
+
+_repr = reprlib.Repr()
+_repr.maxstring = _repr.maxother = 300
+_repr.maxdict = _repr.maxlist = _repr.maxtuple = 20
+
+
+def brief(value: Any) -> str:
+    try:
+        return _repr.repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
 
 
 class AttemptFailed(Exception):

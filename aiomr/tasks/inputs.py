@@ -1,4 +1,4 @@
-"""`Input`, a job input with its own format and name, and the reading of whole files as pairs."""
+"""`Input`, a job input with its own format and name, and the pairs and tables of side data."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,10 +6,12 @@ from types import ModuleType
 from typing import Any
 
 from aiomr.errors import UsageError
-from aiomr.formats import InputFormat, Lines, read_records
+from aiomr.formats import InputFormat, Lines
+from aiomr.formats.base import require_pyarrow
 from aiomr.job import Pair
-from aiomr.storage import File, expand, open_file
+from aiomr.storage import File, expand
 from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
+from aiomr.tasks.file_records import read_files
 
 # An Input that a program iterates or checks by itself has no client, so it uses the latest client's storage.
 _latest_storage = DEFAULT_STORAGE
@@ -78,7 +80,7 @@ class FilePairs:
         return read_files(*self._source)
 
     def to_arrow(self) -> Any:
-        return arrow_export().files_table(self, *self._source)
+        return arrow_export().files_table(*self._source)
 
 
 def is_frame(value: object) -> bool:
@@ -92,8 +94,6 @@ def is_frame(value: object) -> bool:
 
 
 def arrow_export() -> ModuleType:
-    from aiomr.formats.parquet import require_pyarrow
-
     require_pyarrow("An Arrow table")
     from aiomr.tasks import arrow_export
 
@@ -108,11 +108,3 @@ def input_files(path: Any, format: InputFormat, base: Any, storage: StorageConte
     from aiomr.formats.partitions import typed_files
 
     return typed_files(files, format)
-
-
-def read_files(
-    files: Iterable[File], format: InputFormat, storage: StorageContext = DEFAULT_STORAGE
-) -> Iterator[Pair]:
-    for file in files:
-        with open_file(file, storage) as raw:
-            yield from read_records(format, raw, file.name, file.size, 0, file.size, file.folder_columns)

@@ -1,44 +1,68 @@
-"""A map task: reads its split, calls `map`, and leaves sorted runs or, in a map-only job, a part file."""
+"""A map task: reads its split, calls its hook, and leaves sorted runs or, in a map-only job, a part file."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from msgspec.structs import replace
 
 from aiomr.folds import Fold
 from aiomr.formats import InputFormat, Piece, keys_are_offsets, read_records, reads_every_byte
-from aiomr.formats.record_reader import keys_are_positions
 from aiomr.formats.streams import BadRecordHandler
-from aiomr.job import Job, Pair
+from aiomr.job import Pair
 from aiomr.protocol.model import Report
-from aiomr.runs import Collector
+from aiomr.runs import Collector, NamedRows
 from aiomr.runs.combiner import pairs_of
 from aiomr.storage import File, is_local, open_file
 from aiomr.tasks.bad_records import BadRecordSkipper, SkipList
-from aiomr.tasks.base_task import BaseTask, brief
+from aiomr.tasks.base_task import BaseTask
+from aiomr.tasks.batches import Batch, Source, record_batches, table_batches
 from aiomr.tasks.context import TaskContext
+from aiomr.tasks.failures import brief
+from aiomr.tasks.hooks import MAP_HOOKS, batch_size, concurrency, has_own
+from aiomr.tasks.outputs import MAX_ROWS_SIZE
 from aiomr.tasks.page_cache import is_crowded_by, read_ahead, release
 from aiomr.tasks.spec import MainStage, Program
+
+if TYPE_CHECKING:
+    from aiomr.tasks.batch_calls import BatchCaller
+    from aiomr.tasks.shuffle_schema import ShuffleSchema
 
 
 class MapTask(BaseTask):
     def __init__(self, context: TaskContext, program: Program) -> None:
         super().__init__(context, program)
         self.size = self._spec.split_size(context.index)
-        is_identity = getattr(self.job.map, "__func__", None) is Job.map
-        self._function: Callable[[Any, Any], Any] | None = None if is_identity else self.job.map
+        self.setup_seconds = 0.0  # of a `map_setup` that yielded nothing
+        self._function: Callable[[Any, Any], Any] | None = self.job.map if has_own(self.job, "map") else None
         self._files = self._spec.files
         self._pieces = self._spec.splits[context.index]
         self._has_side_outputs = bool(program.side_outputs)
         self._formats = program.input_formats
         self._collector: Collector | None = None
+        self._schema: ShuffleSchema | None = None
         self._finished_bytes = 0
         self._reading: tuple[Piece, BinaryIO] | None = None
-        self._by_offset = self._has_positions = False
+        self._source: Source | None = None
+        self._by_offset = False  # whether `calls.key` is a position in the raw file
         self._skipped = SkipList(self._outputs.spools, context, self._spec.skip_bad_records)
+        self._takes_batches = self.hooks.map != "map" or self.hooks.is_async
+        self._caller = self._new_caller() if self._takes_batches else None
+        self._began = time.monotonic()
+
+    def _new_caller(self) -> "BatchCaller | None":
+        """None if each call's pairs can go straight to the consumer."""
+        if not (self.hooks.is_async or self._spec.skip_bad_records):
+            return None
+        from aiomr.tasks.batch_calls import BatchCaller
+
+        skipped = self._skipped if self._spec.skip_bad_records else None
+        caller = BatchCaller(self.hooks.map, getattr(self.job, self.hooks.map), self._context, skipped)
+        self.job.task = caller.task  # type: ignore[assignment]
+        return caller
 
     def progress(self) -> tuple[int, int, int]:
         collector = self._collector
@@ -50,7 +74,7 @@ class MapTask(BaseTask):
 
     def _run(self) -> Report:
         spec = self._spec
-        if spec.skip_bad_records and self._function:
+        if spec.skip_bad_records and self._function and not self._takes_batches:
             self._function = BadRecordSkipper(
                 self._function, self._skip_record, self._outputs.spools, self._context._assignment
             )
@@ -88,13 +112,35 @@ class MapTask(BaseTask):
     def _write_runs(self) -> Report:
         draft = os.path.join(self._context._scratch, "runs")
         self._collector = self._new_collector(draft)
-        self.drain(self._collector.extend)
-        made = self._collector.finish()
+        self._rows_limit, self._keeps_empty_rows = MAX_ROWS_SIZE, True
+        self.drain(self._collect)
+        made = self._collector.finish(self._schema.encode() if self._schema else b"")
         os.rename(draft, self._context._assignment.runs_file)
         if is_crowded_by(made.bytes_out * len(self._spec.splits), self._spec.slots):
             self._release_input()
         stats = {"shuffle_records": made.records_out, "shuffle_bytes": made.bytes_out, "spills": made.spills}
         return Report(stats=stats, digest=made.digest)
+
+    def _collect(self, pairs: Iterator[Pair]) -> None:
+        assert self._collector
+        is_for_tables = self.hooks.reduce == "reduce_table"
+        self._collector.extend(self._shuffle_schema().noting(pairs) if is_for_tables else pairs)
+
+    def _expand(self, rows: NamedRows) -> Iterator[Pair]:
+        """A fold's results keep the types that their columns had."""
+        pairs = super()._expand(rows)
+        return (
+            self._shuffle_schema().declaring(pairs)
+            if self._collector and isinstance(self.job.reduce, Fold)
+            else pairs
+        )
+
+    def _shuffle_schema(self) -> "ShuffleSchema":
+        if self._schema is None:
+            from aiomr.tasks.shuffle_schema import ShuffleSchema
+
+            self._schema = ShuffleSchema(self._spec.input_types, self.job.sort_values)
+        return self._schema
 
     def _bytes_done(self) -> int:
         finished, reading, key = self._finished_bytes, self._reading, self.calls.key
@@ -121,43 +167,87 @@ class MapTask(BaseTask):
     def where(self) -> str:
         if self._collector and self.combiner_failed:
             return f"combine failed on the key {brief(self._collector.combining)}"
-        calls, file = self.calls, self.job.task.input_file
-        if calls.hook != "map":
+        calls = self.calls
+        if calls.hook not in MAP_HOOKS:
             return f"{calls.hook} failed" if calls.in_record else "Writing the map's output failed"
         if not calls.in_record:
-            return f"Reading {file} failed"
-        return f"map failed on {self._describe_record()}"
+            return f"Reading {self._context.input_file} failed"
+        return f"{calls.hook} failed on {self._current_batch().describe()}"
 
-    def _describe_record(self) -> str:
-        """The current record, and its place in the input."""
-        key, value, file = self.calls.key, self.calls.value, self.job.task.input_file
-        if self._by_offset:
-            return f"{file} at offset {key}, with the record {brief(value)}"
-        return f"{file}, with the key {brief(key)} and the value {brief(value)}"
+    def _current_batch(self) -> Batch:
+        key, value = self.calls.key, self.calls.value
+        if self._takes_batches:
+            return key  # type: ignore[no-any-return]
+        assert self._source
+        return Batch(self._source, self.records, [(key, value)], [key])
 
-    def _skip_record(self, reason: str, error: Exception | None, is_new: bool) -> None:
-        offset = self.calls.key if self._has_positions and type(self.calls.key) is int else None
-        self._skipped.add_mapped(self._describe_record(), offset, self.calls.value, reason, error, is_new)
+    def _skip_record(self, error: Exception | None, is_new: bool) -> None:
+        self._skipped.add_mapped(self._current_batch(), error, is_new)
 
     def _mapper(self, input_name: str | None) -> Callable[[Any, Any], Any] | None:
         return self._function
 
     def _record_segments(self) -> Iterator[Iterable[Pair]]:
+        self.setup_seconds = 0.0 if self.pairs else time.monotonic() - self._began
+        sources = self._sources()
+        try:
+            if self._takes_batches:
+                yield self._batch_segment(sources)
+                return
+            self._begin("map", None, ())
+            for source in sources:
+                self._source = source
+                yield self._begin("map", self._mapper(source.input_name), source.records)
+                self._begin("map", None, ())
+        except BaseException as error:
+            sources.throw(error)  # the open file may have a better one
+
+    def _batch_segment(self, sources: Iterator[Source]) -> Iterable[Pair]:
+        """To `calls`, a batch is the key of one record, and any finished call on it is the value."""
+        hook, caller = self.hooks.map, self._caller
+        size = 1 if hook == "map" else batch_size(self.job, hook)
+        if hook == "map_table":
+            batches = table_batches(sources, size, self._spec.input_types)
+        else:
+            batches = record_batches(sources, size)
+
+        def results(batch: Batch, call: Any) -> Any:
+            self._earlier_records += len(batch) - 1
+            return caller.results(call) if caller else getattr(self.job, hook)(batch.data[:])
+
+        if caller is None:
+            return self._begin(hook, results, ((batch, None) for batch in batches))
+        if self.hooks.is_async:
+            calls = caller.concurrently(batches, concurrency(self.job), size)
+        else:
+            calls = caller.in_turn(batches)
+        self._context._closing.callback(calls.close)
+        return self._begin(hook, results, ((call.batch, call) for call in calls))
+
+    def _sources(self) -> Generator[Source, None, None]:
+        """Each file is open until the next source is asked for."""
         for piece in self._pieces:
             file, format_index, input_name, damage = self._files[piece.file]
-            format = self._formats[format_index]
-            self.job.task.input_file, self.job.task.input_name = file.name, input_name
-            self._begin("map", None, ())
-            self._by_offset = keys_are_offsets(format, file.name)
-            self._has_positions = keys_are_positions(format)
+            format, limit = self._formats[format_index], self._spec.record_limits.get(piece)
+            self._context.input_file, self._context.input_name = file.name, input_name
+            self._by_offset = keys_are_offsets(format, file.name) and not self._takes_batches
             if not damage:
                 with open_file(file, self._context._storage) as raw:
                     self._reading = piece, raw
-                    yield self._begin("map", self._mapper(input_name), self._read(format, raw, file, piece))
+                    records = self._read(self._reader(format, limit), raw, file, piece)
+                    yield Source(file.name, input_name, format, records, file.folder_columns, limit)
             elif piece == self._spec.first_piece_of(piece.file):
                 self._skipped.add_file(damage)
             self._reading = None
             self._finished_bytes += piece.end - piece.start
+
+    def _reader(self, format: InputFormat, limit: int | None) -> InputFormat:
+        if self.hooks.map != "map_table":
+            return format
+        from aiomr.formats.table_reader import reading_batches
+
+        size = batch_size(self.job, "map_table")
+        return reading_batches(format, min(size, limit or size))
 
     def _read(self, format: InputFormat, raw: BinaryIO, file: File, piece: Piece) -> Iterator[Pair]:
         limit = self._spec.record_limits.get(piece)

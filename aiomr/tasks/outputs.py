@@ -8,15 +8,30 @@ from typing import Any
 
 from aiomr.errors import DataError
 from aiomr.formats import OutputFormat
+from aiomr.formats.base import takes_rows, writes_parquet
 from aiomr.formats.parts import UNFINISHED, PartWriter, as_dataset, file_format, part_writer
 from aiomr.job import Pair
-from aiomr.runs import Collector, Groups, Partitioning, locate
+from aiomr.runs import ROWS, Collector, Groups, Partitioning, locate
 from aiomr.storage import Output
 from aiomr.storage.manifest import side_folder
 from aiomr.tasks.commit import MAIN, Written, commit_message
 from aiomr.tasks.side_spools import SideSpools
 from aiomr.tasks.spec import SKIPPED, JobSpec, SampleStage, ScanStage
-from aiomr.units import parse_size
+from aiomr.units import MiB, parse_size
+
+MAX_ROWS_SIZE = 64 * MiB  # of one `(ROWS, part)`
+
+
+def rows_limit(format: OutputFormat) -> int:
+    """The size of the largest `(ROWS, part)` that an output takes. 0 if it takes only pairs."""
+    dataset, inner = as_dataset(format), file_format(format)
+    if not (writes_parquet if dataset and dataset.partition_by else takes_rows)(inner):
+        return 0
+    return (
+        min(MAX_ROWS_SIZE, parse_size(dataset.part_size) // 4 + 1)
+        if dataset and dataset.part_size
+        else MAX_ROWS_SIZE
+    )
 
 
 class TaskOutputs:
@@ -58,6 +73,10 @@ class TaskOutputs:
         self._written[MAIN] = written
 
     def write_side(self, name: str, key: Any, value: Any) -> None:
+        self.check_side(name)
+        self.spools.add(name, key, value)
+
+    def check_side(self, name: str) -> None:
         if not isinstance(name, str) or name not in self._sides:
             known = f"Its side outputs are: {', '.join(self._sides)}. " if self._sides else ""
             raise DataError(
@@ -70,7 +89,6 @@ class TaskOutputs:
                 "combine cannot write to a side output, since it may run any number of times.",
                 "Write from map or reduce.",
             )
-        self.spools.add(name, key, value)
 
     def finish(self) -> bytes:
         """Write the side outputs, and return the attempt's commit message."""
@@ -95,9 +113,10 @@ class TaskOutputs:
     def _write(self, name: str, format: OutputFormat, pairs: Iterator[Pair]) -> Written:
         written, dataset = Written([]), as_dataset(format)
         if dataset or name != MAIN:  # a bare main output has a file for each task, even if it is empty
-            if (first := next(pairs, None)) is None and not self._is_first_writer:
-                return written
-            written.is_placeholder = first is None
+            first = next(pairs, None)
+            written.is_placeholder = first is None or (first[0] is ROWS and not len(first[1]))
+            if written.is_placeholder and not self._is_first_writer:
+                return Written([])
             pairs = chain([first] if first else [], pairs)
         top = "" if name == MAIN else f"{side_folder(name)}/"
         if dataset and dataset.partition_by and not written.is_placeholder:
@@ -106,6 +125,7 @@ class TaskOutputs:
             partitioner = Partitioner(dataset.format, dataset.partition_by)
             writer = self._writer(format, partitioner.format)
             for folder, rows in self._by_folder(partitioner.route(pairs)):
+                rows = chain(partitioner.declarations(), rows)
                 self._write_files(written, writer, self._names(f"{top}{folder}/", name, format), rows)
             written.partition_columns = partitioner.types
         else:

@@ -1,18 +1,32 @@
-"""A reduce task: merges its runs, calls `reduce`, and writes a part file."""
+"""A reduce task: merges its runs, calls its hook, and writes a part file."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, repeat
 from numbers import Number
+from typing import Any
 
 from msgspec.structs import replace
 
 from aiomr.folds import Fold
 from aiomr.job import Pair
 from aiomr.protocol.model import Report
-from aiomr.runs import CorruptRun, Groups, Partitioning, Run, claims_in, locate, refuse_split_keys
+from aiomr.runs import (
+    CorruptRun,
+    Groups,
+    NamedRows,
+    Partitioning,
+    Run,
+    claims_in,
+    locate,
+    refuse_split_keys,
+    schemas_in,
+)
 from aiomr.tasks.assignment import RunLocation
-from aiomr.tasks.base_task import BaseTask, brief
+from aiomr.tasks.base_task import BaseTask
+from aiomr.tasks.batches import first_row
 from aiomr.tasks.context import TaskContext
+from aiomr.tasks.failures import brief
+from aiomr.tasks.hooks import batch_size
 from aiomr.tasks.page_cache import is_crowded_by, read_runs_ahead, release
 from aiomr.tasks.spec import Program
 
@@ -54,8 +68,11 @@ class ReduceTask(BaseTask):
 
     def where(self) -> str:
         calls = self.calls
-        if not calls.in_record:
-            return "reduce failed"
+        if not calls.in_record or isinstance(calls.value, NamedRows):
+            return f"{self.hooks.reduce} failed"
+        if calls.hook == "reduce_table":
+            first, last = (brief(first_row(rows)) for rows in (calls.value, calls.value[-1:]))
+            return f"reduce_table failed on the {len(calls.value):,} rows from {first} to {last}"
         return (
             f"reduce failed on the key {brief(calls.key)}"
             if calls.hook == "reduce"
@@ -64,12 +81,27 @@ class ReduceTask(BaseTask):
 
     def _record_segments(self) -> Iterator[Iterable[Pair]]:
         refuse_split_keys(self._claims)
-        if isinstance(self.job.reduce, Fold):
-            pairs = iter(self._begin("reduce", None, self.groups.pairs(self.job.reduce)))
-        else:
-            pairs = iter(self._begin("reduce", self.job.reduce, self.groups))
+        pairs = iter(self._begin_reduce())
         yield self._sampled(pairs)
         yield pairs
+
+    def _begin_reduce(self) -> Iterable[Pair]:
+        job: Any = self.job
+        if self.hooks.reduce == "reduce_table":
+            from aiomr.tasks.reduce_tables import tables_of_groups
+
+            self.makes_numbers = False
+            size = batch_size(job, "reduce_table")
+            tables = tables_of_groups(self.groups, schemas_in(self.runs), self._spec, size)
+            return self._begin("reduce_table", lambda _, t: job.reduce_table(t), zip(repeat(None), tables))
+        if not isinstance(job.reduce, Fold):
+            return self._begin("reduce", job.reduce, self.groups)
+        if not (self._rows_limit and (schemas := schemas_in(self.runs))):
+            return self._begin("reduce", None, self.groups.pairs(job.reduce))
+        from aiomr.tasks.reduce_tables import folded_parts
+
+        parts = folded_parts(self.groups, schemas, job.reduce, job.group_by)
+        return self._begin("reduce", lambda _, part: part, zip(repeat(None), parts))
 
     def _sampled(self, pairs: Iterator[Pair]) -> Iterator[Pair]:
         for key, value in islice(pairs, _SAMPLED_PAIRS):

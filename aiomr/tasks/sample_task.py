@@ -3,12 +3,13 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from aiomr.formats import InputFormat, OutputFormat, Piece, Records, keys_are_offsets
+from aiomr.formats.base import in_pieces
 from aiomr.job import Pair
 from aiomr.protocol.model import Report
-from aiomr.runs import MAX_KEY_SIZE, route
+from aiomr.runs import MAX_KEY_SIZE, ROWS, route
 from aiomr.storage import File
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.map_task import MapTask
@@ -39,7 +40,18 @@ class Sample:
     def drawn(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         """Those of these that are to be added, each before the next is drawn."""
         draw = self._draw
-        return (pair for pair in pairs if draw() < self._chance)
+        for pair in pairs:
+            if pair[0] is ROWS:
+                yield from self._drawn_rows(pair[1])
+            elif draw() < self._chance:
+                yield pair
+
+    def _drawn_rows(self, part: Any) -> Iterator[Pair]:
+        """Only the keys of the rows that are drawn become objects."""
+        for piece in in_pieces(part, MiB):
+            draw, chance = self._draw, self._chance
+            keys = piece.keys_at([row for row in range(len(piece)) if draw() < chance])
+            yield from ((key, None) for key in keys if draw() * chance < self._chance)
 
     def add(self, route: bytes, weight: float) -> None:
         self._kept.append((route, weight))

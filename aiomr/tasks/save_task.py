@@ -4,7 +4,8 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
-from aiomr.formats import OutputFormat
+from aiomr.formats import InputFormat, OutputFormat
+from aiomr.formats.records import keeping_rows
 from aiomr.protocol.model import Report
 from aiomr.storage import open_file
 from aiomr.tasks.commit import Written
@@ -25,6 +26,9 @@ class SaveTask(MapTask):
         if input_name is None:
             return None
         return lambda key, value: self._outputs.spools.add(input_name, key, value)
+
+    def _reader(self, format: InputFormat, limit: int | None) -> InputFormat:
+        return keeping_rows(format) if self._rows_limit else format
 
     def _write_output(self, format: OutputFormat) -> Report:
         if self._copies is None:

@@ -32,7 +32,7 @@ class ScanTask(MapTask):
     def _damage_in(self, piece: Piece) -> str | None:
         """Trouble with the storage or the machine says nothing about the file, so it fails the attempt."""
         input = self._files[piece.file]
-        self.job.task.input_file = input.file.name
+        self._context.input_file = input.file.name
         try:
             with open_file(input.file, self._context._storage) as raw:
                 self._reading = piece, raw

@@ -10,6 +10,7 @@ from aiomr.job import Job
 from aiomr.protocol.model import Totals
 from aiomr.runs import Partitioning
 from aiomr.storage import File
+from aiomr.tasks.process_state import ProcessState
 
 SKIPPED = "skipped"  # the side output that lists the records and files that were left out
 
@@ -89,6 +90,8 @@ class JobSpec(Struct, frozen=True):
     input_types: bytes = b""  # an Arrow schema
     record_limits: dict[Piece, int] = {}  # for `--sample`
     has_side_outputs: bool = False  # so that even the maps of a job with reducers may write
+    task_cpus: int = 1
+    task_gpus: int = 0  # of each map task
 
     def split_size(self, index: int) -> int:
         return sum(piece.end - piece.start for piece in self.splits[index])
@@ -112,6 +115,8 @@ class Program(NamedTuple):
 
 
 class Loader(Protocol):
+    process: ProcessState
+
     @property
     def spec(self) -> JobSpec: ...
 

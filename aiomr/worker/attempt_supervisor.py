@@ -32,7 +32,7 @@ class AttemptSupervisor:
         self._pool = pool
         self._task_log = TaskLog(printed)
         self._scratch = job.scratch / str(attempt)
-        self._runner = TaskRunner(pool, self._scratch, start.timeout, self._task_log)
+        self._runner = TaskRunner(pool, self._scratch, start.timeout, self._task_log, start.gpus)
         self._assignment = Assignment(
             attempt,
             worker,
@@ -43,6 +43,7 @@ class AttemptSupervisor:
             output=start.output,
             may_decline=True,
             scratch_setting=setting,
+            cpus=start.cpus,
         )
 
     @property

@@ -50,6 +50,7 @@ class WorkerOptions(Struct, frozen=True):
     advertise: Address | None = None
     keeps_chunks: bool = True
     bundles: Path | None = None  # the coordinator's own directory, if it runs in this process
+    gpus: tuple[str, ...] = ()
 
 
 class Worker:
@@ -80,7 +81,7 @@ class Worker:
 
                 self._chunks = CoordinatorLink(self._key, self._work_dir.path / "chunks")
             stack.callback(self._peers.pool.close)
-            processes = ProcessPool(self._forks, options.slots)
+            processes = ProcessPool(self._forks, options.slots, options.gpus)
             self._jobs = LocalJobs(
                 self._work_dir, options.bundles or options.coordinator, self._peers, processes
             )
@@ -178,16 +179,23 @@ class Worker:
         options, address = self.options, await self._listen(connection)
         self._id = os.urandom(6).hex()
         info = WorkerInfo(
-            self._id, self._name, socket.gethostname(), str(address), options.slots, options.memory
+            self._id,
+            self._name,
+            socket.gethostname(),
+            str(address),
+            options.slots,
+            options.memory,
+            len(options.gpus),
         )
         jobs = self._jobs.by_id
         holds = [attempt for job in jobs.values() for attempt in job.holds()]
         register = Register(info, PYTHON, self._work_dir.identity, holds, list(jobs), self._drained.is_set())
         welcome: Welcome = await connection.ask(register, Welcome)
         self._name, self._peers.timeout = welcome.name, welcome.timeout
+        size = plural(options.slots, "slot") + (f" and {plural(info.gpus, 'GPU')}" if info.gpus else "")
         log.info(
             "Joined %s as %s, with %s; listening on %s and working in %s.",
-            *(options.coordinator, self._name, plural(options.slots, "slot"), address, self._work_dir.path),
+            *(options.coordinator, self._name, size, address, self._work_dir.path),
         )
         return info, welcome
 

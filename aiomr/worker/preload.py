@@ -4,16 +4,20 @@ import os
 import sys
 from contextlib import suppress
 
+from aiomr.worker.resources import limit_threads
+
 
 def import_pyarrow() -> None:
     """A failure is left for the task to meet, which can report it."""
+    limit_threads(1)  # a job with larger tasks does not use this server
     with suppress(Exception):
         import pyarrow.compute
 
         import aiomr.formats.dataset
         import aiomr.formats.frames
         import aiomr.formats.parquet_writer
-        import aiomr.formats.partitions  # noqa: F401
+        import aiomr.formats.table_reader
+        import aiomr.tasks.reduce_tables  # noqa: F401
 
         pyarrow.array([0])  # pyarrow imports pandas, if it is installed, on its first conversion
     if numpy_random := sys.modules.get("numpy.random"):  # or all tasks would draw the same numbers

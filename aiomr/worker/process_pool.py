@@ -1,10 +1,11 @@
 """The worker's handles on its task processes, and the pool that reuses idle ones."""
 
 import asyncio
+import errno
 import os
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from aiomr.net.background import BackgroundTasks
@@ -18,6 +19,7 @@ class TaskProcess:
     def __init__(self, channel: Connection, output: int, lifeline: socket.socket) -> None:
         self.channel = channel
         self.job: str | None = None  # the only job it may run, once it has run one
+        self.gpus: tuple[str, ...] = ()  # likewise
         self.on_output: Callable[[bytes], None] | None = None
         self._output = output
         self._lifeline = lifeline
@@ -90,8 +92,11 @@ class TaskProcess:
 class ProcessPool:
     """Keeps about one idle process per slot: used ones for their job's next attempt, else fresh ones."""
 
-    def __init__(self, server: ForkServer, slots: int) -> None:
+    def __init__(self, server: ForkServer, slots: int, gpus: Sequence[str] = ()) -> None:
         self._server = server
+        self._gpus = gpus
+        self._busy_gpus: set[str] = set()
+        self._stopping: dict[asyncio.Task[None], tuple[str, ...]] = {}  # processes that may still hold GPUs
         self._slots = slots
         self._idle: list[TaskProcess] = []
         self._retiring = BackgroundTasks()
@@ -101,26 +106,36 @@ class ProcessPool:
             while len(self._idle) < self._slots:
                 self._idle.append(await TaskProcess.fork(self._server))
 
-    async def take(self, job: str, preloaded: bool = False) -> TaskProcess:
-        """With `preloaded`, a new process has pyarrow imported already."""
+    async def take(self, job: str, preloaded: bool = False, gpus: int = 0) -> TaskProcess:
+        """With `preloaded`, a new process has pyarrow imported already. It has `gpus` devices to itself."""
         self._retire(lambda process: not process.is_alive)
-        usable = [p for p in self._idle if p.job == job] or [
-            p for p in self._idle if p.job is None and not preloaded
-        ]
-        if usable:
-            self._idle.remove(process := usable[-1])
-        else:
-            # Other jobs' processes may hold a whole memory budget, which belongs to the slot.
-            used = next((other for other in self._idle if other.job), None)
-            self._retire(lambda other: other is used)
-            process = await TaskProcess.fork(self._server.preloaded() if preloaded else self._server)
-        process.job = job
+        if own := [process for process in self._idle if (process.job, len(process.gpus)) == (job, gpus)]:
+            self._idle.remove(process := own[-1])
+            self._busy_gpus.update(process.gpus)
+            return process
+        devices = self._claim_gpus(gpus)
+        try:
+            if holders := [task for task, held in self._stopping.items() if set(held) & set(devices)]:
+                await asyncio.wait(holders)
+            process = await self._fresh(preloaded)
+        except BaseException:
+            self._busy_gpus.difference_update(devices)
+            raise
+        process.job, process.gpus = job, devices
         return process
 
     def release(self, process: TaskProcess) -> None:
+        self._busy_gpus.difference_update(process.gpus)
         self._idle.append(process)
         if len(self._idle) > self._slots:
             self._retire(lambda other: other is self._idle[0])
+
+    async def discard(self, process: TaskProcess) -> None:
+        """In place of `release`."""
+        try:
+            await process.stop()
+        finally:
+            self._busy_gpus.difference_update(process.gpus)
 
     def forget(self, job: str) -> None:
         self._retire(lambda process: process.job == job)
@@ -132,7 +147,29 @@ class ProcessPool:
         self.retire_idle()
         await self._retiring.finish()
 
+    def _claim_gpus(self, count: int) -> tuple[str, ...]:
+        """An idle process may still hold a model on its devices, so those come last, and it must go."""
+        warm = {device for process in self._idle for device in process.gpus}
+        devices = sorted((gpu for gpu in self._gpus if gpu not in self._busy_gpus), key=warm.__contains__)[
+            :count
+        ]
+        if len(devices) < count:
+            raise OSError(errno.EBUSY, "Its GPUs are all in use")
+        self._busy_gpus.update(devices)
+        self._retire(lambda process: any(device in devices for device in process.gpus))
+        return tuple(devices)
+
+    async def _fresh(self, preloaded: bool) -> TaskProcess:
+        if unused := [process for process in self._idle if process.job is None and not preloaded]:
+            self._idle.remove(unused[-1])
+            return unused[-1]
+        # Other jobs' processes may hold a whole memory budget, which belongs to the slot.
+        used = next((other for other in self._idle if other.job), None)
+        self._retire(lambda other: other is used)
+        return await TaskProcess.fork(self._server.preloaded() if preloaded else self._server)
+
     def _retire(self, predicate: Callable[[TaskProcess], bool]) -> None:
         for process in list(filter(predicate, self._idle)):
             self._idle.remove(process)
-            self._retiring.start(process.stop())
+            self._stopping[task := self._retiring.start(process.stop())] = process.gpus
+            task.add_done_callback(self._stopping.pop)

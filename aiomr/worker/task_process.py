@@ -22,6 +22,7 @@ from aiomr.tasks.assignment import STACK_FILE, Assignment, TaskProgress
 from aiomr.tasks.attempt import TaskAttempt
 from aiomr.tasks.bundle import Bundle
 from aiomr.tasks.failures import AttemptFailed, user_stack
+from aiomr.worker.resources import limit_threads, show_gpus
 
 PROGRESS_INTERVAL = 0.1
 
@@ -33,6 +34,10 @@ def serve(channel: socket.socket) -> None:
     reporter = _Reporter(channel)
     bundle = storage = None
     for assignment in _assignments(channel):
+        if bundle is None:
+            limit_threads(assignment.cpus)
+            if assignment.gpus is not None:
+                show_gpus(assignment.gpus)
         bundle = bundle or Bundle(Path(assignment.bundle))
         storage = storage or StorageContext(worker=assignment.worker)  # the daemon has set AIOMR_CONNECT
         reporter.follow(attempt := TaskAttempt(assignment, bundle, storage))

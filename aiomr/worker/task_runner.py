@@ -20,9 +20,13 @@ MAX_UNREPEATED_CRASHES = 3  # in a row at different records, after which bad rec
 class TaskRunner:
     """Needs no daemon, so that Spark's executors can use it too."""
 
-    def __init__(self, pool: ProcessPool, scratch: Path, timeout: float, task_log: TaskLog) -> None:
+    def __init__(
+        self, pool: ProcessPool, scratch: Path, timeout: float, task_log: TaskLog, gpus: int | None = None
+    ) -> None:
+        """With `gpus`, the task sees that many of the pool's devices, and no others."""
         self.progress = TaskProgress(0, 0, 0, "")
         self._pool = pool
+        self._gpus = gpus
         self._scratch = scratch
         self._timeout = timeout
         self._task_log = task_log
@@ -57,12 +61,14 @@ class TaskRunner:
     async def _run_in_process(self, assignment: Assignment) -> Report | Failure:
         make_empty(self._scratch)
         process = await self._pool.take(
-            assignment.attempt.job, Path(assignment.bundle, PRELOAD_FILE).exists()
+            assignment.attempt.job, Path(assignment.bundle, PRELOAD_FILE).exists(), self._gpus or 0
         )
         process.on_output = self._task_log.write
         outcome: Report | Failure | None = None
         try:
-            process.channel.send(assignment)
+            process.channel.send(
+                msgspec.structs.replace(assignment, gpus=None if self._gpus is None else process.gpus)
+            )
             outcome = await self._outcome(process)
             return outcome
         finally:
@@ -71,7 +77,7 @@ class TaskRunner:
                 process.on_output = None
                 self._pool.release(process)
             else:
-                await process.stop()
+                await self._pool.discard(process)
 
     async def _outcome(self, process: TaskProcess) -> Report | Failure:
         timeout, loop = self._timeout, asyncio.get_running_loop()

@@ -115,13 +115,13 @@ def test_records_batches_agree(pairs, padding):
     pairs = [*pairs, (None, bytes(200))] * (1 if len(pairs) > 1 else padding)
     classes, ours, theirs = ClassTable(), iter(pairs), iter(pairs)
     found = []
-    while payload := batches.pack(ours, classes):
-        assert _batches.pack(theirs, classes) == payload
+    while payload := batches.pack(ours, classes)[0]:
+        assert _batches.pack(theirs, classes) == (payload, None)
         found += _batches.unpack(payload, classes)
         for module in (batches, _batches):
             with pytest.raises(Corrupt):
                 module.unpack(payload[:-1], classes)
-    assert _batches.pack(theirs, classes) == b""
+    assert _batches.pack(theirs, classes) == (b"", None)
     assert repr(found) == repr(pairs)
 
 

@@ -13,7 +13,8 @@ import pytest
 from aiomr import ClusterError, Job, run
 from aiomr.protocol.model import AttemptId
 from aiomr.tasks.assignment import Assignment
-from aiomr.tasks.bad_records import MAX_HELD, BadRecordSkipper
+from aiomr.tasks.bad_records import BadRecordSkipper
+from aiomr.tasks.held_pairs import MAX_HELD
 from aiomr.tasks.side_spools import SideSpools
 
 

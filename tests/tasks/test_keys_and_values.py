@@ -11,7 +11,7 @@ import pytest
 import aiomr
 from aiomr import Desc, Identity, Job, JobFailed, Max, Min, Sum
 from aiomr.submit.result_location import location_of
-from aiomr.tasks.inputs import read_files
+from aiomr.tasks.file_records import read_files
 
 
 def each_in_a_split(*pairs):

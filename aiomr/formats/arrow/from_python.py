@@ -12,6 +12,25 @@ from pyarrow import types
 
 from aiomr.formats.arrow.shapes import in_nanoseconds, pairs_of
 from aiomr.formats.arrow.to_python import NANOSECONDS, is_list
+from aiomr.runs import Buffers
+
+_BUFFER_TYPES = {
+    "bool": pa.bool_(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "date": pa.date32(),
+    "datetime": pa.timestamp("us"),
+    "str": pa.large_string(),
+    "bytes": pa.large_binary(),
+}
+
+
+def from_buffers(column: Buffers | list[Any], rows: int) -> Any:
+    """One of the columns of `Columns.finish` as an array, with no copy. A list stays a list."""
+    if not isinstance(column, Buffers):
+        return column
+    buffers = [None if data is None else pa.py_buffer(data) for data in column.buffers]
+    return pa.Array.from_buffers(_BUFFER_TYPES[column.kind], rows, buffers, column.null_count)
 
 
 def from_python(values: Sequence[Any], kind: Any) -> Any:

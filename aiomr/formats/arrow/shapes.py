@@ -80,10 +80,14 @@ def shape_of(values: Sequence[Any], hint: Any) -> Shape:
     plain = storage_of(hint)
     kind = _kind_of(values, classes, plain)
     details = _DETAILS[kind](values, classes, plain) if kind in _DETAILS else {}
-    if hint is not None and types.is_dictionary(hint) and kind in ("str", "bytes"):
-        needs_count = hint.ordered or hint.index_type.bit_width <= 16
-        details["categories"] = _capped(frozenset(values)) if needs_count else None
+    if kind in ("str", "bytes"):
+        details["categories"] = _capped(frozenset(values)) if counts_categories(hint) else None
     return Shape(kind, has_nulls, **details)
+
+
+def counts_categories(hint: Any) -> bool:
+    """Whether a column's type depends on which distinct values it has."""
+    return isinstance(hint, pa.DictionaryType) and (hint.ordered or hint.index_type.bit_width <= 16)
 
 
 def merged(one: Shape, other: Shape) -> Shape:

@@ -1,39 +1,31 @@
-"""Pairs to Arrow tables, a batch at a time, under a schema that widens to hold all the rows so far."""
+"""A table's schema, which widens to hold all the rows so far, and its columns in the types of that schema."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from operator import length_hint
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import msgspec
 import pyarrow as pa
 from pyarrow import types
 
 from aiomr.errors import DataError
+from aiomr.formats.arrow.array_shapes import BINARY, FLOATS, TEXT, shape_of_array
 from aiomr.formats.arrow.column_types import field_for, type_for
 from aiomr.formats.arrow.from_python import from_python
-from aiomr.formats.arrow.shapes import (
-    NULLS,
-    Float32,
-    Misfit,
-    Shape,
-    field_names,
-    inner_hints,
-    merged,
-    shape_of,
-)
+from aiomr.formats.arrow.shapes import NULLS, Misfit, Shape, field_names, inner_hints, merged, shape_of
 from aiomr.formats.arrow.to_python import to_python
-from aiomr.formats.arrow_values import MapItems
-from aiomr.formats.tables import RowLayout, RowMaker, is_rich
-from aiomr.formats.values import IMMUTABLE, MAX_NESTING, normalize, too_deep
-from aiomr.job import Pair
-from aiomr.units import MiB
+from aiomr.formats.tables import RowLayout
 
-BATCH = 32 * MiB  # as Python objects
 CATEGORIES = b"aiomr.categories"  # in a field's metadata: the values of an ordered dictionary, as JSON
 
-_OBJECT_SIZE = 64
+Column = Any  # an Arrow array, or a list of plain values
+
+
+class UnfitColumn(DataError):
+    """`reason` names the column, and says why no type holds its values."""
+
+    reason = ""
 
 
 class TableShape(msgspec.Struct, frozen=True):
@@ -43,17 +35,18 @@ class TableShape(msgspec.Struct, frozen=True):
     fixed: dict[str, Any] = {}  # the types that the format names
     layout: RowLayout = RowLayout()
     has_rows: bool = False
+    declared: dict[str, Any] = {}  # the fields of Rows, which columns keep where they can
 
     def merged(self, other: "TableShape") -> "TableShape":
         if not (self.has_rows and other.has_rows):
-            return other if other.has_rows or not (self.has_rows or self.columns) else self
+            return max(self, other, key=lambda one: (one.has_rows, bool(one.declared), bool(one.columns)))
         columns, layout = {}, self.layout.merged(other.layout)
         with naming_column(None):
             names = field_names([layout.key_names(), self.columns, other.columns])
         for name in names:
             with naming_column(name):
                 columns[name] = merged(self.columns.get(name, NULLS), other.columns.get(name, NULLS))
-        return TableShape(columns, self.fixed, layout, True)
+        return TableShape(columns, self.fixed, layout, True, unified(self.declared, other.declared))
 
     def schema(self, hints: Mapping[str, Any]) -> Any:
         if self.has_rows and not self.columns:
@@ -70,7 +63,7 @@ class TableShape(msgspec.Struct, frozen=True):
         fields = []
         for name, shape in (self.columns or {"value": NULLS}).items():
             with naming_column(name):
-                hint = hints.get(name)
+                hint = self.declared.get(name, hints.get(name))
                 field = (
                     pa.field(name, self.fixed[name]) if name in self.fixed else field_for(name, shape, hint)
                 )
@@ -83,104 +76,55 @@ class TableShape(msgspec.Struct, frozen=True):
         return pa.schema(fields, _pandas_metadata(exact) if exact else None)
 
 
-class Batch(NamedTuple):
-    table: Any
-    size: int  # of its rows as Python objects
-    is_last: bool
+def unified(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    """Of two fields with one name, the wider. If there is none, the first."""
+    fields = other | one
+    for name in one.keys() & other.keys():
+        if one[name] != other[name]:
+            with suppress(pa.ArrowException):
+                schemas = [pa.schema([one[name]]), pa.schema([other[name]])]
+                fields[name] = pa.unify_schemas(schemas, promote_options="permissive").field(0)
+    return fields
 
 
-class TableBuilder:
-    def __init__(
-        self,
-        keys: bool,
-        columns: Sequence[str] | None,
-        fixed: dict[str, Any] | None,
-        hints: Mapping[str, Any],
-    ) -> None:
-        """`hints` are the fields of the job's inputs, by name."""
-        self._rows = RowMaker(keys, columns, self._captured)
-        self._fixed = fixed or {}
-        self._hints = hints
-        self._size = 0
-        guessed = [*(columns or ()), *self._fixed] or hints
-        self.shape = TableShape(dict.fromkeys(guessed, Shape()), self._fixed)
-
-    def take(self, pairs: Iterator[Pair], size: int = BATCH) -> Batch:
-        """The next rows, up to about this size. They are copied, since the job may change them afterwards."""
-        rows, row_of, is_last = [], self._rows.row_of, True
-        self._size = 0
-        for key, value in pairs:
-            rows.append(row := row_of(key, value))
-            self._size += _OBJECT_SIZE * (len(row) + 2) + sum(map(length_hint, row.values()))
-            if self._size >= size:
-                is_last = False
-                break
-        with naming_column(None):
-            columns = {
-                name: [row.get(name) for row in rows]
-                for name in field_names([self._rows.layout.key_names() if rows else (), *rows])
-            }
-        count = len(rows)
-        del rows
-        shapes = {name: self._shape_of(name, values) for name, values in columns.items()}
-        self.shape = self.shape.merged(TableShape(shapes, self._fixed, self._rows.layout, count > 0))
-        schema = self.shape.partial_schema(self._hints)
-        arrays = [self._array(columns.pop(field.name, []) or [None] * count, field) for field in schema]
-        return Batch(pa.Table.from_arrays(arrays, schema=schema), self._size, is_last)
-
-    def _shape_of(self, name: str, values: list[Any]) -> Shape:
-        with naming_column(name):
-            return (
-                NULLS
-                if name in self._fixed
-                else shape_of(values, getattr(self._hints.get(name), "type", None))
-            )
-
-    def _array(self, values: list[Any], field: Any) -> Any:
-        with naming_column(field.name):
-            return _as_fixed(values, field.type) if field.name in self._fixed else _column(values, field)
-
-    def _captured(self, value: Any, depth: int = 0) -> Any:
-        """A plain copy of a value that is not known to be immutable."""
-        if depth > MAX_NESTING:
-            raise too_deep()
-        if is_rich(value) and type(value) is not MapItems:
-            self._size += _OBJECT_SIZE * value.size
-            return _as_float32(value.tolist())
-        plain = value if type(value) is MapItems else normalize(value)
-        if isinstance(plain, dict):
-            keys, items = (self._captured(list(part), depth) for part in (plain, plain.values()))
-            return dict(zip(map(_hashable, keys), items, strict=True))
-        if not isinstance(plain, list | tuple | set | frozenset):
-            return plain
-        self._size += _OBJECT_SIZE * len(plain) + sum(map(length_hint, plain))
-        if not IMMUTABLE.issuperset(map(type, plain)):
-            plain = [item if type(item) in IMMUTABLE else self._captured(item, depth + 1) for item in plain]
-        return MapItems(plain) if type(value) is MapItems else list(plain)
-
-
-def whole_table(pairs: Iterable[Pair], builder: TableBuilder, hints: Mapping[str, Any]) -> Any:
-    iterator = iter(pairs)
-    batches = [builder.take(iterator)]
-    while not batches[-1].is_last:
-        batches.append(builder.take(iterator))
-    schema = builder.shape.schema(hints)
-    return pa.concat_tables([conformed(batch.table, schema) for batch in batches])
+def shape_of_column(column: Column, hint: Any) -> Shape:
+    return shape_of(column, hint) if type(column) is list else shape_of_array(column, hint)
 
 
 def conformed(table: Any, schema: Any) -> Any:
     """The same rows under a wider schema."""
-    arrays, present = [], {field.name: field for field in table.schema}
+    arrays, present = [], set(table.schema.names)
     for field in schema:
         with naming_column(field.name):
-            if field.name not in present:
-                arrays.append(_column([None] * table.num_rows, field))
-            elif present[field.name].type == field.type and not getattr(field.type, "ordered", False):
-                arrays.append(table[field.name])
-            else:
-                values = [value for chunk in table[field.name].chunks for value in to_python(chunk)]
-                arrays.append(_column(values, field))
+            chunks = table[field.name].chunks if field.name in present else [pa.nulls(table.num_rows)]
+            arrays.append(pa.chunked_array([as_field(chunk, field) for chunk in chunks], field.type))
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def as_field(column: Column, field: Any) -> Any:
+    """The field's type is known to hold the values."""
+    kind = field.type
+    if type(column) is not list:
+        if column.type == kind and not getattr(kind, "ordered", False):
+            return column
+        if _casts_exactly(column.type, kind):
+            return column.cast(kind)
+        if types.is_dictionary(kind) and not kind.ordered and _casts_exactly(column.type, kind.value_type):
+            return column.cast(kind.value_type).dictionary_encode().cast(kind)
+        column = to_python(column)
+    return _from_values(column, field)
+
+
+def _casts_exactly(source: Any, target: Any) -> bool:
+    if isinstance(source, pa.BaseExtensionType) or isinstance(target, pa.BaseExtensionType):
+        return False
+    if types.is_null(source):
+        return bool(types.is_primitive(target) or target in TEXT)
+    if types.is_integer(source):
+        return bool(types.is_integer(target) or target in FLOATS)
+    if types.is_timestamp(source):
+        return bool(types.is_timestamp(target) and bool(source.tz) == bool(target.tz))
+    return any(source in family and target in family for family in (TEXT, BINARY, FLOATS))
 
 
 @contextmanager
@@ -190,8 +134,8 @@ def naming_column(name: str | None) -> Iterator[None]:
         yield
     except UnicodeEncodeError as error:
         near = error.object[max(0, error.start - 20) : error.end + 20]
-        raise DataError(
-            f"Parquet cannot write {what}: its text {near!r} has a lone surrogate, which UTF-8 cannot hold.",
+        raise _unfit(
+            f"{what}: its text {near!r} has a lone surrogate, which UTF-8 cannot hold",
             'Replace it, with text.encode(errors="replace").decode(), or yield the text as bytes.',
         ) from None
     except MemoryError:
@@ -202,7 +146,22 @@ def naming_column(name: str | None) -> Iterator[None]:
             f"Keep a column to one type, give it one with Parquet(types={{{name!r}: ...}}), "
             "or set output_format = Records()."
         )
-        raise DataError(f"Parquet cannot write {what}: {problem}.", hint[0] if hint else default) from None
+        raise _unfit(f"{what}: {problem}", hint[0] if hint else default) from None
+
+
+def _unfit(reason: str, hint: str) -> UnfitColumn:
+    error = UnfitColumn(f"Parquet cannot write {reason}.", hint)
+    error.reason = reason
+    return error
+
+
+@contextmanager
+def rewording(start: str, hint: str) -> Iterator[None]:
+    """For a table that is not on its way to a Parquet file."""
+    try:
+        yield
+    except UnfitColumn as error:
+        raise DataError(f"{start} {error.reason}.", hint) from None
 
 
 def _would_be_rounded(shape: Shape) -> bool:
@@ -235,7 +194,7 @@ def _in_input_order(field: Any, shape: Shape, hint: Any) -> Any:
     return field.with_type(hint.type).with_metadata({CATEGORIES: listed})
 
 
-def _column(values: list[Any], field: Any) -> Any:
+def _from_values(values: list[Any], field: Any) -> Any:
     if not (listed := (field.metadata or {}).get(CATEGORIES)):
         return from_python(values, field.type)
     places = {category: place for place, category in enumerate(json.loads(listed))}
@@ -245,11 +204,12 @@ def _column(values: list[Any], field: Any) -> Any:
     )
 
 
-def _as_fixed(values: list[Any], kind: Any) -> Any:
+def as_fixed(column: Column, kind: Any) -> Any:
     """Values that the type does not hold go through Arrow's safe cast, which may round a float."""
-    shape = shape_of(values, kind)
+    shape = shape_of_column(column, kind)
     if (nearest := type_for(shape, kind)) == kind:
-        return from_python(values, kind)
+        return as_field(column, pa.field("", kind))
+    values = column if type(column) is list else to_python(column)
     if shape.kind == "number" and not shape.float_bits and not shape.decimal:
         return pa.array(values, kind)
     array = from_python(values, nearest)
@@ -270,13 +230,3 @@ def _lost_field(source: Any, target: Any) -> str | None:
         if lost := _lost_field(field.type, kept[name].type) if name in kept else name:
             return lost
     return None
-
-
-def _as_float32(value: Any) -> Any:
-    if type(value) is not list:
-        return value if value is None else Float32(value)
-    return list(map(_as_float32, value))
-
-
-def _hashable(key: Any) -> Any:
-    return tuple(key) if type(key) is list else key

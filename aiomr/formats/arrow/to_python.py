@@ -3,18 +3,30 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from itertools import islice, pairwise, repeat
+from itertools import islice, pairwise
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from aiomr.formats.arrow_values import Duration, MapItems, Time, Timestamp
+from aiomr.runs import TAKES_ARROW, numbered_dicts, to_objects
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}  # in each unit
 
 _EPOCH = datetime(1970, 1, 1)
+_FIRST_DAY, _DAYS = (datetime.min - _EPOCH).days, (datetime.max - datetime.min).days + 1
+_DAY = 86_400 * 10**9
+# For each type that the compiled code reads, the one that it is cast to first.
+_CELL_TYPES = {
+    **{kind: kind for kind in (pa.null(), pa.bool_(), pa.date32(), pa.float64())},
+    **{kind: kind for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())},
+    **{pa.type_for_alias(f"{sign}int{bits}"): pa.int64() for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **{pa.timestamp(unit): pa.timestamp("us") for unit in ("s", "ms", "us")},
+    pa.float32(): pa.float64(),
+}
 _OFFSET = re.compile(r"([-+])(\d\d):?(\d\d)")
 
 
@@ -26,17 +38,49 @@ class Unrepresentable(Exception):
         self.column = column
 
 
-def to_dicts(batch: Any, microseconds: Any = None) -> Iterator[dict[str, Any]]:
+def numbered_rows(batch: Any, first: int, microseconds: Any = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """The rows of a record batch. `microseconds` has its INT96 columns again, read in that unit."""
-    names, columns = batch.schema.names, []
+    names = batch.schema.names
     coarse = dict(zip(microseconds.schema.names, microseconds.columns, strict=True)) if microseconds else {}
-    for name, column in zip(names, batch.columns, strict=True):
-        try:
-            columns.append(to_python(column, coarse.get(name)))
-        except (OverflowError, ValueError, ZoneInfoNotFoundError) as error:
-            raise Unrepresentable(name, error) from None
-    rows = zip(*columns, strict=True) if columns else repeat((), batch.num_rows)
-    return map(dict, map(zip, repeat(names), rows))
+    columns = [
+        cells_of(name, array, coarse.get(name)) for name, array in zip(names, batch.columns, strict=True)
+    ]
+    return numbered_dicts(names, columns, batch.num_rows, first)
+
+
+def cells_of(name: str, array: Any, coarse: Any = None) -> Any:
+    """An array that the compiled code can read in place, or else a list. Raises Unrepresentable."""
+    try:
+        cells = _in_place(array) if TAKES_ARROW else None
+        return to_python(array, coarse) if cells is None else cells
+    except (OverflowError, ValueError, ZoneInfoNotFoundError) as error:
+        raise Unrepresentable(name, error) from None
+
+
+def objects_of(name: str, array: Any) -> list[Any]:
+    """Like `to_python`, and faster. Raises Unrepresentable."""
+    cells = cells_of(name, array)
+    return cells if type(cells) is list else to_objects(cells, len(array))
+
+
+def _in_place(array: Any) -> Any:
+    kind = array.type.value_type if types.is_dictionary(array.type) else array.type
+    if isinstance(kind, pa.BaseExtensionType) or (cell_type := _CELL_TYPES.get(kind)) is None:
+        return None
+    array = array if array.type == kind else array.dictionary_decode()
+    if types.is_temporal(kind) and not _has_python_dates(array):
+        return None
+    try:
+        array.validate(full=True)
+        return array if kind == cell_type else array.cast(cell_type)
+    except pa.ArrowInvalid:  # such as a uint64 past 2**63
+        return None
+
+
+def _has_python_dates(array: Any) -> bool:
+    unit = NANOSECONDS[array.type.unit] if types.is_timestamp(array.type) else _DAY
+    counts = (extreme.value for extreme in pc.min_max(array).values() if extreme.is_valid)
+    return all(0 <= count * unit // _DAY - _FIRST_DAY < _DAYS for count in counts)
 
 
 def to_python(array: Any, coarse: Any = None) -> list[Any]:

@@ -64,6 +64,7 @@ class SparkTasks:
     maps: int
     reducers: int
     timeout: float
+    gpus: int = 0  # of each map task
 
     def map(
         self, index: int, _: object
@@ -108,10 +109,14 @@ class SparkTasks:
             scratch,
             self._unpack_bundle(),
             scratch_setting="spark.local.dir",
+            cpus=task.cpus(),
             **details,
         )
         printed: list[str] = []
-        result = uvloop.run(_run_in_task_process(assignment, self.timeout, TaskLog(printed.append)))
+        gpus = None
+        if self.gpus:
+            gpus = task.resources()["gpu"].addresses[: self.gpus] if kind == "map" else []
+        result = uvloop.run(_run_in_task_process(assignment, self.timeout, TaskLog(printed.append), gpus))
         if isinstance(result, Failure):
             failed = msgspec.msgpack.encode(ExecutorFailure(attempt, result, "".join(printed)))
             raise RuntimeError(f"{attempt} failed: {result.message}\n{FAILURE_MARK}{failed.hex()}")
@@ -134,10 +139,14 @@ def describe_executor(_: object) -> tuple[str, bool]:
     return VERSION, all_compiled()
 
 
-async def _run_in_task_process(assignment: Assignment, timeout: float, task_log: TaskLog) -> Report | Failure:
-    pool = ProcessPool(_fork_server(), 1)
+async def _run_in_task_process(
+    assignment: Assignment, timeout: float, task_log: TaskLog, gpus: list[str] | None
+) -> Report | Failure:
+    pool = ProcessPool(_fork_server(), 1, gpus or ())
     try:
-        return await TaskRunner(pool, Path(assignment.scratch), timeout, task_log).run(assignment)
+        return await TaskRunner(
+            pool, Path(assignment.scratch), timeout, task_log, None if gpus is None else len(gpus)
+        ).run(assignment)
     finally:
         task_log.close()
         await pool.close()

@@ -73,6 +73,7 @@ class SparkRunner(Runner):
                 "Cannot turn speculation off: Spark decides that for a whole session.",
                 "Set spark.speculation=false in Spark's configuration.",
             )
+        self._require_resources(submission.spec)
         bundle = await in_thread(lambda: self._broadcast(submission))
         try:
             status = await self._publish(
@@ -82,6 +83,17 @@ class SparkRunner(Runner):
             await in_thread(lambda: self._context._jsc and bundle.destroy())
         listener.progress(status)
         return status
+
+    def _require_resources(self, spec: JobSpec) -> None:
+        for setting, default, flag, wanted in (
+            ("spark.task.cpus", "1", "--task-cpus", spec.task_cpus),
+            ("spark.task.resource.gpu.amount", "0", "--task-gpus", spec.task_gpus),
+        ):
+            if float(self._context.getConf().get(setting, default)) < wanted:
+                raise UsageError(
+                    f"Cannot run with {flag} {wanted}: Spark decides that for a whole session.",
+                    f"Set {setting}={wanted} in Spark's configuration.",
+                )
 
     async def _publish(
         self, submission: Submission, bundle: Any, reports: list[ExecutorReport], listener: JobListener
@@ -123,7 +135,13 @@ class SparkRunner(Runner):
         spec = submission.spec
         for epoch in range(MAX_EPOCHS):
             tasks = SparkTasks(
-                spec.id, epoch, bundle, len(spec.splits), spec.reducers, submission.task_timeout
+                spec.id,
+                epoch,
+                bundle,
+                len(spec.splits),
+                spec.reducers,
+                submission.task_timeout,
+                spec.task_gpus,
             )
             reports = await self._run_once(spec, tasks, listener)
             if len({report.digests for report in reports if report.attempt.kind == "reduce"}) <= 1:

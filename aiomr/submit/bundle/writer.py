@@ -29,6 +29,7 @@ from aiomr.submit.inputs import InputResolver, defining_directory
 from aiomr.submit.result_location import BaseResult
 from aiomr.tasks import bundle
 from aiomr.tasks.assignment import PRELOAD_FILE
+from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.inputs import Input, is_frame
 from aiomr.tasks.spec import JobSpec, Program
 from aiomr.units import GiB, format_size
@@ -93,6 +94,7 @@ class BundleWriter:
             *map(file_format, (program.output_format, *program.side_outputs.values())),
         )
         self._uses_pyarrow = any(derives_from(format, "Parquet", "FrameCopy") for format in formats)
+        self._uses_pyarrow |= hooks_of(program.job).uses_tables
 
     def write(self, path: Path, spec: JobSpec) -> None:
         modules = local_files(self._pickler.modules)
@@ -108,7 +110,11 @@ class BundleWriter:
             archive.writestr(
                 bundle.SOURCES, pickle.dumps(bundle.SourceCode(self._pickler.source_lines, origins))
             )
-            if self._uses_pyarrow and self._may_preload(modules):
+            if (
+                self._uses_pyarrow
+                and (spec.task_cpus, spec.task_gpus) == (1, 0)
+                and self._may_preload(modules)
+            ):
                 archive.writestr(PRELOAD_FILE, b"")
             for name, file in files.items():
                 _add(archive, name, file, self._resolver.storage)
