@@ -124,6 +124,8 @@ class Session:
             return prepared, await self._on_engine(partial(execute, prepared, self.runner))
 
     async def _prepare(self, preparation: Preparation) -> PreparedJob:
+        if preparation.names_pyarrow():
+            self.runner.expect_pyarrow()
         prepare = partial(preparation.run, self.storage, self._side_data_lock)
         if self._may_block or preparation.needs_callers_thread():
             return prepare()

@@ -10,6 +10,8 @@ from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memmove
 
+from aiomr.runs._bytes cimport Bytes, extend, put, release, store64, to_bytes, u8
+
 from aiomr.formats import base
 from aiomr.formats.encoding import line_too_long, undecodable
 
@@ -23,7 +25,12 @@ cdef enum:
     FIRST_READ = 4096
     LARGEST_READ = 256 * 1024
 
+cdef struct Line:
+    int64_t offset  # in the file
+    Py_ssize_t first, stop  # in the buffer
+
 cdef Py_ssize_t MAX_RECORD = base.MAX_RECORD
+cdef const char* BOM = b"\xef\xbb\xbf"
 
 
 def read_lines(file, start, end, encoding, errors, keep_ends=False):
@@ -89,27 +96,54 @@ cdef class Scanner:
             raise StopIteration
         return record
 
+    def gather(self, size_t rows, size_t size):
+        """In place of up to `rows` records: the buffers of their offsets, and of a column of their lines."""
+        cdef Bytes offsets = Bytes(NULL, 0, 0), ends = Bytes(NULL, 0, 0), text = Bytes(NULL, 0, 0)
+        cdef Line line
+        cdef bytes encoded
+        try:
+            store64(extend(&ends, 8), 0)
+            while offsets.size < 8 * rows and text.size <= size and self.next_line(&line):
+                if self.utf8 and self.is_ascii(line.first, line.stop):
+                    put(&text, <u8*>self.data + line.first, line.stop - line.first)
+                else:
+                    encoded = self.decode(line.first, line.stop).encode()
+                    put(&text, <u8*>encoded, len(encoded))
+                store64(extend(&offsets, 8), line.offset)
+                store64(extend(&ends, 8), text.size)
+            positions = to_bytes(offsets.data, offsets.size)
+            return positions, to_bytes(ends.data, ends.size), to_bytes(text.data, text.size)
+        finally:
+            release(&offsets)
+            release(&ends)
+            release(&text)
+
     cdef inline object next_record(self):
-        cdef Py_ssize_t first, stop
-        cdef int64_t offset
-        while True:
-            stop = self.find_line()
-            if stop < 0:
-                return None
-            first = self.at
-            offset = self.origin + first
-            self.at = stop + self.ending_size(stop)
-            if offset < self.start:
-                continue
-            if offset == 0 and self.utf8 and stop >= 3 and memcmp(self.data, b"\xef\xbb\xbf", 3) == 0:
-                first = 3
-                if self.at == 3:
-                    continue
+        cdef Line line
+        cdef Py_ssize_t stop
+        while self.next_line(&line):
             if not self.as_fields:
-                return self.record(offset, self.decode(first, self.at if self.keep_ends else stop))
-            pair = self.fields(first, stop)
+                stop = self.at if self.keep_ends else line.stop
+                return self.record(line.offset, self.decode(line.first, stop))
+            pair = self.fields(line.first, line.stop)
             if pair is not None:
                 return pair
+
+    cdef inline bint next_line(self, Line* line) except -1:
+        while True:
+            line.stop = self.find_line()
+            if line.stop < 0:
+                return False
+            line.first = self.at
+            line.offset = self.origin + line.first
+            self.at = line.stop + self.ending_size(line.stop)
+            if line.offset < self.start:
+                continue
+            if line.offset == 0 and self.utf8 and line.stop >= 3 and memcmp(self.data, BOM, 3) == 0:
+                line.first = 3
+                if self.at == 3:
+                    continue
+            return True
 
     cdef inline tuple record(self, object key, object value):
         """As zip does, refill the last tuple if nobody has kept it. From 3.14 a tuple caches its hash."""

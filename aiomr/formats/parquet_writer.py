@@ -23,6 +23,7 @@ from aiomr.job import Pair
 from aiomr.units import KiB, MiB
 
 _FULL = 0.9  # the share of its size at which a file gets no further row group
+_DICTIONARY_SIZE = 128 * KiB  # a column with more distinct values than fit is faster, and no larger, without
 
 
 class _Summary(NamedTuple):
@@ -141,7 +142,13 @@ def _rewrite(
 @contextmanager
 def _writing(file: BinaryIO, schema: Any, codec: str) -> Iterator[Any]:
     try:
-        with ParquetWriter(file, schema, compression=codec, write_page_checksum=True) as writer:
+        with ParquetWriter(
+            file,
+            schema,
+            compression=codec,
+            write_page_checksum=True,
+            dictionary_pagesize_limit=_DICTIONARY_SIZE,
+        ) as writer:
             yield writer
     except pa.ArrowNotImplementedError as error:
         raise DataError(f"Parquet cannot write these columns: {error}", "Give them types=...") from None

@@ -58,14 +58,18 @@ def plan_splits(
     slots: int,
     split_size: int | None = None,
     memory: int = 2 * _LARGEST_SPLIT,
+    is_coarse: bool = False,
 ) -> list[list[Piece]]:
-    """The pieces of each map task, in input order. Every file has a piece, even an empty file."""
+    """The pieces of each map task, in input order. Every file has a piece, even an empty file.
+
+    `is_coarse` asks for few and equal tasks, for a job whose cost lies in each task's keys, not its records.
+    """
     segments = list(_segments(files))
     if split_size is not None:
         _check_split_size(segments, split_size)
         return [split for spans in segments for split in _fill(spans, split_size)]
     total = sum(map(_weight, segments))
-    count = max(_task_count(total, max(slots, 1), memory), -(-len(files) // _MAX_PIECES))
+    count = max(_task_count(total, max(slots, 1), memory, is_coarse), -(-len(files) // _MAX_PIECES))
     if count == 1:
         return [[Piece(index, 0, file.size) for index, file in enumerate(files)]] if files else []
     equal = [
@@ -73,7 +77,7 @@ def plan_splits(
     ]
     return [
         [span.piece for span in split[at : at + _MAX_PIECES]]
-        for split in _tapered(equal, slots)
+        for split in (equal if is_coarse else _tapered(equal, slots))
         for at in range(0, len(split), _MAX_PIECES)
     ]
 
@@ -85,9 +89,9 @@ def default_reducers(total_size: int, slots: int) -> int:
     return min(_whole_waves(total_size, max(slots, 1), _LARGEST_PARTITION), total_size // _SMALLEST_PARTITION)
 
 
-def _task_count(weight: int, slots: int, memory: int) -> int:
+def _task_count(weight: int, slots: int, memory: int, is_coarse: bool) -> int:
     """A map that passes its records on needs about twice its split in memory, or it spills and merges."""
-    largest = min(_LARGEST_SPLIT, max(_LARGEST_IN_LITTLE_MEMORY, memory // 2))
+    largest = min(_LARGEST_SPLIT, max(_LARGEST_IN_LITTLE_MEMORY, memory // 2)) * (2 if is_coarse else 1)
     return max(1, min(_whole_waves(weight, slots, largest), weight // _SMALLEST_SPLIT))
 
 

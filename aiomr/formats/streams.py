@@ -85,6 +85,14 @@ def generated(generate: Callable[[], Iterator[bytes]], name: str) -> BinaryIO:
     return _InputStream(_Generated(generate, name))
 
 
+def position_in(file: BinaryIO) -> int:
+    """About how far another thread has read.
+
+    A BufferedReader's own `tell` takes no lock, and may leave it with a stale position from which to seek.
+    """
+    return int(getattr(file, "raw", file).tell())
+
+
 def annotate(file: Any, on_bad_record: BadRecordHandler | None, folder_columns: Collection[str]) -> None:
     """`file` is one that `renamed` or `generated` returned."""
     file.on_bad_record, file.folder_columns = on_bad_record, folder_columns

@@ -9,14 +9,16 @@ from typing import Any
 import pyarrow as pa
 
 from aiomr.formats.arrow.builder import TableBuilder, array_of
+from aiomr.formats.arrow.from_python import from_buffers
 from aiomr.formats.arrow.input_types import hints_of
-from aiomr.formats.arrow.tables import rewording
-from aiomr.formats.base import InputFormat, derives_from
+from aiomr.formats.arrow.tables import naming_column, rewording
+from aiomr.formats.base import InputFormat, derives_from, is_built_in
 from aiomr.formats.parquet_reader import MAX_TABLE, read_batches
 from aiomr.formats.partitions import folder_values
 from aiomr.formats.record_reader import wanted_folder_columns
 from aiomr.formats.records import keeping_rows
 from aiomr.job import Pair
+from aiomr.runs import Buffers
 from aiomr.storage.hive import FolderColumn
 
 FOLDER_TYPES = {"int32": pa.int32(), "int": pa.int64(), "str": pa.string(), "date": pa.date32()}
@@ -59,19 +61,39 @@ def tables_of(
     rows: int,
 ) -> Iterator[tuple[Positions, Any]]:
     """`records` were read by `reading_batches(format, rows)`. No table is empty, or over the limits."""
-    records = iter(records)
+    with rewording("map_table cannot be given", "Mend the input, or use map, which takes any values."):
+        for positions, table in _tables(iter(records), format, folder, input_types, rows):
+            yield from _within_limits(positions, table, rows)
+
+
+def _tables(
+    records: Any, format: InputFormat, folder: Sequence[FolderColumn], input_types: bytes, rows: int
+) -> Iterator[tuple[Positions, Any]]:
+    if is_built_in(format, "Lines") and hasattr(records, "gather"):
+        yield from _gathered_lines(records, rows)
+        return
     head = list(islice(records, 1))
-    records = chain(head, records)
+    records, is_last = chain(head, records), not head
     if head and isinstance(head[0][1], pa.RecordBatch) and derives_from(format, "Parquet", "FrameCopy"):
         folder = wanted_folder_columns(format, folder)
-        for first, batch in records:
-            yield from _within_limits(range(first, first + len(batch)), with_folder(batch, folder), rows)
+        yield from (
+            (range(first, first + len(batch)), with_folder(batch, folder)) for first, batch in records
+        )
         return
-    is_last = not head
     while not is_last:
-        with rewording("map_table cannot be given", "Mend the input, or use map, which takes any values."):
-            table, _, is_last, keys = builder_for(format, input_types, True).take(records, MAX_TABLE, rows)
-        yield from _within_limits(keys if len(keys) else None, table, rows)
+        table, _, is_last, keys = builder_for(format, input_types, True).take(records, MAX_TABLE, rows)
+        yield keys if len(keys) else None, table
+
+
+def _gathered_lines(scanner: Any, rows: int) -> Iterator[tuple[Positions, Any]]:
+    """The compiled scanner makes no object for a line."""
+    while True:
+        with naming_column("line"):
+            offsets, ends, text = scanner.gather(rows, MAX_TABLE)
+        if not (count := len(offsets) // 8):
+            return
+        lines = from_buffers(Buffers("str", 0, [None, ends, text]), count).cast(pa.string())
+        yield from_buffers(Buffers("int", 0, [None, offsets]), count), pa.table({"line": lines})
 
 
 def with_folder(table: Any, folder: Sequence[FolderColumn]) -> Any:

@@ -57,6 +57,9 @@ class Runner(Protocol):
 
     async def open(self) -> None: ...
 
+    def expect_pyarrow(self) -> None:
+        """A job that uses it is being prepared. Any thread may call this."""
+
     async def capacity(self, listener: JobListener) -> Capacity:
         """The slots and memory available. Waits until there is at least one slot."""
 

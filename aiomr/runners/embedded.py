@@ -81,6 +81,9 @@ class EmbeddedRunner(Runner):
             self._registrations = [worker.registered for worker in workers]
             self._stack = stack.pop_all()
 
+    def expect_pyarrow(self) -> None:
+        self._fork_server.preloaded()
+
     async def capacity(self, listener: JobListener) -> Capacity:
         return Capacity(
             len(self._gpus) * self._slots, self._memory, [(self._slots, len(own)) for own in self._gpus]

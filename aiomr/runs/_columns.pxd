@@ -70,6 +70,7 @@ cdef class Columns:
     cdef int add_object(self, ColumnBuilder column, object field) except -1
     cdef bint add_familiar(self, object key, object value) except -1
     cpdef add(self, object names, object key, object value)
+    cdef int add_fields(self, object fields, list columns) except -1
     cdef Plan plan_for(self, const u8* id, object classes)
     cdef bint add_key(self, const u8* id, Cursor key, Cursor marks, object classes) except -1
     cdef int add_key_fields(self, list columns, bint is_tuple, Cursor key, Cursor marks) except -1

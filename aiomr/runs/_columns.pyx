@@ -57,7 +57,7 @@ cdef class ColumnBuilder:
         elif missing:
             memset(extend(&self.nulls, unmarked), 0, unmarked)
             memset(extend(&self.nulls, missing), 1, missing)
-            for row in range(missing):
+            for row in range(self.count, rows):
                 store64(extend(&self.values, 8), self.text.size)
             self.null_count += missing
         self.count = rows
@@ -251,12 +251,13 @@ cdef class Columns:
         cdef PyObject* name
         cdef PyObject* field
         cdef PyObject* column
-        if self.value_columns is None or (self.key_columns is not None and not has_fields(key, self.key_columns)):
+        if self.value_columns is None or not (self.key_columns is None or has_fields(key, self.key_columns)):
             return False
         if type(value) is dict and self.entry_columns is not None:
             self.found.size = 0
             while PyDict_Next(value, &position, &name, NULL):
-                if type(<object>name) is not str or (column := PyDict_GetItem(self.entry_columns, <object>name)) == NULL:
+                column = PyDict_GetItem(self.entry_columns, <object>name) if type(<object>name) is str else NULL
+                if column == NULL:
                     return False
                 store64(extend(&self.found, 8), <size_t>column)
             i = position = 0
@@ -265,15 +266,20 @@ cdef class Columns:
                 i += 8
         elif not has_fields(value, self.value_columns):
             return False
-        elif value is not None:
-            for i, item in enumerate(<tuple>value if type(value) is tuple else (value,)):
-                self.add_object(<ColumnBuilder>self.value_columns[i], item)
-        if self.key_columns is not None and type(key) is tuple:
-            for i, item in enumerate(<tuple>key):
-                self.add_object(<ColumnBuilder>self.key_columns[i], item)
-        elif self.key_columns is not None and key is not None:
-            self.add_object(<ColumnBuilder>self.key_columns[0], key)
+        else:
+            self.add_fields(value, self.value_columns)
+        if self.key_columns is not None:
+            self.add_fields(key, self.key_columns)
         return True
+
+    cdef int add_fields(self, object fields, list columns) except -1:
+        cdef Py_ssize_t i
+        if type(fields) is tuple:
+            for i in range(len(<tuple>fields)):
+                self.add_object(<ColumnBuilder>columns[i], (<tuple>fields)[i])
+        elif fields is not None:
+            self.add_object(<ColumnBuilder>columns[0], fields)
+        return 0
 
     cdef Plan plan_for(self, const u8* id, object classes):
         cdef Plan plan = self.plans.get(load64(id))

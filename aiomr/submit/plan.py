@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from aiomr.errors import UsageError
+from aiomr.folds import Identity
 from aiomr.formats import InputFormat, Piece, default_reducers, plan_splits
 from aiomr.formats.parts import as_dataset
 from aiomr.job import Job
@@ -121,7 +122,8 @@ def plan(
     else:
         sampled = [bool(options.sample) and (options.samples_results or not i.is_result) for i in inputs]
         whole = {index: file for index, file in enumerate(files) if not sampled[file.format]}
-        splits = _splits(whole, inputs, options, capacity)
+        is_coarse = hooks_of(job).map == "map_table" and job.combine not in (None, Identity)
+        splits = _splits(whole, inputs, options, capacity, is_coarse)
         if options.sample and any(sampled):
             from aiomr.submit.sampling import sample_limits
 
@@ -171,7 +173,11 @@ def plan(
 
 
 def _splits(
-    files: dict[int, InputFile], inputs: list[ResolvedInput], options: RunOptions, capacity: Capacity
+    files: dict[int, InputFile],
+    inputs: list[ResolvedInput],
+    options: RunOptions,
+    capacity: Capacity,
+    is_coarse: bool,
 ) -> list[list[Piece]]:
     """`files` are by their index in the job."""
     splittables = [
@@ -184,7 +190,10 @@ def _splits(
         for file, index, *_ in files.values()
     ]
     split_size = None if options.split_size is None else parse_size(options.split_size)
-    splits, indexes = plan_splits(splittables, capacity.slots, split_size, capacity.memory), list(files)
+    splits, indexes = (
+        plan_splits(splittables, capacity.slots, split_size, capacity.memory, is_coarse),
+        list(files),
+    )
     return [[Piece(indexes[file], start, end) for file, start, end in split] for split in splits]
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from aiomr.formats import TSV, OutputFormat, Records, with_encoding
-from aiomr.formats.base import writes_parquet
+from aiomr.formats.base import derives_from, writes_parquet
 from aiomr.formats.parts import as_dataset, file_format
 from aiomr.job import Job
 from aiomr.storage import Output, StorageContext
@@ -45,6 +45,14 @@ class Preparation:
     def needs_callers_thread(self) -> bool:
         """Whether the job or its inputs can be read only by the thread that made them."""
         return is_bound_to_thread(self._inputs) or is_bound_to_thread(self._job)
+
+    def names_pyarrow(self) -> bool:
+        """Whether the job alone shows that its tasks will import it."""
+        job = self._job
+        if not isinstance(job, Job) or (self._options.task_cpus, self._options.task_gpus) != (1, 0):
+            return False
+        formats = job.input_format, file_format(job.output_format)
+        return any(derives_from(format, "Parquet") for format in formats) or hooks_of(job).uses_tables
 
     def cancel(self) -> None:
         """Make `run`, in its thread, stop reading a generator or a pipe."""

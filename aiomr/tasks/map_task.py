@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from aiomr.folds import Fold
 from aiomr.formats import InputFormat, Piece, keys_are_offsets, read_records, reads_every_byte
-from aiomr.formats.streams import BadRecordHandler
+from aiomr.formats.streams import BadRecordHandler, position_in
 from aiomr.job import Pair
 from aiomr.protocol.model import Report
 from aiomr.runs import Collector, NamedRows
@@ -152,7 +152,7 @@ class MapTask(BaseTask):
             position = key if isinstance(key, int) else position
         else:
             with suppress(ValueError, OSError):  # it may just have been closed
-                position = raw.tell()
+                position = position_in(raw)
         return finished + max(0, min(position, piece.end) - piece.start)
 
     def _release_input(self) -> None:

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -58,6 +59,7 @@ def budget(memory: int | str | None, slots: int = 1) -> int:
 class ForkServer:
     def __init__(self, environment: Mapping[str, str] = {}, preload: bool = False) -> None:
         self._preload = preload
+        self._lock = threading.Lock()
         self._preloaded: ForkServer | None = None
         self._environment = {**os.environ, **environment, "PYTHONHASHSEED": "0"}
         self._start()
@@ -84,8 +86,9 @@ class ForkServer:
 
     def preloaded(self) -> "ForkServer":
         """A second server, which has imported pyarrow. It starts with the first job that needs it."""
-        self._preloaded = self._preloaded or ForkServer(self._environment, preload=True)
-        return self._preloaded
+        with self._lock:
+            self._preloaded = self._preloaded or ForkServer(self._environment, preload=True)
+            return self._preloaded
 
     def fork(self, descriptors: Sequence[int]) -> None:
         """Ask for a task process with this channel, output and lifeline."""
