@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aiomr import Fields, UsageError
 from aiomr.errors import DataError
 from aiomr.folds import Identity, Max, Min, Sum
 
@@ -134,3 +135,22 @@ def test_min_and_max_do_not_depend_on_grouping(values):
 def test_values_with_no_order_are_an_error(values):
     with pytest.raises(DataError, match="Max cannot compare"):
         result(Max, values)
+
+
+def test_fields_fold_each_field_in_its_own_way():
+    rows = [{"n": 1, "most": "b", "range": (3, 3)}, {"range": (1, 1), "most": "a", "n": 2.5}]
+    fold = Fields(n=Sum, most=Max, range=Fields(Min, Max))
+    assert fold("k", rows) == [("k", {"n": 3.5, "most": "b", "range": (1, 3)})]
+    assert rows[0] == {"n": 1, "most": "b", "range": (3, 3)}
+
+
+@pytest.mark.parametrize("value", [{"n": 1}, {"n": 1, "most": 1, "extra": 1}, (1, 1), {"n": None, "most": 1}])
+def test_fields_refuse_a_value_of_another_form(value):
+    with pytest.raises(DataError, match="under the key 'k'"):
+        Fields(n=Sum, most=Max)("k", [value])
+
+
+@pytest.mark.parametrize("make", [Fields, lambda: Fields(Sum, most=Max), lambda: Fields(n=sum)])
+def test_fields_take_only_folds_and_in_one_way(make):
+    with pytest.raises(UsageError, match="Fields takes"):
+        make()

@@ -18,6 +18,7 @@ def print_workers(workers: list[WorkerStatus], as_json: bool) -> None:
     if as_json:
         print_json([msgspec.to_builtins(w.info) | {"state": w.state, "running": w.running} for w in workers])
         return
+    has_gpus = any(worker.info.gpus for worker in workers)
     rows = [
         [
             w.info.name,
@@ -25,11 +26,12 @@ def print_workers(workers: list[WorkerStatus], as_json: bool) -> None:
             w.info.address,
             f"{w.running}/{w.info.slots}",
             format_size(w.info.memory),
+            *[str(w.info.gpus)] * has_gpus,
             w.state,
         ]
         for w in workers
     ]
-    print_table(["NAME", "HOST", "ADDRESS", "BUSY", "MEMORY", "STATE"], rows)
+    print_table(["NAME", "HOST", "ADDRESS", "BUSY", "MEMORY", *["GPUS"] * has_gpus, "STATE"], rows)
 
 
 def print_jobs(jobs: list[JobListing], as_json: bool) -> None:

@@ -57,7 +57,7 @@ class ParquetPartWriter:
         self._part_size = part_size
         self._scratch = scratch
         self._row_group = max(min(BATCH, budget // 4), min(BATCH, 256 * KiB))
-        self._expansion = 2.0  # from a row group's size on disk to its size in memory
+        self._expansion = 1.0  # from a row group's size on disk to its size in memory
 
     def write(self, file: BinaryIO, pairs: Iterator[Pair]) -> str:
         """Write one file, up to the part size, and return the fingerprint of its schema."""

@@ -59,6 +59,7 @@ class Runner(Protocol):
 
     def expect_pyarrow(self) -> None:
         """A job that uses it is being prepared. Any thread may call this."""
+        return None
 
     async def capacity(self, listener: JobListener) -> Capacity:
         """The slots and memory available. Waits until there is at least one slot."""

@@ -165,7 +165,9 @@ cdef class Buffer:
                 w, start = self.batch + self.waiting, self.staged.size
                 write_key_cells(&self.staged, &self.marks, keys.row(row), keys.count, key_is_tuple)
                 if self.sort_values:
-                    write_key_cells(&self.staged, &self.scratch, values.row(row), values.count, value_is_tuple)
+                    write_key_cells(
+                        &self.staged, &self.scratch, values.row(row), values.count, value_is_tuple
+                    )
                 start = self.end_key(w, start)
                 if self.sort_values:
                     put_byte(&self.staged, 1)

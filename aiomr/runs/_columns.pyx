@@ -49,15 +49,15 @@ cdef class ColumnBuilder:
         return 0
 
     cdef int pad(self, size_t rows) except -1:
-        cdef size_t row, missing = rows - self.count, unmarked = self.count - self.nulls.size
+        cdef size_t missing = rows - self.count, unmarked = self.count - self.nulls.size
         if rows < self.count:
             raise ValueError("a row has a column twice")
         if self.kind == OBJECT_CELL:
-            self.objects += [None] * missing
+            self.objects += [None] * <Py_ssize_t>missing
         elif missing:
             memset(extend(&self.nulls, unmarked), 0, unmarked)
             memset(extend(&self.nulls, missing), 1, missing)
-            for row in range(self.count, rows):
+            while self.values.size < 8 * rows:
                 store64(extend(&self.values, 8), self.text.size)
             self.null_count += missing
         self.count = rows
@@ -256,8 +256,9 @@ cdef class Columns:
         if type(value) is dict and self.entry_columns is not None:
             self.found.size = 0
             while PyDict_Next(value, &position, &name, NULL):
-                column = PyDict_GetItem(self.entry_columns, <object>name) if type(<object>name) is str else NULL
-                if column == NULL:
+                if type(<object>name) is not str:
+                    return False
+                if (column := PyDict_GetItem(self.entry_columns, <object>name)) == NULL:
                     return False
                 store64(extend(&self.found, 8), <size_t>column)
             i = position = 0

@@ -16,7 +16,9 @@ cdef class Folder:
 
     def __init__(self, fold, classes):
         self.fold, self.classes = fold, classes
-        self.kind = FIELDS if isinstance(fold, Fields) else next((KINDS[f] for f in KINDS if f is fold), NO_FOLD)
+        self.kind = FIELDS if isinstance(fold, Fields) else NO_FOLD
+        if any(fold is known for known in KINDS):
+            self.kind = KINDS[fold]
         self.tuple_plan = plan_of(field_folds(fold, len(fold._folds) if self.kind == FIELDS else MAX_FIELDS))
 
     cdef int plan_row(self, const u8* id) except -1:
@@ -24,7 +26,8 @@ cdef class Folder:
         if type(names.value) is not tuple:
             self.row_plan = plan_of([self.fold])
         else:
-            self.row_plan = plan_of(field_folds(self.fold, names.value if names.is_dict else len(names.value)))
+            fields = names.value if names.is_dict else len(names.value)
+            self.row_plan = plan_of(field_folds(self.fold, fields))
         self.row_id = load64(id)
         return 0
 

@@ -95,7 +95,7 @@ cdef int write_cells(Bytes* out, const u8* id, const Cell* cells, size_t count, 
             put_byte(out, DATETIME)
             store_microseconds(extend(out, DATETIME_SIZE), cell.number)
         else:
-            write_field(out, <object>cell.data, classes)
+            write_field(out, <object><PyObject*>cell.data, classes)
     if out.size - start > MAX_SIZE:
         raise limits.value_too_large()
     return 0

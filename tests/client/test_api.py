@@ -207,7 +207,7 @@ def job_with(**members):
     return type("J", (Job,), members)()
 
 
-async def async_map(self, key, value):
+async def async_hook(self, key, value):
     yield key, value
 
 
@@ -229,7 +229,7 @@ async def async_map(self, key, value):
         (job_with(reduce=Sum, partition_by=0), "partition_by cannot be 0"),
         (job_with(reduce=sum), "aiomr's Sum"),
         (job_with(map=lambda self, line: None), r"def map\(self, key, value\)"),
-        (job_with(map=async_map), "is async"),
+        (job_with(reduce=async_hook), "is async"),
         (job_with(input_format=CSV), "with its brackets"),
         (job_with(reducer=lambda self, key, values: []), "reducer, which nothing uses. Did you mean reduce"),
         (job_with(redcue=Sum), "Did you mean reduce"),

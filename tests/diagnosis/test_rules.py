@@ -8,8 +8,8 @@ from aiomr.protocol.diagnosis import Diagnosis, Evidence
 from aiomr.protocol.model import Report
 
 
-def mapper(seconds=1.0, size=10**8, spills=0, emitted=10, shuffled=10, **evidence):
-    stats = {"input_bytes": size, "map_input_records": 1000, "spills": spills}
+def mapper(seconds=1.0, size=10**8, spills=0, emitted=10, shuffled=10, records=1000, **evidence):
+    stats = {"input_bytes": size, "map_input_records": records, "spills": spills}
     stats |= {"map_output_records": emitted, "shuffle_records": shuffled}
     return Report(stats=stats, details=Evidence(1, seconds, **evidence).encode())
 
@@ -25,6 +25,11 @@ CASES = {
     "a slow worker": ([*MAPS, mapper(600)], [reducer(10**6)] * 4 + [reducer(10**6, 600)], []),
     "many equal archives, one slow": ([mapper(s, whole_file="a.gz") for s in (1, 1, 1, 600)], [], []),
     "one large archive": ([*MAPS, mapper(60, 10**10, whole_file="a.gz")], [], ["unsplittable"]),
+    "a model for every task": ([mapper(3, setup_seconds=2)] * 100, [], ["slow-setup"]),
+    "a model for every slot": ([mapper(30, setup_seconds=20)] * 4, [], []),
+    "light work on many rows": ([mapper(2, records=10**6, row_by_row=True)] * 4, [], ["row-by-row"]),
+    "heavy work on each row": ([mapper(60, records=10**6, row_by_row=True)] * 4, [], []),
+    "many lines": ([mapper(2, records=10**6)] * 4, [], []),
     "a quick archive": ([mapper(2, whole_file="a.gz")], [], []),
     "a few spills in each of many maps": ([mapper(spills=4)] * 100, [reducer(10)], []),
     "many in each": ([mapper(spills=5)] * 100, [reducer(10)], ["spills"]),

@@ -51,4 +51,8 @@ SOUND = [
 
 DATASETS = [Example("sessions.py"), Example("corpus.py")]  # which need an output directory
 
+TABLES = [Example("rollup.py"), Example("join_broadcast.py"), Example("join_shuffle.py")]  # likewise
+
+NEED_MORE = [Example("enrich.py"), Example("embed.py")]  # a service, and a model
+
 UNSOUND = [Example("mean.py:V2"), Example("mean.py:ReducerAsCombiner")]

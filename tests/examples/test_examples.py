@@ -12,7 +12,7 @@ from aiomr.submit.inputs import NoInputs
 from aiomr.submit.job_file import load
 from tests.cluster import EXAMPLES, read_parts, rows
 from tests.examples import answers
-from tests.examples.table import DATASETS, SOUND, UNSOUND, Example
+from tests.examples.table import DATASETS, NEED_MORE, SOUND, TABLES, UNSOUND, Example
 
 DATA = EXAMPLES / "data"
 OWN_INPUTS = {
@@ -81,7 +81,7 @@ def repr_of_key(pair):
 
 def test_the_table_has_every_example():
     files = {path.name for path in EXAMPLES.glob("*.py")} - {"words.py"}
-    assert {example.target.partition(":")[0] for example in SOUND + DATASETS} == files
+    assert {example.target.partition(":")[0] for example in SOUND + DATASETS + TABLES + NEED_MORE} == files
     assert not set(SOUND) & set(UNSOUND)
 
 

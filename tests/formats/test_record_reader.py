@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import zstandard
@@ -26,6 +27,7 @@ from aiomr.formats import (
     read_records,
     with_encoding,
 )
+from aiomr.formats.streams import position_in
 from tests.formats.helpers import read, read_every_way, refusal, values, write
 
 COMPRESSORS = {
@@ -197,3 +199,14 @@ def test_importing_is_light():
     script = "import sys, aiomr.formats; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"pyarrow", "zstandard", "msgspec", "numpy", "cloudpickle"}.intersection(loaded)
+
+
+def test_watching_the_position_from_another_thread_does_not_disturb_seeks(tmp_path):
+    draw = random.Random(0)
+    (tmp_path / "in").write_bytes(data := draw.randbytes(1 << 14))
+    with open(tmp_path / "in", "rb", buffering=4096) as file, ThreadPoolExecutor(1) as thread:
+        watching = thread.submit(lambda: max(position_in(file) for _ in range(50_000)))
+        while not watching.done():
+            at = file.seek(draw.randrange(len(data)))
+            assert file.read(100) == data[at : at + 100]
+        assert watching.result() <= len(data)

@@ -87,10 +87,10 @@ class Player:
             if text := describe(command):
                 self.replies.append(prefix + text)
 
-    def join(self, *names, slots=1, holds="", jobs=""):
+    def join(self, *names, slots=1, gpus=0, holds="", jobs=""):
         for name in names:
             id = self.ids[name] = self.heartbeating[name] = self.ids.get(name, name) + "'"
-            info = WorkerInfo(id, name, f"host-{name}", name, int(slots), 0)
+            info = WorkerInfo(id, name, f"host-{name}", name, int(slots), 0, int(gpus))
             self._tell(events.WorkerJoined(info, [parse(a) for a in holds.split(",") if a], list(jobs)))
 
     def lose(self, name):
@@ -102,10 +102,23 @@ class Player:
     def drain(self, name):
         self._tell(events.WorkerDraining(self.ids[name]))
 
-    def submit(self, job="j", maps="0", reducers=0, sizes="", places="", client=None, skip=0, checked=None):
+    def submit(
+        self,
+        job="j",
+        maps="0",
+        reducers=0,
+        sizes="",
+        places="",
+        client=None,
+        skip=0,
+        checked=None,
+        cpus=1,
+        gpus=0,
+    ):
         sizes = [int(size) for size in sizes.split(",")] if sizes else [100] * int(maps)
         places = [[place] for place in places.split(",") if place]
         plan = JobPlan(job, job, sizes, int(reducers), f"/{job}", client, places, skip_bad_records=int(skip))
+        plan = replace(plan, task_cpus=int(cpus), task_gpus=int(gpus))
         self._tell(events.JobSubmitted(replace(plan, checked_workers=checked and checked.split(","))))
 
     def cancel(self, job="j"):

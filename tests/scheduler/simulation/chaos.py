@@ -65,8 +65,11 @@ def simulate(seed, trace=None):
 
 def _run(world):
     random, coordinator = world.random, Coordinator(world)
+    world.least_slots = random.choice([1, 1, 2])
     for number in range(random.randint(1, 5)):
-        machine = Machine(world, f"w{number}", slots=random.randint(1, 3), host=f"h{number // 2}")
+        machine = Machine(
+            world, f"w{number}", slots=random.randint(world.least_slots, 3), host=f"h{number // 2}"
+        )
         world.after(random.choice([0, 0, 0, 2]), machine.boot)
     for number in range(random.choice([1, 1, 2, 3])):
         _start_jobs(world, f"j{number}", random.random() * number)
@@ -133,6 +136,8 @@ def _program(world, id, client):
         split_places=random.choice([[], [], places]),
         speculation=random.random() < 0.8,
         task_timeout=30.0,
+        task_cpus=random.randint(1, world.least_slots),
+        task_gpus=random.choice([0, 0, 1]),
         checked_workers=random.choice([list(world.machines)] * 4 + [["w0"], [], None]),
     )
     tasks = [("map", index) for index in range(maps)] + [("reduce", index) for index in range(reducers)]

@@ -83,7 +83,7 @@ def clone_work_dir(world, machine):
 
 def join_without_files(world, _):
     for _ in range(world.random.choice([1, 1, 4])):
-        late = Machine(world, f"late{next(world.serial)}", slots=world.random.randint(1, 2))
+        late = Machine(world, f"late{next(world.serial)}", slots=world.random.randint(world.least_slots, 2))
         late.hidden = world.random.choice(HIDDEN)
         late.boot()
 

@@ -17,11 +17,16 @@ def check_state(scheduler):
     slots = {}
     for worker in pool.by_id.values():
         busy = [attempt for attempt in worker.attempts.values() if attempt.id.kind in SLOT_KINDS]
-        assert 0 <= worker.free == worker.info.slots - len(busy), "a slot is miscounted"
+        assert 0 <= worker.free == worker.info.slots - sum(a.holds.slots for a in busy), (
+            "a slot is miscounted"
+        )
+        assert 0 <= worker.free_gpus == worker.info.gpus - sum(a.holds.gpus for a in busy), (
+            "a GPU is miscounted"
+        )
         usable = worker.drain_deadline is None and worker.aside_until is None
         assert (worker in pool.usable) == usable and (worker in pool.idle) == (usable and worker.free > 0)
         for attempt in busy:
-            slots[attempt.id.job] = slots.get(attempt.id.job, 0) + 1
+            slots[attempt.id.job] = slots.get(attempt.id.job, 0) + attempt.holds.slots
     for job in cluster.jobs.values():
         assert job.slots == slots.get(job.id, 0), "a job's share is miscounted"
         running = [attempt for phase in job.phases.values() for attempt in phase.running.values()]

@@ -37,6 +37,7 @@ class Machine:
     def __init__(self, world, name, slots, host=None, address=None):
         self.address = address or name
         self.world, self.name, self.slots, self.host = world, name, slots, host or f"host-{name}"
+        self.gpus = max(1, slots - 1)
         self.files = {}
         self.work = {}
         self.alive = self.retired = False
@@ -119,7 +120,7 @@ class Machine:
         inbox = Pipe(world, lambda m: self.id == id and self._receive(m), lambda: self.deaf, self._delay)
         self._outbox = Pipe(world, coordinator.accept(id, inbox), lambda: self.mute, self._delay)
         holds = [attempt for files in self.files.values() for attempt in files.outputs]
-        info = WorkerInfo(id, self.name, self.host, self.address, self.slots, 0)
+        info = WorkerInfo(id, self.name, self.host, self.address, self.slots, 0, self.gpus)
         self._outbox.send(events.WorkerJoined(info, holds, list(self.files)))
 
     def _delay(self):
@@ -155,7 +156,9 @@ class Machine:
             case orders.Start(attempt=attempt):
                 self.files.setdefault(attempt.job, Files())
                 work = self.work[attempt] = Work(message)
-                assert sum(id.kind in ("map", "reduce") for id in self.work) <= self.slots, "too few slots"
+                started = [work.start for id, work in self.work.items() if id.kind in ("map", "reduce")]
+                assert sum(start.cpus for start in started) <= self.slots, "too few slots"
+                assert sum(start.gpus or 0 for start in started) <= self.gpus, "too few GPUs"
                 self.world.after(self.start_up * self.world.random.random(), self._begin, work)
             case orders.Kill(attempt=attempt) if attempt in self.work:
                 self._answer(attempt, Failure("killed"))

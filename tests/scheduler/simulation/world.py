@@ -30,6 +30,7 @@ class World:
         self.worker_timeout, self.heartbeat, self.tick = worker_timeout, heartbeat, tick
         self.trace = trace
         self.now = 0.0
+        self.least_slots = 1  # of any machine, and so the most that a task may take
         self.coordinator = None
         self.machines = {}  # by address
         self.clients = {}
