@@ -101,6 +101,7 @@ def any_value(draw, kind):
         return between(-719162, 2932896)
     if pa.types.is_temporal(kind):
         limit = min(2**63 - 1, 6 * 10**10 * UNITS[kind.unit])
+        limit -= 86400 * UNITS[kind.unit] * bool(getattr(kind, "tz", None))  # or pandas could not show it
         return between(-limit, limit)
     if kind == pa.binary(3) or kind == pa.binary(16):
         return draw.randbytes(kind.byte_width)

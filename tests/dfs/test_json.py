@@ -18,7 +18,7 @@ def test_the_fields(store):
         (job, JOB),
         (store.json("status", job["id"]), JOB),
         (job["maps"], "tasks done running fraction"),
-        (worker, "id name host address slots memory state running"),
+        (worker, "id name host address slots memory gpus state running"),
         (entry, "url directory size written"),
         (use, HEALTH),
         (use["workers"][0], "name host chunks bytes free capacity foreign_bytes leaving"),

@@ -174,7 +174,7 @@ def test_every_shuffle_setting_holds(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_columns_keep_their_names_types_and_precision(tmp_path, seed):
     draw = random.Random(seed)
-    count = draw.choice([3, 9, 40])
+    count = draw.choice([4, 9, 40])
     kind = draw.choice([pa.int32(), pa.uint64(), pa.timestamp("ms"), pa.timestamp("ns", "Europe/Berlin")])
     order = (
         pa.array(range(0, 1000 * count, 1000)).cast(pa.int64() if hasattr(kind, "unit") else kind).cast(kind)
