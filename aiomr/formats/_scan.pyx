@@ -3,20 +3,16 @@
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
-from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_SET_ITEM
+from cpython.ref cimport PyObject
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_Decode, PyUnicode_DecodeUTF8, PyUnicode_New
-from cpython.version cimport PY_VERSION_HEX
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memmove
 
 from aiomr.runs._bytes cimport Bytes, extend, put, release, store64, to_bytes, u8
+from aiomr.runs._reuse cimport refilled
 
 from aiomr.formats import base
 from aiomr.formats.encoding import line_too_long, undecodable
-
-cdef extern from "Python.h":
-    Py_ssize_t references "Py_REFCNT"(PyObject*)
 
 cdef enum:
     LF = 10
@@ -39,13 +35,6 @@ def read_lines(file, start, end, encoding, errors, keep_ends=False):
 
 def read_fields(file, start, end, encoding, errors):
     return Scanner(file, start, end, encoding, errors, False, True)
-
-
-cdef inline void replace(tuple pair, int index, object item) noexcept:
-    cdef PyObject* old = PyTuple_GET_ITEM(pair, index)
-    Py_INCREF(item)
-    PyTuple_SET_ITEM(pair, index, item)
-    Py_DECREF(<object>old)
 
 
 @cython.final
@@ -146,12 +135,7 @@ cdef class Scanner:
             return True
 
     cdef inline tuple record(self, object key, object value):
-        """As zip does, refill the last tuple if nobody has kept it. From 3.14 a tuple caches its hash."""
-        if references(<PyObject*>self.last_record) > 1 or PY_VERSION_HEX >= 0x030E0000:
-            return key, value
-        replace(self.last_record, 0, key)
-        replace(self.last_record, 1, value)
-        return self.last_record
+        return refilled(<PyObject*>self.last_record, key, value)
 
     cdef inline Py_ssize_t find_line(self) except -2:
         """Where the line at `at` stops, with its whole ending in the buffer. -1 if the split has no more."""

@@ -102,7 +102,7 @@ def with_folder(table: Any, folder: Sequence[FolderColumn]) -> Any:
     for column, value in zip(folder, folder_values(folder).values(), strict=True):
         if column.name not in table.schema.names:
             kind = FOLDER_TYPES.get(column.type)
-            scalar = array_of([value])[0] if kind is None else pa.scalar(value, kind)
+            scalar = array_of(column.name, [value])[0] if kind is None else pa.scalar(value, kind)
             fields.append(pa.field(column.name, scalar.type))
             columns.append(pa.repeat(scalar, len(table)))
     return pa.Table.from_arrays(columns, schema=pa.schema(fields))

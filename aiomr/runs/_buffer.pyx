@@ -286,9 +286,9 @@ cdef class Buffer:
                 self.table.prefetch_slot(w.item_hash)
         for i in range(count):
             w = self.batch + i
-            self.table.prefetch_entry(w.hash)
+            self.table.prefetch_entry(w.hash, w.key_size + w.value_size)
             if w.name_size:
-                self.table.prefetch_entry(w.item_hash)
+                self.table.prefetch_entry(w.item_hash, 0)
         if self.fold == NO_FOLD:
             for i in range(count):
                 self.table.prefetch_chunk(self.batch[i].hash)

@@ -3,12 +3,15 @@
 
 cimport cython
 from cpython.datetime cimport import_datetime
-from cpython.dict cimport PyDict_Copy, PyDict_SetItem
+from cpython.dict cimport PyDict_Copy, PyDict_Next, PyDict_SetItem
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 
 from aiomr.runs._bytes cimport *
+from aiomr.runs._reuse cimport references, refilled
+
+import sys
 
 import_datetime()
 
@@ -96,13 +99,14 @@ def to_objects(column, size_t rows):
 
 def numbered_dicts(names, columns, rows, first):
     """Each row's number, counted from `first`, and its dict."""
-    return NumberedDicts(tuple(names), Cells(columns, rows), first)
+    return NumberedDicts(tuple(map(sys.intern, names)), Cells(columns, rows), first)
 
 
 @cython.final
 cdef class NumberedDicts:
-    cdef tuple names
+    cdef tuple names, record
     cdef dict blank  # A copy of it needs no resizing, and no search for free slots.
+    cdef dict last, before_last  # Whoever takes a row still holds the one before it.
     cdef Cells cells
     cdef size_t row, first
 
@@ -110,6 +114,7 @@ cdef class NumberedDicts:
         if <size_t>len(names) != cells.count:
             raise ValueError("a column has no name")
         self.names, self.blank, self.cells, self.first = names, dict.fromkeys(names), cells, first
+        self.record = tuple([None, []])
 
     def __iter__(self):
         return self
@@ -120,8 +125,21 @@ cdef class NumberedDicts:
         if row >= self.cells.rows:
             raise StopIteration
         self.row += 1
-        fields = PyDict_Copy(self.blank)
+        fields = self.before_last if self.is_spare(<PyObject*>self.before_last) else PyDict_Copy(self.blank)
+        self.before_last, self.last = self.last, fields
         for i in range(self.cells.count):
             load_cell(&cell, self.cells.columns + i, row + self.cells.columns[i].offset)
             PyDict_SetItem(fields, self.names[i], object_of(&cell))
-        return self.first + row, fields
+        return refilled(<PyObject*>self.record, self.first + row, fields)
+
+    cdef inline bint is_spare(self, PyObject* fields) noexcept:
+        """Whether nobody has kept it, or changed its keys. Refilling it is then faster than making one."""
+        cdef Py_ssize_t i = 0, position = 0
+        cdef PyObject* name
+        if fields == <PyObject*>None or references(fields) > 1 or len(<dict>fields) != len(self.names):
+            return False
+        while PyDict_Next(<object>fields, &position, &name, NULL):
+            if name != <PyObject*>self.names[i]:
+                return False
+            i += 1
+        return True

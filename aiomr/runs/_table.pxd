@@ -66,10 +66,13 @@ cdef class Table:
         cdef Slot slot = self.slots[(i + (self.slots[i].hash != hash)) & (self.slot_count - 1)]
         return slot.entry * (slot.hash == hash)
 
-    cdef inline void prefetch_entry(self, u32 hash) noexcept:
+    cdef inline void prefetch_entry(self, u32 hash, size_t size) noexcept:
+        """`size` is about that of its key and value."""
         cdef u8* entry = <u8*>self.entry(self.guess(hash))
         prefetch(entry)
         prefetch(entry + 56)
+        if size > 24:
+            prefetch(entry + 104)
 
     cdef inline void prefetch_chunk(self, u32 hash) noexcept:
         """With no entry it reads the arena's first bytes, and fetches something useless."""

@@ -51,7 +51,7 @@ class BlockWriter:
         if self._untried:
             self._untried -= 1
             return payload
-        compressed: bytes = lz4.block.compress(payload, store_size=False)
+        compressed: bytes = lz4.block.compress(payload, mode="fast", acceleration=4, store_size=False)
         if len(compressed) < len(payload) * 0.8:
             return compressed
         if len(payload) >= BLOCK_SIZE:

@@ -19,9 +19,20 @@ from aiomr.worker import preload, task_process
 from aiomr.worker.reaper import Reaper, reap
 
 
-def _serve(control: socket.socket) -> None:
-    signal.signal(signal.SIGCHLD, lambda *_: reap())
+def _serve(control: socket.socket, after_first_job: Callable[[], None] | None) -> None:
+    has_ended_one = False
+
+    def on_exit(*_: object) -> None:
+        nonlocal has_ended_one
+        has_ended_one = True
+        reap()
+
+    signal.signal(signal.SIGCHLD, on_exit)
     while descriptors := socket.recv_fds(control, 1, 3)[1]:
+        if has_ended_one and after_first_job:
+            after_first_job()
+            after_first_job = None
+            gc.freeze()
         _fork(partial(_become_reaper, control, *descriptors))
         for descriptor in descriptors:
             os.close(descriptor)
@@ -66,9 +77,9 @@ def _become_task_process(reaper: Reaper, channel: int, output: int) -> None:
 
 
 def main() -> None:
-    if sys.argv[2:] == ["preload"]:
+    if preloads := sys.argv[2:] == ["preload"]:
         preload.import_pyarrow()
     gc.freeze()
     gc.enable()
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    _serve(socket.socket(fileno=int(sys.argv[1])), preload.import_pandas if preloads else None)
     os._exit(0)

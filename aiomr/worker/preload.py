@@ -19,6 +19,21 @@ def import_pyarrow() -> None:
         import aiomr.formats.table_reader
         import aiomr.tasks.reduce_tables  # noqa: F401
 
-        pyarrow.array([0])  # pyarrow imports pandas, if it is installed, on its first conversion
+    _reseed_numpy()
+
+
+def import_pandas() -> None:
+    """pyarrow does this, if pandas is installed, on its first conversion of Python's objects.
+
+    Many jobs have none, so the first job is not kept waiting for it.
+    """
+    with suppress(Exception):
+        import pyarrow
+
+        pyarrow.array([0])
+    _reseed_numpy()
+
+
+def _reseed_numpy() -> None:
     if numpy_random := sys.modules.get("numpy.random"):  # or all tasks would draw the same numbers
         os.register_at_fork(after_in_child=numpy_random.seed)

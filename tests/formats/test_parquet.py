@@ -226,3 +226,16 @@ def test_a_file_that_is_named_after_the_codec_of_its_pages(name):
 def test_a_date_that_python_lacks_is_named_by_column_and_row():
     message = refusal(Parquet(), stored({"n": [1, 2], "valid_to": pa.array([0, 2**31 - 1], pa.date32())}))
     assert "row 1: the column 'valid_to'" in message and "columns=" in message and "Copy" not in message
+
+
+def test_a_row_that_a_job_keeps_or_changes_never_shows_in_another(tmp_path):
+    pq.write_table(pa.table({"n": range(60), "m": range(60)}), tmp_path / "in")
+    kept = []
+    with open(tmp_path / "in", "rb") as file:
+        for number, row in Parquet().read(file, 0, file.seek(0, 2)):
+            assert list(row.items()) == [("n", number), ("m", number)]
+            if number % 5 == 0:
+                kept.append(row)
+            elif number % 5 < 3:
+                row["n" if number % 5 == 1 else "other"] = row.pop("n")
+    assert kept == [{"n": n, "m": n} for n in range(0, 60, 5)]

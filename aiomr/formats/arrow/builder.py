@@ -170,7 +170,8 @@ class TableBuilder:
         ]
         if arrays and has_kernels(arrays[0].type):
             return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
-        return _captured_values(self._maker, [value for array in arrays for value in to_python(array)])
+        values = (value for array in arrays for value in to_python(array))
+        return [value if type(value) in IMMUTABLE else self._maker.captured(value) for value in values]
 
     def _shape_of(self, name: str, column: Column) -> Shape:
         if name in self._fixed:
@@ -206,10 +207,10 @@ class _CopyingRowMaker(RowMaker):
         return MapItems(plain) if type(field) is MapItems else list(plain)
 
 
-def array_of(values: Sequence[Any]) -> Any:
-    """In the type that Parquet output would give them. Call it under `naming_column`."""
-    plain = _captured_values(_CopyingRowMaker(False, None), values)
-    return from_python(plain, type_for(shape_of(plain, None), None))
+def array_of(name: str, values: Iterable[Any]) -> Any:
+    """In the type that Parquet output would give a column of this name."""
+    rows = ((None, {name: value}) for value in values)
+    return TableBuilder(False, [name]).take(rows, sys.maxsize).table[name].chunk(0)
 
 
 def whole_table(pairs: Iterable[Pair], builder: TableBuilder, hints: Mapping[str, Any]) -> Any:
@@ -220,12 +221,6 @@ def whole_table(pairs: Iterable[Pair], builder: TableBuilder, hints: Mapping[str
     schema = builder.shape.schema(hints)
     filled = [batch.table for batch in batches if batch.table.num_rows] or [batches[-1].table]
     return pa.concat_tables([conformed(table, schema) for table in filled])
-
-
-def _captured_values(maker: RowMaker, values: Sequence[Any]) -> list[Any]:
-    if IMMUTABLE.issuperset(map(type, values)):
-        return list(values)
-    return [value if type(value) in IMMUTABLE else maker.captured(value) for value in values]
 
 
 def _as_float32(value: Any) -> Any:

@@ -66,10 +66,10 @@ def _table_of_columns(columns: Mapping[Any, Any]) -> Any:
             if not isinstance(name, str):
                 raise DataError(f"{name!r:.80} cannot name a column of Rows.", "Use a str.")
             with naming_column(name):
-                if (array := _array(column)) is not None:
+                if (array := _array(name, column)) is not None:
                     arrays[name] = array
                 else:
-                    scalars[name] = column if isinstance(column, pa.Scalar) else array_of([column])[0]
+                    scalars[name] = column if isinstance(column, pa.Scalar) else array_of(name, [column])[0]
     lengths = {name: len(array) for name, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         raise DataError(f"The columns of Rows differ in length: {lengths!r:.400}.", "Give them one length.")
@@ -78,7 +78,7 @@ def _table_of_columns(columns: Mapping[Any, Any]) -> Any:
     return pa.Table.from_arrays(ordered, list(columns))
 
 
-def _array(column: Any) -> Any:
+def _array(name: str, column: Any) -> Any:
     """None for a scalar."""
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
@@ -87,21 +87,21 @@ def _array(column: Any) -> Any:
     if hasattr(column, "__arrow_c_array__"):
         return pa.array(column)
     if (numpy := sys.modules.get("numpy")) and isinstance(column, numpy.ndarray | numpy.generic):
-        return _numpy_array(column) if column.ndim else None
+        return _numpy_array(name, column) if column.ndim else None
     if isinstance(column, str | bytes | bytearray | Mapping | pa.Scalar) or not isinstance(column, Iterable):
         return None
     if isinstance(column, Set) and not hasattr(column, "mapping"):
         raise TypeError("a set has no order")
-    return array_of(list(column))
+    return array_of(name, column)
 
 
-def _numpy_array(column: Any) -> Any:
+def _numpy_array(name: str, column: Any) -> Any:
     """Each further dimension makes lists of a fixed size, as for embeddings."""
     if column.ndim == 1:
-        return array_of(list(column)) if column.dtype.kind in "OS" else pa.array(column)
+        return array_of(name, column) if column.dtype.kind in "OS" else pa.array(column)
     if not column.shape[1]:
-        return array_of([[]] * len(column))
-    items = _numpy_array(column.reshape(len(column) * column.shape[1], *column.shape[2:]))
+        return array_of(name, [[]] * len(column))
+    items = _numpy_array(name, column.reshape(len(column) * column.shape[1], *column.shape[2:]))
     return pa.FixedSizeListArray.from_arrays(items, column.shape[1])
 
 
