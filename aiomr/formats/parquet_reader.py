@@ -19,6 +19,7 @@ from aiomr.units import MiB
 MAX_TABLE = 64 * MiB  # that `map_table` is given
 
 _READ_BATCH = MiB
+_READ_ROWS = 1 << 15
 _PROBED_ROWS = 64
 
 
@@ -34,7 +35,7 @@ def _rows_by_batch(
         columns = _own_columns(file, source.schema_arrow.names, columns)
         coarse, int96 = _int96_reader(file, source, columns)
         for index, first, group in _own_groups(file, source, start, end):
-            rows = min(1 + _READ_BATCH * group.num_rows // (group.total_byte_size + 1), 4096)
+            rows = min(1 + _READ_BATCH * group.num_rows // (group.total_byte_size + 1), _READ_ROWS)
             batches = source.iter_batches(rows, [index], columns, use_threads=False)
             twins = coarse.iter_batches(rows, [index], int96, use_threads=False) if int96 else None
             yield from _numbered_rows(file, batches, twins, first)

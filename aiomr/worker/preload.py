@@ -11,8 +11,6 @@ def import_pyarrow() -> None:
     """A failure is left for the task to meet, which can report it."""
     limit_threads(1)  # a job with larger tasks does not use this server
     with suppress(Exception):
-        import pyarrow.compute
-
         import aiomr.formats.dataset
         import aiomr.formats.frames
         import aiomr.formats.parquet_writer

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from aiomr import CSV, Identity, Job, JSONLines, Sum
+from aiomr import CSV, Identity, Job, JSONLines, Parquet, Sum
 
 
 class NoCombiner(Job):
@@ -83,3 +83,45 @@ class OneHeavyKey(Job):
 
     def reduce(self, key, values):
         yield key, sum(map(len, values))
+
+
+class RollupByRows(Job):
+    input_format, output_format = Parquet(), Parquet(keys=False)
+
+    def map(self, number, catch):
+        yield catch["fish"], catch["kg"]
+
+    def reduce(self, fish, weights):
+        weights = list(weights)
+        yield None, {"fish": fish, "catches": len(weights), "kg": sum(weights), "heaviest": max(weights)}
+
+
+class JoinByRows(Job):
+    """A boat comes before its catches, since it does so in the input."""
+
+    input_format, output_format = Parquet(), Parquet(keys=False)
+
+    def map(self, number, row):
+        yield row["boat"], row
+
+    def reduce(self, key, rows):
+        boat = next(rows)
+        for catch in rows:
+            yield None, catch | boat
+
+
+class Ask(Job):
+    url: str
+    concurrency = 100
+
+    async def map_setup(self):
+        import aiohttp
+
+        self.session = aiohttp.ClientSession()
+
+    async def map(self, offset, line):
+        async with self.session.get(self.url, params={"q": line}) as response:
+            yield line, await response.json()
+
+    async def map_cleanup(self):
+        await self.session.close()

@@ -9,10 +9,9 @@ import pyarrow as pa
 from pyarrow import types
 
 from aiomr.formats.arrow.array_shapes import has_kernels
-from aiomr.formats.arrow.column_types import type_for
-from aiomr.formats.arrow.from_python import from_buffers, from_python
+from aiomr.formats.arrow.from_python import from_buffers
 from aiomr.formats.arrow.named_rows import NamedPairs, NamedTable, copy_of
-from aiomr.formats.arrow.shapes import NULLS, Float32, Shape, field_names, shape_of
+from aiomr.formats.arrow.shapes import NULLS, Float32, Shape, field_names
 from aiomr.formats.arrow.tables import (
     Column,
     TableShape,
