@@ -58,7 +58,7 @@ def _workers(workers: list[WorkerStatus]) -> Iterator[Metric]:
     yield _gauge("workers", "Connected workers.", ["state"], states)
     yield _gauge("slots", "Each worker's slots.", ["worker"], {(w.info.name,): w.info.slots for w in workers})
     yield _gauge(
-        "busy_slots", "Each worker's attempts.", ["worker"], {(w.info.name,): w.running for w in workers}
+        "busy_slots", "Each worker's slots in use.", ["worker"], {(w.info.name,): w.running for w in workers}
     )
 
 

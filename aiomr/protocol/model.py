@@ -150,4 +150,4 @@ class JobStatus(Struct, frozen=True):
 class WorkerStatus(Struct, frozen=True):
     info: WorkerInfo
     state: Literal["working", "draining", "set aside"]
-    running: int
+    running: int  # attempts, of which one that takes several slots counts for each

@@ -116,8 +116,7 @@ class WorkerState(Struct, eq=False):
         return needs.slots <= self.free and needs.gpus <= self.free_gpus
 
     def status(self) -> WorkerStatus:
+        running = sum(max(attempt.holds.slots, 1) for attempt in self.attempts.values())
         if self.drain_deadline is not None:
-            return WorkerStatus(self.info, "draining", len(self.attempts))
-        return WorkerStatus(
-            self.info, "working" if self.aside_until is None else "set aside", len(self.attempts)
-        )
+            return WorkerStatus(self.info, "draining", running)
+        return WorkerStatus(self.info, "working" if self.aside_until is None else "set aside", running)

@@ -15,9 +15,19 @@ from aiomr.errors import DataError
 
 Setting = tuple[Callable[..., object], tuple[Any, ...]]  # a function to call, and its arguments
 
+_pinned: set[str] = set()
+
+
+def pin_variable(name: str, value: str) -> None:
+    """Set it for this process, whatever the job's own program had set it to."""
+    os.environ[name] = value
+    _pinned.add(name)
+
 
 def set_environment(changes: dict[str, str | None]) -> None:
     for name, value in changes.items():
+        if name in _pinned:
+            continue
         if value is None:
             os.environ.pop(name, None)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from aiomr.errors import UsageError
+from aiomr.tasks.process_settings import pin_variable
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -28,7 +29,7 @@ def limit_threads(count: int) -> None:
 
 
 def show_gpus(devices: Sequence[str]) -> None:
-    os.environ[GPU_VARIABLE] = ",".join(devices)
+    pin_variable(GPU_VARIABLE, ",".join(devices))
 
 
 def visible_gpus() -> tuple[str, ...]:

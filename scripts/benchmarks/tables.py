@@ -89,7 +89,7 @@ def tenfold(scratch):
                         [AIOMR, "submit", *arguments, "-o", output, "--connect", cluster.address], output
                     )
                 print(
-                    f"{job:8}{name:20}{count * ROWS[job]:12,} rows {seconds:6.1f} s, task {peaks['task']:.0f} MB",
+                    f"{job:8}{name:20}{count * ROWS[job]:12,} rows {seconds:6.1f} s, {peaks['task']:.0f} MB",
                     flush=True,
                 )
             shutil.rmtree(copies)

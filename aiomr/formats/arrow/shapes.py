@@ -4,6 +4,7 @@ The merged shape is the shape of all the values together, so a job's schema does
 """
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -170,7 +171,9 @@ def _kind_of(values: Sequence[Any], classes: set[type], hint: Any) -> str:
     if kinds <= {"map", "dict", "list"} and _are_maps(values, kinds, hint):
         return "map"
     if len(kinds) > 1:
-        raise _mixture(found.__name__ for found in classes)
+        rarest = Counter(map(type, values)).most_common()[-1][0]
+        example = describe(next(value for value in values if type(value) is rarest))
+        raise _mixture((found.__name__ for found in classes), f", such as {example}")
     return kinds.pop()
 
 
@@ -298,5 +301,5 @@ def _capped(categories: frozenset[Any]) -> frozenset[Any] | None:
     return categories if len(categories) <= MAX_CATEGORIES else None
 
 
-def _mixture(kinds: Iterable[str]) -> Misfit:
-    return Misfit(f"it mixes {' and '.join(sorted(kinds))}")
+def _mixture(kinds: Iterable[str], example: str = "") -> Misfit:
+    return Misfit(f"it mixes {' and '.join(sorted(kinds))}{example}")

@@ -10,7 +10,8 @@ if engine == "duckdb":
     import duckdb
 
     queries = {
-        "rollup": f"select fish, count(*) catches, sum(kg)::int8 kg, max(kg) heaviest from '{catches}' group by 1",
+        "rollup": f"select fish, count(*) catches, sum(kg)::int8 kg, max(kg) heaviest "
+        f"from '{catches}' group by 1",
         "join": f"from '{catches}' join '{boats}' using (boat)",
     }
     duckdb.sql(queries[job]).write_parquet(f"{output}/part")
