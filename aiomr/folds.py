@@ -8,6 +8,7 @@ import copy
 import sys
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from aiomr.errors import DataError, UsageError
@@ -15,6 +16,8 @@ from aiomr.errors import DataError, UsageError
 _SUM_HINT = "Sum adds numbers, tuples of them field by field, and dicts of them key by key."
 _NULL_HINT = "A fold does not pass over None. Leave such values out, or fill them in, as with fill_null(0)."
 _SUM_ERRORS = TypeError, ValueError, ArithmeticError, RecursionError
+_DECIMAL_DIGITS = 100  # Python rounds to 28, and Arrow's decimals have up to 76
+_PLAINLY_ORDERED = frozenset({int, str, bytes})
 _WIDE_TYPES = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}  # by dtype.kind
 
 
@@ -131,6 +134,9 @@ def _add(total: Any, value: Any) -> Any:
     value = _initial_total(value)
     if (numpy := sys.modules.get("numpy")) and _is_integer(numpy, total) and _is_integer(numpy, value):
         return _add_integers(numpy, total, value)
+    if (decimal := sys.modules.get("decimal")) and decimal.Decimal in (type(total), type(value)):
+        with decimal.localcontext(prec=max(decimal.getcontext().prec, _DECIMAL_DIGITS)):
+            return total + value
     return total + value
 
 
@@ -180,11 +186,16 @@ class _Extreme(_Total):
 
 def _compare(a: Any, b: Any) -> int:
     """-1, 0 or 1. Values with no order between them are an error, or the answer would depend on grouping."""
-    if numpy := sys.modules.get("numpy"):  # It would round 2049 to a float16 before comparing it with one.
-        if type(a) is type(b) is tuple:
-            return _compare_fields(a, b)
-        if type(a) is not type(b):
-            a, b = (x.item() if isinstance(x, numpy.number) and x.dtype.kind in "iuf" else x for x in (a, b))
+    if type(a) in _PLAINLY_ORDERED and type(a) is type(b):
+        return int(a > b) - int(a < b)
+    if type(a) is type(b) and getattr(type(a), "__lt__", None) in (tuple.__lt__, list.__lt__):
+        return _compare_fields(a, b)
+    if isinstance(a, datetime) and isinstance(b, datetime) and a.tzinfo and a.tzinfo is b.tzinfo:
+        # Python compares the clocks of one zone, which repeat an hour when they go back.
+        a, b = (a, b) if a.utcoffset() == b.utcoffset() else (a.astimezone(UTC), b.astimezone(UTC))
+    if type(a) is not type(b) and (numpy := sys.modules.get("numpy")):
+        # It would round 2049 to a float16 before comparing it with one.
+        a, b = (x.item() if isinstance(x, numpy.number) and x.dtype.kind in "iuf" else x for x in (a, b))
     try:
         if a < b:
             return -1
@@ -227,15 +238,24 @@ class Fields(_Total):
         self._check(key, value)
         if self._folds:
             return _tuple_like(value, [f._start(key, x) for f, x in zip(self._folds, value, strict=True)])
-        return {name: self._named[name]._start(key, field) for name, field in value.items()}
+        total = {}
+        try:
+            for name, field in value.items():
+                total[name] = self._named[name]._start(key, field)
+        except DataError as error:
+            raise _in_field(name, error) from None
+        return total
 
     def _step(self, key: Any, total: Any, value: Any) -> Any:
         self._check(key, value)
         if self._folds:
             fields = zip(self._folds, total, value, strict=True)
             return _tuple_like(total, [fold._step(key, so_far, field) for fold, so_far, field in fields])
-        for name, fold in self._named.items():
-            total[name] = fold._step(key, total[name], value[name])
+        try:
+            for name, fold in self._named.items():
+                total[name] = fold._step(key, total[name], value[name])
+        except DataError as error:
+            raise _in_field(name, error) from None
         return total
 
     def _check(self, key: Any, value: Any) -> None:
@@ -250,6 +270,10 @@ class Fields(_Total):
         raise DataError(
             f"{self} cannot fold {value!r:.80} under the key {key!r:.80}.", f"Make every value {wanted}."
         )
+
+
+def _in_field(name: str, error: DataError) -> DataError:
+    return DataError(f"In the field {name!r}: {error.message}", error.hint)
 
 
 def field_folds(fold: Fold, fields: int | tuple[str, ...]) -> list[Fold] | None:

@@ -9,6 +9,11 @@ A catch of an unknown boat is counted and left out. It needs pandas, for its ind
 from aiomr import Input, Job, Parquet, Rows
 
 
+def with_a_boat(table):
+    """A null matches nothing, and would turn NumPy's ints into floats, which round."""
+    return table.filter(table["boat"].is_valid()) if table["boat"].null_count else table
+
+
 class BroadcastJoin(Job):
     inputs = ["data/catches.parquet"]
     input_format, output_format = Parquet(), Parquet()
@@ -17,13 +22,14 @@ class BroadcastJoin(Job):
     def process_setup(self):
         import pandas
 
-        boats = self.boats.to_arrow().combine_chunks()
+        boats = with_a_boat(self.boats.to_arrow()).combine_chunks()
         self.index = pandas.Index(boats["boat"].to_numpy())
         self.details = boats.drop_columns("boat")
 
-    def map_table(self, catches):
+    def map_table(self, table):
+        catches = with_a_boat(table)
         rows = self.index.get_indexer(catches["boat"].to_numpy())  # -1 where there is no such boat
         known = rows >= 0
-        self.task.count("catches of unknown boats", len(rows) - known.sum())
+        self.task.count("catches of unknown boats", len(table) - known.sum())
         sides = catches.filter(known), self.details.take(rows[known])
         yield Rows({name: side[name] for side in sides for name in side.column_names})

@@ -1,10 +1,11 @@
 import copy
 import pickle
 from collections import Counter, namedtuple
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from math import nan
+from zoneinfo import ZoneInfo
 
 import cloudpickle
 import numpy as np
@@ -154,3 +155,16 @@ def test_fields_refuse_a_value_of_another_form(value):
 def test_fields_take_only_folds_and_in_one_way(make):
     with pytest.raises(UsageError, match="Fields takes"):
         make()
+
+
+@pytest.mark.parametrize("wrapped", [lambda time: time, lambda time: (time, 1)])
+def test_times_are_compared_as_instants_when_the_clocks_go_back(wrapped):
+    instants = [datetime(2024, 10, 27, *clock, tzinfo=UTC) for clock in [(0, 45), (1, 15)]]
+    earlier, later = (wrapped(instant.astimezone(ZoneInfo("Europe/Berlin"))) for instant in instants)
+    for values in [earlier, later], [later, earlier]:
+        assert (Min("k", values), Max("k", values)) == ([("k", earlier)], [("k", later)])
+
+
+def test_a_sum_of_decimals_keeps_all_the_digits_that_arrow_holds():
+    [(_, total)] = Sum("k", [Decimal("1" * 58), Decimal("1e-18")])
+    assert str(total) == "1" * 58 + ".000000000000000001"

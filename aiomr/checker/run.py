@@ -18,7 +18,7 @@ from aiomr.formats import OutputFormat, Piece, Records
 from aiomr.job import Job, Pair
 from aiomr.protocol.model import Report
 from aiomr.runners.pipeline import JobPipeline
-from aiomr.runs import Collector, Partitioning, decode_value, encode_value, route
+from aiomr.runs import ROWS, Collector, NamedRows, Partitioning, decode_value, encode_value, route
 from aiomr.runs.combiner import pairs_of
 from aiomr.runs.definition_pickler import deep_copy
 from aiomr.storage import File, Output, StorageContext
@@ -51,6 +51,7 @@ class RunResult:
     keys: list[Any] = field(default_factory=list)  # those that reduce was called with
     dropped: list[Any] = field(default_factory=list)  # keys for which the combiner yielded nothing
     hooks_that_yield: set[str] = field(default_factory=set)
+    yields_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,20 @@ class SampleRunner:
 
     def pairs(self, result: RunResult) -> Iterator[Pair]:
         return (decode_value(pair, self.sample.classes) for pair in result.pairs)
+
+    def pairs_and_rows(self, result: RunResult) -> Iterable[Pair]:
+        """Its pairs as a later job would get them, with the names and types of their columns."""
+        if not result.yields_rows:
+            return self.pairs(result)
+        items: list[Pair] = []
+
+        def keep(pair: Pair) -> None:
+            items.append((ROWS, deep_copy(pair[1])) if pair[0] is ROWS else deep_copy(pair))
+
+        cuts = self._cuts(result.configuration.reducers) if self.job.total_order else None
+        with silenced():
+            self._run(RunResult(result.configuration), keep, cuts, takes_rows=True)
+        return items
 
     def side_pairs(self, result: RunResult, name: str) -> Iterator[Pair]:
         return (decode_value(pair, self.sample.classes) for pair in result.sides.get(name, ()))
@@ -107,7 +122,13 @@ class SampleRunner:
         self._run(map_only, lambda pair: routes.append((route(pair[0], partitioning), 1.0)), None)
         return choose_cuts(routes, reducers)
 
-    def _run(self, result: RunResult, emit: Callable[[Pair], None], cuts: list[bytes] | None) -> None:
+    def _run(
+        self,
+        result: RunResult,
+        emit: Callable[[Pair], None],
+        cuts: list[bytes] | None,
+        takes_rows: bool = False,
+    ) -> None:
         """Each split is a range of the sample's records, and each pair of the output goes to `emit`."""
         configuration, count = result.configuration, len(self.sample.records)
         with closing(LocalTempDir()) as scratch:
@@ -130,7 +151,7 @@ class SampleRunner:
             sides = {
                 name: _CallbackFormat(self._side_recorder(result, name)) for name in side_formats(self.job)
             }
-            program = Program(self.job, [Records()], _CallbackFormat(emit), sides)
+            program = Program(self.job, [Records()], _CallbackFormat(emit, takes_rows), sides)
             status = _ObservedPipeline(spec, program, scratch.path, self.sample, result).run()
         result.counters.update(status.counters)
         result.stats.update(status.stats | {"input_bytes": 0})
@@ -139,8 +160,9 @@ class SampleRunner:
 class _CallbackFormat(OutputFormat):
     """Passes each pair to a function instead of writing it. Copies of this format share the function."""
 
-    def __init__(self, emit: Callable[[Pair], None]) -> None:
+    def __init__(self, emit: Callable[[Pair], None], takes_rows: bool = False) -> None:
         self._emit = emit
+        self._takes_rows = takes_rows
 
     def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
         for pair in pairs:
@@ -178,6 +200,10 @@ class _ObservedTask(BaseTask):
         self._note_hook()
         return super()._begin(hook, function, records)
 
+    def _expand(self, rows: NamedRows) -> Iterator[Pair]:
+        self.result.yields_rows = True
+        return super()._expand(rows)
+
     def _note_hook(self) -> None:
         if self.calls.pairs:
             self.result.hooks_that_yield.add(self.calls.hook)
@@ -202,7 +228,7 @@ class _ObservedReduce(_ObservedTask, ReduceTask):
     """Records each key that `reduce` is called with."""
 
     def _record_segments(self) -> Iterator[Iterable[Pair]]:
-        is_plain = self.hooks.reduce == "reduce"
+        is_plain = self.hooks.reduce == "reduce" and not self._rows_limit
         yield self._begin("reduce", self._reduce, self.groups) if is_plain else self._begin_reduce()
 
     def _reduce(self, key: Any, values: Iterator[Any]) -> Any:

@@ -18,6 +18,7 @@ from aiomr.formats import Lines
 from aiomr.job import Job
 from aiomr.runners.base import JobListener
 from aiomr.runners.inline import InlineRunner
+from aiomr.runs import ROWS
 from aiomr.storage.manifest import side_folder
 from aiomr.submit.job_file import Workflow
 from aiomr.submit.plan import RunOptions, check_reducers
@@ -34,6 +35,13 @@ CHECKS_PER_CLASS = 3  # later jobs of the class run once, to keep the workflow g
 
 class _StopWorkflow(BaseException):
     """Ends `main`. It is a BaseException so that `except Exception` does not catch it."""
+
+
+class _Copy(Job):
+    """Each record's value is a pair, or rows."""
+
+    def map(self, key: None, item: Any, /) -> list[Any]:
+        return [item]
 
 
 async def check_workflow(
@@ -91,7 +99,9 @@ class _CheckingSession(Session):
         except CheckFailed as check_failure:
             self.check_failure = check_failure
             raise _StopWorkflow from None
-        result = await self._temporary_result(runner.pairs(baseline), job.output_format, options.output)
+        result = await self._temporary_result(
+            runner.pairs_and_rows(baseline), job.output_format, options.output
+        )
         location_of(result).job_name = type(job).__name__
         for name, format in side_formats(job).items():
             pairs = runner.side_pairs(baseline, name)
@@ -102,7 +112,8 @@ class _CheckingSession(Session):
         return Result(location_of(result), dict(baseline.counters), dict.fromkeys(STATS, 0) | baseline.stats)
 
     async def save(self, result: Result, options: RunOptions) -> Result:
-        saved = await self._temporary_result(iter(result), location_of(result).job_format, options.output)
+        location = location_of(result)
+        saved = await self._temporary_result(location.pairs_and_rows(), location.job_format, options.output)
         return Result(location_of(saved), dict(result.counters), result.stats)
 
     def summary(self) -> str:
@@ -135,9 +146,10 @@ class _CheckingSession(Session):
 
     async def _temporary_result(self, pairs: Any, format: Any, output: str | None) -> Result:
         """A temporary result, in the job's own format if it stands in for an output."""
-        copy = Job()
+        copy = _Copy()
         copy.output_format = format
-        result = await super().run(copy, Input(pairs), RunOptions(typed=output is None))
+        items = ((None, pair[1] if pair[0] is ROWS else pair) for pair in pairs)
+        result = await super().run(copy, Input(items), RunOptions(typed=output is None))
         location = location_of(result)
         location.parts = [
             structs.replace(part, name=output or "an earlier job's result") for part in location.parts

@@ -16,7 +16,7 @@ from aiomr.client.session import Session
 from aiomr.diagnosis.workflows import Diagnoses
 from aiomr.errors import AiomrError, JobFailed, UsageError
 from aiomr.formats import TSV, Records
-from aiomr.formats.base import takes_rows
+from aiomr.formats.base import derives_from, takes_rows
 from aiomr.formats.parts import can_concatenate, file_format, part_writer
 from aiomr.job import Job
 from aiomr.protocol.model import JobStatus
@@ -62,6 +62,11 @@ def run_command(
     if options.output is None and (options.compression or options.part_size):
         raise UsageError(
             "--compression and --part-size apply to files, and the result would be printed.", "Add -o DIR."
+        )
+    is_parquet = isinstance(work, Job) and derives_from(file_format(work.output_format), "Parquet")
+    if options.output is None and is_parquet and stdout.isatty():
+        raise UsageError(
+            "The result is Parquet, which a terminal cannot show.", "Add -o DIR, or redirect it."
         )
     if options.detach:
         _check_detachable(work, inputs, runner, options)

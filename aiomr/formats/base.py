@@ -72,7 +72,8 @@ def writes_parquet(format: OutputFormat) -> bool:
 
 def takes_rows(format: OutputFormat) -> bool:
     """Whether its `write` may be given `(ROWS, part)`, and keeps the columns' names and types."""
-    return writes_parquet(format) or getattr(format.write, "__module__", None) == "aiomr.formats.records"
+    is_records = getattr(format.write, "__module__", None) == "aiomr.formats.records"
+    return is_records or writes_parquet(format) or getattr(format, "_takes_rows", False)
 
 
 def in_pieces(part: Any, size: int) -> Iterator[Any]:

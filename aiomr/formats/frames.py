@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from aiomr.errors import UsageError
 from aiomr.formats.arrow.input_types import encode_types, fields_of
-from aiomr.formats.arrow.user_tables import as_schema, own_fields, without_views
+from aiomr.formats.arrow.user_tables import as_schema, open_stream, own_fields, without_views
 from aiomr.formats.base import InputFormat, share_of
 from aiomr.formats.parquet_reader import batch_rows
 from aiomr.formats.tables import repeated
@@ -75,7 +75,7 @@ def frame_table(frame: Any) -> Any:
 
 
 def _batches(frame: Any) -> tuple[Any, Iterator[Any]]:
-    reader = pa.RecordBatchReader.from_stream(frame)
+    reader = open_stream(frame)
     if (twice := repeated(reader.schema.names)) is not None:
         raise UsageError(f"The {type(frame).__name__} has two columns named {twice!r}.", "Rename one.")
     schema = pa.schema(map(without_views, own_fields(reader.schema)))

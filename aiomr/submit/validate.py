@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from collections.abc import Container
 from typing import Any
 
 from aiomr.errors import UsageError
@@ -85,8 +84,8 @@ def validate(job: Job) -> None:
         raise UsageError(f"{job!r:.80} is not a job.", "Give an instance of a subclass of aiomr.Job.")
     name = type(job).__name__
     _check_parameters(job, name)
-    _check_misspellings(job, _HOOKS)
     hooks = hooks_of(job)
+    _check_misspellings(job, hooks)
     _check_forms(job, name, hooks)
     newer = [hook for hook in _NEWER_HOOKS if hook in hooks] + ["process_setup"] * hooks.has_process_setup
     for hook in *_HOOKS, *newer:
@@ -229,15 +228,25 @@ def _check_consistency(job: Job, name: str, hooks: Hooks) -> None:
         )
 
 
-def _check_misspellings(job: Job, hooks: Container[str]) -> None:
+def _check_misspellings(job: Job, hooks: Hooks) -> None:
     """Refuse a name that is close to one that the job leaves unset, unless the job's own code uses it."""
     owners = [owner for owner in reversed(type(job).__mro__) if owner not in (Job, object)]
     members = {name: value for owner in owners for name, value in vars(owner).items()} | vars(job)
     used = {name for owner in owners for value in vars(owner).values() for name in names_in(value)}
+    is_new = hooks.map != "map" or hooks.is_async or hooks.uses_tables or hooks.has_process_setup
+    known = [name for name in _JOB_ATTRIBUTES if name not in _NEWER_ATTRIBUTES]
+    # Only where a released job can hardly have had such a name for a use of its own.
+    known += MAP_HOOKS[1:] * (hooks.map == "map" and not has_own(job, "map"))
+    known += ["reduce_table"] * (not hooks.reduce) + ["process_setup", "batch_size", "concurrency"] * is_new
     for name, value in members.items():
         if name in used or name in _JOB_ATTRIBUTES or name.startswith("_"):
             continue
-        intended = _intended_name(name, callable(value), hooks)
+        if name in ("task_cpus", "task_gpus") and is_new:
+            raise UsageError(
+                f"{type(job).__name__} has {name}, which is not a setting of the job.",
+                f"Give --{name.replace('_', '-')} to aiomr submit, or {name}= to run().",
+            )
+        intended = _intended_name(name, callable(value), known)
         if intended and intended not in members:
             raise UsageError(
                 f"{type(job).__name__} has {name}, which nothing uses. Did you mean {intended}?",
@@ -245,12 +254,10 @@ def _check_misspellings(job: Job, hooks: Container[str]) -> None:
             )
 
 
-def _intended_name(name: str, is_hook: bool, hooks: Container[str]) -> str | None:
+def _intended_name(name: str, is_hook: bool, known: list[str]) -> str | None:
     from difflib import get_close_matches
 
     if is_hook and name in _FOREIGN_HOOK_NAMES:
         return _FOREIGN_HOOK_NAMES[name]
-    candidates = [
-        known for known in _JOB_ATTRIBUTES if (known in hooks) == is_hook and known not in _NEWER_ATTRIBUTES
-    ]
+    candidates = [other for other in known if (other in _HOOKS or other in _NEWER_HOOKS) == is_hook]
     return next(iter(get_close_matches(name.lower(), candidates, 1, cutoff=0.82)), None)

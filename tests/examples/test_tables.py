@@ -31,6 +31,8 @@ def made_up(directory):
         {"boat": draw.choice([4, None, draw.randrange(999)]), "fish": f"f{draw.randrange(50)}", "kg": n}
         for n in range(20_000)
     ]
+    boats += {"boat": None, "name": "no id"}, {"boat": 2**60, "name": "large id"}
+    catches.append({"boat": 2**60 + 1, "fish": "f0", "kg": 1})
     for name, rows in ("boats", boats), ("catches", catches):
         pq.write_table(pa.Table.from_pylist(rows), directory / f"{name}.parquet", row_group_size=1000)
     return directory

@@ -18,7 +18,7 @@ from tests import cluster
 from tests.cluster import EXAMPLES, manifest, wait_until, write_job
 from tests.datasets import exchange
 from tests.datasets.helpers import files, values
-from tests.examples.table import SOUND
+from tests.examples.table import SOUND, TABLES
 from tests.test_docs import blocks
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(400)]
@@ -72,6 +72,20 @@ class TestInALiveSession:
         assert parts(tmp_path / "spark") == parts(tmp_path / "own")
         assert any(parts(tmp_path / "own").values())
         assert manifest(tmp_path / "spark")["counters"] == manifest(tmp_path / "own")["counters"]
+
+    async def test_tables_and_async_maps_give_the_same_bytes(self, spark, client, tmp_path):
+        for number, example in enumerate(TABLES):
+            for name, place in ("spark", spark), ("own", client):
+                await place.run(load(example.path, ()), output=tmp_path / f"{name}-{number}", split_size=2000)
+            assert parts(tmp_path / f"spark-{number}") == parts(tmp_path / f"own-{number}") != {}
+
+        class Doubles(Job):
+            async def map_batch(self, pairs):
+                return [(key, 2 * value) for key, value in pairs]
+
+        assert list(await spark.run(Doubles(), [(0, 1), (1, None)], skip_bad_records=1)) == [(0, 2)]
+        with pytest.raises(UsageError, match=r"Set spark\.task\.cpus=2"):
+            await spark.run(Doubles(), [(0, 1)], task_cpus=2)
 
     def test_the_manuals_example(self, session):
         [(_, code)] = blocks(cluster.ROOT / "docs/spark.md", "python")

@@ -335,6 +335,54 @@ def test_check_sees_the_inputs_types_and_notices_a_result_that_depends_on_batche
         aiomr.check(Mean(), TYPED)
 
 
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"map_tables": print}, "Did you mean map_table"),
+        ({"map_batches": print}, "Did you mean map_batch"),
+        ({"reduce_tables": print}, "Did you mean reduce_table"),
+        ({"map_table": Tables.map_table, "batchsize": 5}, "Did you mean batch_size"),
+        ({"map_table": Tables.map_table, "proces_setup": print}, "Did you mean process_setup"),
+        ({"map_table": Tables.map_table, "task_gpus": 1}, "Give --task-gpus to aiomr submit"),
+    ],
+)
+def test_a_misspelled_hook_is_not_ignored(members, message):
+    with pytest.raises(UsageError, match=message):
+        run(type("Misspelled", (Job,), members)(), ONE)
+
+
+def test_what_pandas_holds_in_its_own_ways_is_not_lost():
+    frame = pd.DataFrame({"year": [2022, 2023], "kg": 5}).set_index("year")
+    frame.index = pd.RangeIndex(2022, 2024, name="year")
+    expected = [{"kg": 5, "year": 2022}, {"kg": 5, "year": 2023}]
+    assert values(run(configured(map=lambda *_: Rows(frame)), ONE)) == values(run(Job(), frame)) == expected
+    for column in pd.Categorical(["x", None]), pd.Series(["x", None]).array, pd.Index(["x", None]):
+        assert values(run(yielding(Rows({"c": column}, value="c")), ONE)) == ["x", None]
+
+
+WORKFLOW = """
+    class Totals(Job):
+        reduce = Fields(kg=Sum)
+
+        def map_table(self, table):
+            yield Rows({"fish": table["line"], "kg": 1}, key="fish")
+
+    class Folders(Job):
+        output_format = Dataset(Parquet(), partition_by=["fish"])
+
+        def map_table(self, table):
+            yield Rows(table, key="fish")
+
+    async def main(client, inputs):
+        return await client.run(Folders(), await client.run(Totals(), inputs))
+"""
+
+
+def test_check_passes_the_names_of_columns_from_job_to_job(tmp_path):
+    done = command("check", write_job(tmp_path, WORKFLOW), "-", input="cod\neel\ncod\n")
+    assert done.stdout.count(" passes, on") == 2
+
+
 def test_a_profile_lists_the_hook(tmp_path):
     job = write_job(tmp_path, "\nclass J(Job):\n    def map_table(self, table):\n        yield Rows(table)")
     done = command("submit", job, "-", "--profile", "--local", input="a\n")

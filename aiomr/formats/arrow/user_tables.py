@@ -25,9 +25,9 @@ def tables_in(data: Any) -> tuple[Any, Iterable[Any]]:
         data = _table_of_columns(data)
     if isinstance(data, pa.Table):
         schema, tables = data.schema, [data]
-    elif hasattr(data, "__arrow_c_stream__"):
+    elif hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
         try:
-            reader = pa.RecordBatchReader.from_stream(data)
+            reader = open_stream(data)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
             problem = "; ".join(map(str, error.args))
             raise DataError(f"Rows cannot take this {type(data).__name__}: {problem}.", _ARRAY_HINT) from None
@@ -84,7 +84,8 @@ def _array(name: str, column: Any) -> Any:
         return column
     if hasattr(column, "__arrow_c_stream__"):
         return pa.chunked_array(column)
-    if hasattr(column, "__arrow_c_array__"):
+    is_of_pandas = type(column).__module__.startswith("pandas") and hasattr(column, "dtype")
+    if hasattr(column, "__arrow_c_array__") or (is_of_pandas and isinstance(column, Iterable)):
         return pa.array(column)
     if (numpy := sys.modules.get("numpy")) and isinstance(column, numpy.ndarray | numpy.generic):
         return _numpy_array(name, column) if column.ndim else None
@@ -103,6 +104,14 @@ def _numpy_array(name: str, column: Any) -> Any:
         return array_of(name, [[]] * len(column))
     items = _numpy_array(name, column.reshape(len(column) * column.shape[1], *column.shape[2:]))
     return pa.FixedSizeListArray.from_arrays(items, column.shape[1])
+
+
+def open_stream(frame: Any) -> Any:
+    """pandas leaves out an index of evenly spaced ints, even if it has a name."""
+    index: Any = getattr(frame, "index", None)
+    if type(index).__name__ == "RangeIndex" and index.name is not None:
+        frame = pa.Table.from_pandas(frame, preserve_index=True)
+    return pa.RecordBatchReader.from_stream(frame)
 
 
 def own_fields(schema: Any) -> list[Any]:
