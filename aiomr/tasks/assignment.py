@@ -72,7 +72,7 @@ def crash_stack(scratch: Path) -> str:
     return "".join(
         f'  File "{file}", line {line}, in {function}\n'
         for file, line, function in reversed(frames)
-        if not is_engine_file(file)
+        if not is_engine_file(file) and not is_launcher(file, function)
     )
 
 
@@ -82,6 +82,11 @@ def crashed_record(scratch: Path) -> int | None:
         return memoryview((scratch / CURSOR_FILE).read_bytes()).cast("q")[0] or None
     except (FileNotFoundError, IndexError, TypeError):
         return None
+
+
+def is_launcher(file: str, function: str) -> bool:
+    """Whether a frame is that of the `python -c` which started the fork server."""
+    return (file, function) == ("<string>", "<module>")
 
 
 def is_engine_file(file: str) -> bool:

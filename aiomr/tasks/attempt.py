@@ -13,7 +13,7 @@ from aiomr.tasks import commit, evidence, visibility
 from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.tasks.bundle import IncompatibleBundle
 from aiomr.tasks.context import TaskContext
-from aiomr.tasks.failures import AttemptFailed, describe, is_machine_fault
+from aiomr.tasks.failures import AttemptFailed, awaiting_stack, describe, is_machine_fault
 from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.map_task import MapTask
 from aiomr.tasks.reduce_task import ReduceTask
@@ -88,6 +88,12 @@ class TaskAttempt:
         if context:
             work += hash(tuple(context._counters.copy().values())) % 2**32 + context._work
         return done, total, work
+
+    def awaiting(self) -> str:
+        """The stack of its oldest async call, if it has any. Safe to call from any thread."""
+        return (
+            awaiting_stack(next(iter(self._context._awaited.copy().values()), None)) if self._context else ""
+        )
 
     def _map_or_reduce(self) -> Report:
         """A task of the user's own job also reports the evidence for that job's diagnosis."""

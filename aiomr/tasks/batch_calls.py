@@ -174,9 +174,11 @@ class BatchCaller:
         _async_call.set(call := self._new_call(batch))
         try:
             if not call.crashes:
-                await _hold_async(self._function(*self._arguments(batch)), call.pairs, self._hook)
+                self._context._awaited[call] = returned = self._function(*self._arguments(batch))
+                await _hold_async(returned, call.pairs, self._hook)
         except BaseException as error:
             call.error = error
+        self._context._awaited.pop(call, None)
         return [own for half in self._end(call) for own in await self._call_async(half)] or [call]
 
     def _new_call(self, batch: Batch) -> Call:

@@ -29,6 +29,7 @@ class TaskContext(Task):
         self._scratch = assignment.scratch
         self._closing = ExitStack()  # closed when the attempt ends, however it ends
         self._stats: Stats = {}  # override the engine's, for a job that handles records in blocks
+        self._awaited: dict[object, Any] = {}  # what each running async call returned, oldest first
         self._work = 0  # raise it to show progress that the engine cannot see
 
     def write(self, name: str, key: Any, value: Any) -> None:

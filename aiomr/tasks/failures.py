@@ -6,14 +6,14 @@ import inspect
 import re
 import reprlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 from aiomr.errors import AiomrError, ClusterError, DataError
 from aiomr.protocol.model import Failure
 from aiomr.storage.backend import InputChanged
-from aiomr.tasks.assignment import is_engine_file
+from aiomr.tasks.assignment import is_engine_file, is_launcher
 from aiomr.tasks.loop_fusion import NO_LINE
 
 MAX_MESSAGE = 32_000  # characters
@@ -106,11 +106,25 @@ def user_traceback(error: BaseException) -> str:
 
 
 def user_stack(frame: FrameType) -> str:
+    return _format_frames(reversed(list(traceback.walk_stack(frame))))
+
+
+def awaiting_stack(awaitable: Any) -> str:
+    """Where a coroutine or an async generator is suspended."""
+    frames = []
+    while frame := getattr(awaitable, "cr_frame", None) or getattr(awaitable, "ag_frame", None):
+        frames.append((frame, frame.f_lineno))
+        awaitable = getattr(awaitable, "cr_await", None) or getattr(awaitable, "ag_await", None)
+    return _format_frames(frames)
+
+
+def _format_frames(frames: Iterable[tuple[FrameType, int]]) -> str:
     return sendable(
         "".join(
             f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
-            for frame, line in reversed(list(traceback.walk_stack(frame)))
+            for frame, line in frames
             if _is_users(frame.f_code.co_filename, line)
+            and not is_launcher(frame.f_code.co_filename, frame.f_code.co_name)
         )
     )
 

@@ -99,7 +99,7 @@ class _Reporter:
             time.sleep(PROGRESS_INTERVAL)
             with self._lock:
                 if attempt := self._attempt:
-                    stack = user_stack(sys._current_frames()[self._main])
+                    stack = user_stack(sys._current_frames()[self._main]) or attempt.awaiting()
                     self._send(TaskProgress(*attempt.progress(), stack))
 
     def _send(self, message: Struct) -> None:

@@ -182,6 +182,18 @@ def test_a_failure_cancels_the_other_calls(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["1", "2"]
 
 
+def test_a_timeout_shows_where_the_oldest_call_waits():
+    class Hangs(Job):
+        async def map(self, key, value):
+            yield key, await self.ask()
+
+        async def ask(self):
+            await asyncio.Future()
+
+    with pytest.raises(JobFailed, match=r"(?s)no progress.*in map\n.*in ask\n"):
+        aiomr.run(Hangs(), [(0, 0)], slots=1, task_timeout=0.5)
+
+
 def test_large_results_of_concurrent_calls_wait_on_disk_and_stay_apart():
     class Large(Job):
         async def map(self, key, value):
