@@ -31,11 +31,12 @@ def test_groups_are_whole_and_sorted_and_their_values_keep_input_order():
     assert all(one["k"][-1] != other["k"][0] for one, other in pairwise(found))
 
 
-def test_every_reducer_has_the_columns_of_every_input():
+async def test_every_reducer_has_the_columns_of_every_input(client):
     left = pa.table({"k": pa.array(range(20), pa.int16()), "a": pa.array(range(20), pa.timestamp("ns"))})
     right = pa.table({"k": pa.array([3], pa.int32()), "b": ["x"]})
     empty = pa.table({"k": pa.array([], pa.int16()), "c": pa.array([], pa.float32())})
-    found = tables([[left, "k"]], [[right, "k"]], [[empty, "k"]], options={"reducers": 4}, batch_size=2)
+    inputs = list(enumerate([[table, "k"]] for table in (left, right, empty)))
+    found = values(await client.run(configured(Tables(), batch_size=2), inputs, reducers=4, split_size=20))
     schema = pa.schema({"k": pa.int32(), "a": pa.timestamp("ns"), "b": pa.string(), "c": pa.float32()})
     assert {table.schema for table in found} == {schema}
     whole = pa.concat_tables(found)
