@@ -1,7 +1,7 @@
 """A sentence embedding for each line: 384 floats, from a model that each process loads once.
 
 The model is all-MiniLM-L6-v2 (Apache-2.0) by the Sentence Transformers project, in Xenova's ONNX export.
-It is downloaded on first use. It needs: pip install huggingface-hub onnxruntime tokenizers
+It is downloaded on first use. It needs: pip install huggingface-hub onnxruntime 'tokenizers>=1'
 
     aiomr submit examples/embed.py [TEXT ...] -o DIR [--task-cpus 4]
 """
@@ -22,11 +22,11 @@ class Embed(Job):
     def process_setup(self):
         import onnxruntime
         from huggingface_hub import hf_hub_download
-        from tokenizers import Tokenizer
+        from tokenizers import Padding, Tokenizer, Truncation
 
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(self.model, "tokenizer.json"))
-        self.tokenizer.enable_truncation(256)
-        self.tokenizer.enable_padding()
+        tokenizer = Tokenizer.from_file(hf_hub_download(self.model, "tokenizer.json"))
+        tokenizer.truncation, tokenizer.padding = Truncation(256), Padding()
+        self.tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))  # it ignores the variable
         self.session = onnxruntime.InferenceSession(hf_hub_download(self.model, "onnx/model.onnx"), options)

@@ -60,8 +60,8 @@ class TestInALiveSession:
             yield client
         assert not session.sparkContext._jsc.sc().isStopped()
 
-    @pytest.mark.parametrize("example", SOUND, ids=str)
-    async def test_every_sound_example_gives_the_same_bytes(self, spark, client, example, tmp_path):
+    @pytest.mark.parametrize("example", SOUND[:: 1 if os.environ.get("AIOMR_TEST_THOROUGH") else 3], ids=str)
+    async def test_sound_examples_give_the_same_bytes(self, spark, client, example, tmp_path):
         for name, place in ("spark", spark), ("own", client):
             work = load(example.path, example.parameters)
             if isinstance(work, Job):

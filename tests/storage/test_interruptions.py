@@ -149,16 +149,22 @@ def mostly(old, *servers):
     return pytest.mark.parametrize(("kind", "old"), cases)
 
 
-def every_step(new_place, old, trial):
+def every_step(new_place, old, trial, stride=1):
     """Call `trial(scene, step)` for each step, until it returns that there was no such step."""
-    for step in itertools.count():
+    for step in itertools.count(stride - 1, stride):
         if not trial(Scene(new_place(), old), step):
             assert step >= 4
             return
 
 
+@pytest.fixture
+def stride(kind):
+    """A server tries every third step, unless AIOMR_TEST_THOROUGH is set."""
+    return 1 if kind in ("local", "store") or os.environ.get("AIOMR_TEST_THOROUGH") else 3
+
+
 @mostly(OLD, "s3", "hdfs", "azure")
-def test_killed_and_repeated(new_place, steps, old):
+def test_killed_and_repeated(new_place, steps, old, stride):
     def trial(scene, step):
         killed = steps.kill(step, scene.publish)
         assert scene.seen() in (old or None, None, NEW)
@@ -166,7 +172,7 @@ def test_killed_and_repeated(new_place, steps, old):
         scene.assert_ends_with(NEW)
         return killed
 
-    every_step(new_place, old, trial)
+    every_step(new_place, old, trial, stride)
 
 
 @on("s3", "hdfs", "azure")
@@ -188,17 +194,17 @@ def test_killed_and_discarded(new_place, steps, kind):
 
 
 @mostly([], "s3", "hdfs")
-def test_overtaken_by_another_attempt(new_place, steps, old):
+def test_overtaken_by_another_attempt(new_place, steps, old, stride):
     def trial(scene, step):
         paused = steps.pause(step, scene.publish, scene.publish)
         scene.assert_ends_with(NEW)
         return paused
 
-    every_step(new_place, old, trial)
+    every_step(new_place, old, trial, stride)
 
 
 @on("s3", "minio", "hdfs", "azure")
-def test_overtaken_by_a_later_job(new_place, steps):
+def test_overtaken_by_a_later_job(new_place, steps, stride):
     def trial(scene, step):
         def meanwhile():
             scene.publish()
@@ -208,11 +214,11 @@ def test_overtaken_by_a_later_job(new_place, steps):
         scene.assert_ends_with(LATER if paused else NEW)
         return paused
 
-    every_step(new_place, OLD, trial)
+    every_step(new_place, OLD, trial, stride)
 
 
 @on("s3", "minio", "hdfs")
-def test_what_discard_leaves_is_final(new_place, steps):
+def test_what_discard_leaves_is_final(new_place, steps, stride):
     def trial(scene, step):
         left = []
 
@@ -225,11 +231,11 @@ def test_what_discard_leaves_is_final(new_place, steps):
             scene.assert_ends_with(left[0])
         return paused
 
-    every_step(new_place, OLD, trial)
+    every_step(new_place, OLD, trial, stride)
 
 
 @on("s3", "hdfs")
-def test_a_file_that_arrives_at_any_step_survives(new_place, steps):
+def test_a_file_that_arrives_at_any_step_survives(new_place, steps, stride):
     def trial(scene, step):
         paused = steps.pause(step, scene.try_to_publish, lambda: scene.place.put("out/notes", b"precious"))
         scene.output.discard()
@@ -238,7 +244,7 @@ def test_a_file_that_arrives_at_any_step_survives(new_place, steps):
             assert (scene.place.parts() or scene.place.parts("out.before-new")) in (OLD, NEW)
         return paused
 
-    every_step(new_place, OLD, trial)
+    every_step(new_place, OLD, trial, stride)
 
 
 @on("s3", "hdfs", "azure")

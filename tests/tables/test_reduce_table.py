@@ -84,9 +84,9 @@ def test_conflicting_types_are_an_error_even_if_they_never_meet(together):
 
 
 def test_a_group_that_is_too_large_is_named():
-    rows = {"k": ["small"] + ["huge"] * 20, "v": ["x" * 2**20] * 21}
+    job = configured(Tables(), map=lambda *_: Rows({"k": ["small"] + ["huge"] * 20, "v": "x" * 2**20}, "k"))
     with pytest.raises(JobFailed, match="The group of the key 'huge' is too large for reduce_table"):
-        tables([[rows, "k"]], options={"memory": "1MiB"})
+        run(job, [(0, None)], memory="1MiB")
 
 
 def test_an_error_shows_the_tables_range():
