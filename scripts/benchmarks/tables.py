@@ -49,7 +49,7 @@ def table_jobs(job, catches, boats):
 def digest(output):
     rows = duckdb.read_parquet([str(path) for path in output.glob("[!_]*")])
     fields = ", ".join(f"{column}::varchar" for column in sorted(rows.columns))
-    return rows.aggregate(f"count(*), sum(hash({fields}))").fetchone()
+    return rows.aggregate(f"count(*), sum(hash({fields}))").fetchall()[0]
 
 
 def compare(runs, scratch):
