@@ -5,6 +5,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
+from functools import partialmethod, singledispatchmethod
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -82,7 +83,7 @@ def names_in(member: Any) -> Iterator[str]:
 def _is_hook(job: Job, name: str, callers: Iterable[str]) -> bool:
     """Whether the job has such a method, and these others never call it, even by way of a helper."""
     member = inspect.getattr_static(job, name, None)
-    if not callable(getattr(member, "__func__", member)):
+    if not (callable(member) or isinstance(member, classmethod | partialmethod | singledispatchmethod)):
         return False
     spaces = [vars(job), *map(vars, type(job).__mro__)]
     reached = list(callers)
