@@ -23,6 +23,7 @@ class Source(NamedTuple):
     records: Iterable[Pair]
     folder_columns: tuple[FolderColumn, ...] = ()
     limit: int | None = None  # on its records, for `--sample`
+    origin: int | None = None  # if its keys are offsets: where its file's byte 0 would lie in the split
 
 
 @dataclass(slots=True)
@@ -38,6 +39,10 @@ class Batch:
     @property
     def numbers(self) -> range:
         return range(self.first, self.first + len(self))
+
+    def bytes_before(self) -> int | None:
+        """How much of the split lies before it, if its keys tell."""
+        return None if self.source.origin is None else self.source.origin + int(self._key(0))
 
     def halves(self) -> list["Batch"]:
         return [self.part(0, len(self) // 2), self.part(len(self) // 2, len(self))]

@@ -47,7 +47,7 @@ class MapTask(BaseTask):
         self._finished_bytes = 0
         self._reading: tuple[Piece, BinaryIO] | None = None
         self._source: Source | None = None
-        self._by_offset = False  # whether `calls.key` is a position in the raw file
+        self._by_offset = False  # whether the open file's keys are positions in it
         self._skipped = SkipList(self._outputs.spools, context, self._spec.skip_bad_records)
         self._takes_batches = self.hooks.map != "map" or self.hooks.is_async
         self._caller = self._new_caller() if self._takes_batches else None
@@ -144,6 +144,8 @@ class MapTask(BaseTask):
 
     def _bytes_done(self) -> int:
         finished, reading, key = self._finished_bytes, self._reading, self.calls.key
+        if isinstance(key, Batch) and (mapped := key.bytes_before()) is not None:
+            return mapped  # reading may be far ahead of slow calls
         if reading is None:
             return finished
         piece, raw = reading
@@ -230,12 +232,13 @@ class MapTask(BaseTask):
             file, format_index, input_name, damage = self._files[piece.file]
             format, limit = self._formats[format_index], self._spec.record_limits.get(piece)
             self._context.input_file, self._context.input_name = file.name, input_name
-            self._by_offset = keys_are_offsets(format, file.name) and not self._takes_batches
+            self._by_offset = keys_are_offsets(format, file.name)
             if not damage:
                 with open_file(file, self._context._storage) as raw:
                     self._reading = piece, raw
                     records = self._read(self._reader(format, limit), raw, file, piece)
-                    yield Source(file.name, input_name, format, records, file.folder_columns, limit)
+                    origin = self._finished_bytes - piece.start if self._by_offset else None
+                    yield Source(file.name, input_name, format, records, file.folder_columns, limit, origin)
             elif piece == self._spec.first_piece_of(piece.file):
                 self._skipped.add_file(damage)
             self._reading = None

@@ -11,6 +11,7 @@ import pytest
 
 import aiomr
 from aiomr import Job, JobFailed, JSONLines, Parquet, Rows, Sum, UsageError
+from tests.cluster import wait_until
 from tests.datasets.helpers import configured, run, values
 
 
@@ -164,6 +165,28 @@ def test_calls_overlap_up_to_the_concurrency_across_files_and_keep_their_order(t
     assert list(result) == [
         pair for own in (first, second) for pair in [("same loop", True), *own, ("most", 25)]
     ]
+
+
+@pytest.mark.parametrize("form", [InBatches, InTables, AsyncMap])
+async def test_progress_is_that_of_the_calls_and_not_of_reading(shared_cluster, client, tmp_path, form):
+    class Waits(form):
+        batch_size = 25
+
+        def work(self, numbers):
+            wait_until(lambda: numbers[0] < 175 or (tmp_path / "go").exists())
+            yield from ()
+
+    def is_three_quarters_done():
+        jobs = [job for job in shared_cluster.json("jobs") if job["state"] == "running"]
+        return any(0.7 < job["maps"]["fraction"] <= 0.75 for job in jobs)
+
+    inputs = lines(tmp_path, a=range(100, 150), b=range(150, 200))
+    running = asyncio.create_task(client.run(Waits(bad=set()), inputs, speculation=False))
+    try:
+        await asyncio.to_thread(wait_until, is_three_quarters_done)
+    finally:
+        (tmp_path / "go").touch()
+        await running
 
 
 def test_a_failure_cancels_the_other_calls(tmp_path):
