@@ -93,7 +93,10 @@ class TableBuilder:
         """True if it has not been copied, and so the batch must be finished before the job goes on."""
         if isinstance(part, NamedPairs):
             self._end_tables()
-            self._declared = unified(self._declared, {field.name: field for field in part.declared})
+            sources: dict[str, str | None] = {name: name for name in part.declared.names}
+            for names in dict.fromkeys(item[0] for item in part.items):
+                sources |= self._maker.sources(names) if names and names.value is not None else {}
+            self._declare(part.declared, sources)
             for names, key, value in part.named_pairs():
                 self.columns.add(names, key, value)
             return False
@@ -153,14 +156,17 @@ class TableBuilder:
         first, table = self._tables[0], pa.concat_tables([part.table for part in self._tables])
         self._tables = []
         sources = self._maker.sources(first.names)
-        fields = {field.name: field for field in first.declared}
-        declared = {name: fields[own].with_name(name) for name, own in sources.items() if own in fields}
-        self._declared = unified(self._declared, declared)
+        self._declare(first.declared, sources)
         columns = {}
         for name, own in sources.items():
             with naming_column(name):
                 columns[name] = pa.nulls(len(table)) if own is None else self._column_of(table[own])
         self._segments.append(_Segment(len(table), columns))
+
+    def _declare(self, schema: Any, sources: Mapping[str, str | None]) -> None:
+        fields = {field.name: field for field in schema}
+        declared = {name: fields[own].with_name(name) for name, own in sources.items() if own in fields}
+        self._declared = unified(self._declared, declared)
 
     def _column_of(self, chunks: Any) -> Column:
         """A dictionary is decoded, since it may hold values that no row has."""
