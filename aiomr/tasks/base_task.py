@@ -126,9 +126,9 @@ class BaseTask:
         yield self._hook(f"{self._phase}_setup")
         yield from self._record_segments()
         yield self._hook(f"{self._phase}_cleanup")
-        self._finished = True
         if self._empty_rows is not None and not self.pairs:
             yield [(ROWS, self._empty_rows)]
+        self._finished = True
 
     def _hook(self, name: str) -> Iterable[Pair]:
         hook = getattr(self.job, name)

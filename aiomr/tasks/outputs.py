@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import Any
 
 from aiomr.errors import DataError
@@ -113,11 +113,13 @@ class TaskOutputs:
     def _write(self, name: str, format: OutputFormat, pairs: Iterator[Pair]) -> Written:
         written, dataset = Written([]), as_dataset(format)
         if dataset or name != MAIN:  # a bare main output has a file for each task, even if it is empty
-            first = next(pairs, None)
-            written.is_placeholder = first is None or (first[0] is ROWS and not len(first[1]))
+            head = list(islice(pairs, 1))
+            if head and _is_empty(head[0]):  # it only gives columns, so see whether anything follows
+                head += islice(pairs, 1)
+            written.is_placeholder = all(map(_is_empty, head))
             if written.is_placeholder and not self._is_first_writer:
                 return Written([])
-            pairs = chain([first] if first else [], pairs)
+            pairs = chain(head, pairs)
         top = "" if name == MAIN else f"{side_folder(name)}/"
         if dataset and dataset.partition_by and not written.is_placeholder:
             from aiomr.formats.partitions import Partitioner
@@ -178,3 +180,7 @@ class TaskOutputs:
             self._sorting.append(groups)
             yield from groups
         os.unlink(path)
+
+
+def _is_empty(pair: Pair) -> bool:
+    return pair[0] is ROWS and not len(pair[1])

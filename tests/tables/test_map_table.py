@@ -260,6 +260,13 @@ def test_an_output_with_no_rows_has_their_columns(tmp_path, format, settings):
     assert pq.read_table(tmp_path / "out") == schema.empty_table() == run(job, TYPED).to_arrow()
 
 
+async def test_a_result_with_no_rows_in_any_task_can_be_saved(tmp_path):
+    job = configured(map_table=lambda table: Rows(table[:0]), output_format=Dataset(Parquet()))
+    async with aiomr.connect(inline=True) as client:
+        await client.save(await client.run(job, TYPED, split_size=4000), tmp_path / "out")
+    assert pq.read_table(tmp_path / "out") == TYPED[:0] and len(files(tmp_path / "out")) == 1
+
+
 @pytest.mark.parametrize("combines", [True, False])
 def test_sums_widen_and_never_overflow(tmp_path, combines):
     numbers = {
