@@ -97,7 +97,7 @@ class Partitioner:
             elif len(value):
                 from aiomr.formats.arrow.tables import unified
 
-                self._declared = unified(self._declared, {field.name: field for field in value.declared})
+                self._declared = unified(self._declared, value.declared)
                 yield from value.named_pairs()
 
     def _take(self, name: str, key: Any, value: Any) -> Any:

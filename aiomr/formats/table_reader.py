@@ -45,9 +45,7 @@ def builder_for(format: InputFormat, input_types: bytes, keeps_keys: bool = Fals
         return TableBuilder(False, ["line"], {"line": pa.string()}, keeps_keys=keeps_keys)
     if derives_from(format, "CSV", "JSONLines"):
         return TableBuilder(False, keeps_keys=keeps_keys)
-    if (
-        own := getattr(format, "_row_types", None)
-    ) is not None:  # the rows of tables that `check` has sampled
+    if (own := getattr(format, "_row_types", None)) is not None:  # rows that `check` has sampled
         return TableBuilder(False, hints=hints_of(own))
     has_keys = not derives_from(format, "Parquet", "FrameCopy")
     return TableBuilder(has_keys, hints=hints_of(input_types), keeps_keys=keeps_keys and not has_keys)

@@ -18,7 +18,7 @@ _all_plain = PLAIN.issuperset
 _all_immutable = IMMUTABLE.issuperset
 _DICT = -1
 _KEY_LOOKAHEAD = 16
-_OBJECT_SIZE = 64
+OBJECT_SIZE = 64
 
 
 def check_columns(columns: Any) -> tuple[str, ...] | None:
@@ -239,10 +239,10 @@ def _with_named_key(key: Any, values: dict[str, Any], names: ColumnNames) -> dic
 def size_of(value: Any, depth: int = 4) -> int:
     """Roughly how much memory it takes, down to this depth."""
     if isinstance(value, str | bytes):
-        return _OBJECT_SIZE + len(value)
+        return OBJECT_SIZE + len(value)
     if depth and isinstance(value, dict | list | tuple | set):
         items = value.values() if isinstance(value, dict) else value
-        return _OBJECT_SIZE + sum(map(size_of, items, repeat(depth - 1)))
+        return OBJECT_SIZE + sum(map(size_of, items, repeat(depth - 1)))
     return sys.getsizeof(value)
 
 

@@ -53,9 +53,7 @@ class Buffer:
 
     def _add(self, key: Any, value: Any, names: ColumnNames | None, spill: Callable[[], None]) -> None:
         data, marks = encode_checked(key, self._partitioning)
-        if (
-            self._partitioning.sort_values
-        ):  # The value is part of the key. What is left are its names and marks.
+        if self._partitioning.sort_values:  # The value joins the key, and leaves its names and marks.
             tail, value_marks = encode_key(value)
             data += tail
             encoded = (b"\1" + self._classes.column_id(names) if names else b"\0") + value_marks

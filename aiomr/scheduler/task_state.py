@@ -77,7 +77,7 @@ class AttemptState:
     backup: bool
     started: float
     advanced: float  # the time at which its progress last changed
-    holds: Resources = Resources(1, 0)  # noqa: RUF009
+    holds: Resources
     live: bool = True
     done: int = 0
     total: int = 0

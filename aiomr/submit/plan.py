@@ -190,10 +190,8 @@ def _splits(
         for file, index, *_ in files.values()
     ]
     split_size = None if options.split_size is None else parse_size(options.split_size)
-    splits, indexes = (
-        plan_splits(splittables, capacity.slots, split_size, capacity.memory, is_coarse),
-        list(files),
-    )
+    splits = plan_splits(splittables, capacity.slots, split_size, capacity.memory, is_coarse)
+    indexes = list(files)
     return [[Piece(indexes[file], start, end) for file, start, end in split] for split in splits]
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from aiomr.errors import DataError
 from aiomr.job import Task
-from aiomr.runs import ClassTable
+from aiomr.runs import ClassTable, decode_value, encode_value
 from aiomr.tasks.bad_records import SkipList, is_skippable, open_cursor
 from aiomr.tasks.batches import Batch
 from aiomr.tasks.context import TaskContext
@@ -194,7 +194,7 @@ class BatchCaller:
             return tuple(batch.data[0])
         if self._hook == "map_batch" and self._skipped:
             with suppress(DataError):  # an input format of the user's own may yield what cannot be copied
-                return (HeldPairs("", self._classes).copy(batch.data),)
+                return (decode_value(encode_value(batch.data, self._classes), self._classes),)
         return (batch.data[:],)
 
     def _end(self, call: Call) -> list[Batch]:

@@ -45,10 +45,10 @@ class HeldPairs:
             Path(self._overflow).unlink()
         self._items, self._size, self._overflowed = [], 0, 0
 
-    def copy(self, item: Any) -> Any:
+    def _copy(self, item: Any) -> Any:
         self._size += _OBJECT_SIZE
         if type(item) is tuple:
-            return tuple(map(self.copy, item))
+            return tuple(map(self._copy, item))
         if type(item) in _IMMUTABLE:
             self._size += item.__sizeof__()
             return item
@@ -57,7 +57,7 @@ class HeldPairs:
         return decode_value(encoded, self._classes)
 
     def _hold(self, item: Any) -> None:
-        self._items.append(self.copy(item))
+        self._items.append(self._copy(item))
         if self._size <= self._limit:
             return
         with open(self._overflow, "ab" if self._overflowed else "wb") as file:

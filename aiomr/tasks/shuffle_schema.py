@@ -30,8 +30,7 @@ class ShuffleSchema:
         """Note only the types of these `(ROWS, part)`, as they pass."""
         builder = self._builder
         for pair in parts:
-            fields = {field.name: field for field in pair[1].declared}
-            builder.shape = replace(builder.shape, declared=unified(builder.shape.declared, fields))
+            builder.shape = replace(builder.shape, declared=unified(builder.shape.declared, pair[1].declared))
             yield pair
 
     def noting(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
@@ -56,7 +55,7 @@ class ShuffleSchema:
 
 def job_shape(schemas: Iterable[bytes]) -> TableShape:
     shapes: list[TableShape] = [pickle.loads(zlib.decompress(schema)) for schema in schemas]
-    declared: dict[str, Any] = reduce(unified, (shape.declared for shape in shapes), {})
+    declared: dict[str, Any] = reduce(unified, (shape.declared.values() for shape in shapes), {})
     return replace(reduce(TableShape.merged, shapes, TableShape()), declared=declared)
 
 

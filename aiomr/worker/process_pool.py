@@ -150,9 +150,8 @@ class ProcessPool:
     def _claim_gpus(self, count: int) -> tuple[str, ...]:
         """An idle process may still hold a model on its devices, so those come last, and it must go."""
         warm = {device for process in self._idle for device in process.gpus}
-        devices = sorted((gpu for gpu in self._gpus if gpu not in self._busy_gpus), key=warm.__contains__)[
-            :count
-        ]
+        free = [gpu for gpu in self._gpus if gpu not in self._busy_gpus]
+        devices = sorted(free, key=warm.__contains__)[:count]
         if len(devices) < count:
             raise OSError(errno.EBUSY, "Its GPUs are all in use")
         self._busy_gpus.update(devices)

@@ -24,7 +24,7 @@ from aiomr.formats.arrow.tables import (
 )
 from aiomr.formats.arrow.to_python import to_python
 from aiomr.formats.arrow_values import MapItems
-from aiomr.formats.tables import RowMaker, is_rich
+from aiomr.formats.tables import OBJECT_SIZE, RowMaker, is_rich
 from aiomr.formats.values import IMMUTABLE, MAX_NESTING, normalize, too_deep
 from aiomr.job import Pair
 from aiomr.runs import Columns
@@ -32,7 +32,6 @@ from aiomr.units import KiB, MiB
 
 BATCH = 32 * MiB
 
-_OBJECT_SIZE = 64
 _ARRAY_SIZE = KiB  # besides its values
 _ROWS_WORTH_A_BATCH = 1 << 15  # a shorter table is copied, and waits for more
 
@@ -126,7 +125,7 @@ class TableBuilder:
         self._end_tables()
         self._end_columns()
         segments, self._segments, self._rows, self._size = self._segments, [], 0, 0
-        self._declared = unified(self.shape.declared, self._declared)
+        self._declared = unified(self.shape.declared, self._declared.values())
         for rows, columns in segments:
             with naming_column(None):
                 names = field_names([self._maker.layout.key_names(), columns])
@@ -165,7 +164,7 @@ class TableBuilder:
 
     def _declare(self, schema: Any, sources: Mapping[str, str | None]) -> None:
         fields = {field.name: field for field in schema}
-        declared = {name: fields[own].with_name(name) for name, own in sources.items() if own in fields}
+        declared = (fields[own].with_name(name) for name, own in sources.items() if own in fields)
         self._declared = unified(self._declared, declared)
 
     def _column_of(self, chunks: Any) -> Column:
@@ -198,7 +197,7 @@ class _CopyingRowMaker(RowMaker):
         if depth > MAX_NESTING:
             raise too_deep()
         if is_rich(field) and type(field) is not MapItems:
-            self.captured_size += _OBJECT_SIZE * field.size
+            self.captured_size += OBJECT_SIZE * field.size
             return _as_float32(field.tolist())
         plain = field if type(field) is MapItems else normalize(field)
         if isinstance(plain, dict):
@@ -206,7 +205,7 @@ class _CopyingRowMaker(RowMaker):
             return dict(zip(map(_hashable, keys), items, strict=True))
         if not isinstance(plain, list | tuple | set | frozenset):
             return plain
-        self.captured_size += _OBJECT_SIZE * len(plain) + sum(map(length_hint, plain))
+        self.captured_size += OBJECT_SIZE * len(plain) + sum(map(length_hint, plain))
         if not IMMUTABLE.issuperset(map(type, plain)):
             plain = [item if type(item) in IMMUTABLE else self.captured(item, depth + 1) for item in plain]
         return MapItems(plain) if type(field) is MapItems else list(plain)

@@ -1,7 +1,7 @@
 """A table's schema, which widens to hold all the rows so far, and its columns in the types of that schema."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -46,7 +46,7 @@ class TableShape(msgspec.Struct, frozen=True):
         for name in names:
             with naming_column(name):
                 columns[name] = merged(self.columns.get(name, NULLS), other.columns.get(name, NULLS))
-        return TableShape(columns, self.fixed, layout, True, unified(self.declared, other.declared))
+        return TableShape(columns, self.fixed, layout, True, unified(self.declared, other.declared.values()))
 
     def schema(self, hints: Mapping[str, Any]) -> Any:
         if self.has_rows and not self.columns:
@@ -76,8 +76,9 @@ class TableShape(msgspec.Struct, frozen=True):
         return pa.schema(fields, _pandas_metadata(exact) if exact else None)
 
 
-def unified(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    """Of two fields with one name, the wider. If there is none, the first."""
+def unified(one: dict[str, Any], added: Iterable[Any]) -> dict[str, Any]:
+    """The fields by name. Of two with one name it has the wider or, if neither is, the first."""
+    other = {field.name: field for field in added}
     fields = other | one
     for name in one.keys() & other.keys():
         if one[name] != other[name]:
