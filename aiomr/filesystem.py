@@ -1,10 +1,17 @@
-"""Helpers for the local file system: file locks and fsync."""
+"""Helpers for the local file system: file locks, fsync, and telling whether a file has changed."""
 
 import fcntl
 import os
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
+
+FileIdentity = tuple[int, int, int, int]
+
+_SECOND = 1_000_000_000
+_CLOCK_TICK = _SECOND // 50  # file times are no coarser than this, unless they are in whole seconds
 
 
 def try_lock(path: Path) -> TextIO | None:
@@ -31,3 +38,33 @@ def sync_path(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def file_identity(path: str | Path) -> FileIdentity | None:
+    """A value that differs once the file has been written to. None if it is gone, or too new to tell.
+
+    `tar`, `cp -p` and `rsync` set the modification time, but nothing can set the change time. A second write
+    within one tick of the file system's clock would not move it, though.
+    """
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return (
+        None if _unsettled_for(found) else (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    )
+
+
+def settled_identity(path: str | Path) -> FileIdentity | None:
+    """The same, but it waits once for a file that is too new."""
+    with suppress(OSError):
+        if delay := _unsettled_for(os.stat(path)):
+            time.sleep(delay / _SECOND)
+    return file_identity(path)
+
+
+def _unsettled_for(found: os.stat_result) -> int:
+    """In nanoseconds."""
+    tick = _CLOCK_TICK if found.st_ctime_ns % _SECOND else 2 * _SECOND
+    age = time.time_ns() - found.st_ctime_ns
+    return tick - age if abs(age) < tick else 0

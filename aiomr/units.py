@@ -1,4 +1,4 @@
-"""Parsing and formatting of human-readable sizes and counts."""
+"""Parsing and formatting of human-readable sizes, times and counts."""
 
 import re
 
@@ -7,6 +7,8 @@ from aiomr.errors import UsageError
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
 
 _SIZE = re.compile(r"(\d{1,19}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?) *(s|min|m|h|d|w)", re.IGNORECASE)
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def parse_size(size: str | int) -> int:
@@ -17,6 +19,13 @@ def parse_size(size: str | int) -> int:
         if count := round(float(number) * (1024 if binary else 1000) ** power):
             return int(count)
     raise UsageError(f"{size!r:.80} is not a size.", "Write it like 64MB, 1GiB or 4096.")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90s`, `15m`, `12h`, `30d` or `2w`."""
+    if match := _DURATION.fullmatch(text.strip()):
+        return float(match[1]) * _SECONDS[match[2].lower()]
+    raise UsageError(f"{text!r:.80} is not a length of time.", "Write it like 90s, 15m, 12h, 30d or 2w.")
 
 
 def format_size(size: float) -> str:

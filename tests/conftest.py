@@ -23,7 +23,13 @@ def private_home(tmp_path_factory):
     """No test sees the key, the coordinator or the settings of whoever runs it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AIOMR_HOME", str(tmp_path_factory.mktemp("home")))
-        for name in "AIOMR_CONNECT", "AIOMR_KEY", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED":
+        for name in (
+            "AIOMR_CACHE",
+            "AIOMR_CONNECT",
+            "AIOMR_KEY",
+            "PYTHONDONTWRITEBYTECODE",
+            "PYTHONUNBUFFERED",
+        ):
             patch.delenv(name, raising=False)
         yield Key.find(create=True)
 

@@ -15,6 +15,7 @@ _MODULES = {
     **dict.fromkeys(["coordinator", "worker"], "daemons"),
     **dict.fromkeys(["jobs", "workers", "status", "wait", "logs", "cancel"], "jobs"),
     "streaming": "streaming",
+    "cache": "cache",
     "fs": "fs",
 }
 
@@ -30,7 +31,7 @@ def make_app(command: str = "") -> typer.Typer:
     )
     for name in [command] if command in _MODULES else _MODULES:
         module = import_module(f"aiomr.cli.{_MODULES[name]}")
-        if name == "fs":
+        if name in ("cache", "fs"):
             app.add_typer(module.app, name=name)
         else:
             app.command(context_settings=getattr(module, "CONTEXT", None))(getattr(module, name))

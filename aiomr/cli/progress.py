@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from aiomr.cli.summary import duration
+from aiomr.diagnosis.cache_use import cache_use
 from aiomr.protocol.messages import LogLine
 from aiomr.protocol.model import JobStatus, PhaseStatus
 from aiomr.runners.base import JobListener
@@ -48,9 +49,8 @@ class Terminal(JobListener):
                 self.stop_progress()
             elif self._bars:
                 self._bars.remove(status.id)
-            if self.names_each_job and status.state == "succeeded":
-                counters = "".join(f"; {name}: {n:,}" for name, n in sorted(status.counters.items()))
-                self.say(f"{status.name}: done in {duration(elapsed)}{counters}")
+            if status.state == "succeeded":
+                self._say_done(status, elapsed)
         elif self._verbosity < 0:
             return
         elif self._interactive:
@@ -66,6 +66,16 @@ class Terminal(JobListener):
         self._bars = None
 
     close = stop_progress
+
+    def _say_done(self, status: JobStatus, elapsed: float) -> None:
+        reuse = cache_use(status)
+        if self.names_each_job:
+            counters = [f"{name}: {n:,}" for name, n in sorted(status.counters.items())]
+            self.say(
+                "; ".join(filter(None, [f"{status.name}: done in {duration(elapsed)}", reuse, *counters]))
+            )
+        elif reuse:
+            self.say(f"{status.name}: {reuse}.")
 
     def _show_bars(self, status: JobStatus) -> None:
         from aiomr.cli.progress_bars import Bars

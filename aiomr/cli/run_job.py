@@ -103,9 +103,8 @@ async def _run(
                 stdout.write(f"{job_id}\n".encode())
             return
         if isinstance(work, Job):
-            result = await session.run(
-                work, inputs, replace(options, typed=not can_concatenate(work.output_format))
-            )
+            typed, is_printed = not can_concatenate(work.output_format), options.output is None
+            result = await session.run(work, inputs, replace(options, typed=typed, is_printed=is_printed))
         elif (returned := await _run_workflow(work, client, inputs, options, terminal, session)) is not None:
             result = returned
         else:

@@ -25,6 +25,16 @@ def submit(
     sample: Annotated[
         int | None, Option(metavar="N", help="Run on about N records from across the input.")
     ] = None,
+    cache: Annotated[
+        str | None,
+        Option(
+            metavar="DIR", help="Keep finished tasks here, and reuse them. Default: AIOMR_CACHE, else none."
+        ),
+    ] = None,
+    trust_cache: Annotated[
+        bool,
+        Option("--trust-cache", help="Reuse the last run's finished tasks, though the code has changed."),
+    ] = False,
     reducers: Annotated[int | None, Option(metavar="N", help="How many reduce tasks.")] = None,
     split_size: o.SplitSize = None,
     encoding: o.Encoding = None,
@@ -74,7 +84,7 @@ def submit(
         from aiomr.cli.run_job import run_command
         from aiomr.cli.spawned_child import let_children_find
         from aiomr.submit.job_file import load
-        from aiomr.submit.plan import RunOptions
+        from aiomr.submit.plan import RunOptions, chosen_cache
 
         options = RunOptions(
             *(output, overwrite, reducers, split_size, skip_bad_records, speculation, task_timeout),
@@ -82,6 +92,8 @@ def submit(
             sample=sample,
             task_cpus=task_cpus,
             task_gpus=task_gpus,
+            cache=chosen_cache(cache),
+            trust_cache=trust_cache,
             compression=compression,
             part_size=part_size,
             encoding=encoding,

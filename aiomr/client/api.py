@@ -16,7 +16,7 @@ from aiomr.errors import UsageError
 from aiomr.job import Job
 from aiomr.net.cluster_key import KeyPath
 from aiomr.runners.select import RunnerConfig
-from aiomr.submit.plan import RunOptions
+from aiomr.submit.plan import RunOptions, chosen_cache
 from aiomr.tasks.hooks import hooks_of
 
 OutputPath = str | os.PathLike[str]
@@ -65,6 +65,8 @@ class Client:
         sample: int | None = None,
         task_cpus: int | None = None,
         task_gpus: int | None = None,
+        cache: OutputPath | bool = True,
+        trust_cache: bool = False,
     ) -> Result:
         """Run a job to its end. Raises JobFailed, or UsageError before the start; cancel it to stop it.
 
@@ -86,6 +88,9 @@ class Client:
             sample=defaults.sample if sample is None else sample,
             task_cpus=defaults.task_cpus if task_cpus is None else task_cpus,
             task_gpus=defaults.task_gpus if task_gpus is None else task_gpus,
+            cache=defaults.cache if isinstance(cache, bool) or cache is None else chosen_cache(cache),
+            uses_cache=cache is not False,
+            trust_cache=trust_cache or defaults.trust_cache,
             samples_results=sample is not None,
             compression=None,
             part_size=None,
@@ -134,13 +139,17 @@ def connect(
     memory: int | str | None = None,
     key: KeyPath = None,
     spark: Any = None,
+    cache: OutputPath | bool | None = None,
+    trust_cache: bool = False,
 ) -> Client:
     """A client of the coordinator at `address`, else at AIOMR_CONNECT, else on this machine.
 
     With none of those, or with `local`, `workers`, `slots` or `memory`, it has an embedded cluster.
     With `inline`, tasks run in this process, and with `spark` on that master or SparkSession.
+    Its jobs reuse finished work from the directory `cache`, else from the one in AIOMR_CACHE.
     """
-    return Client(RunnerConfig(address, local, inline, workers, slots, memory, key, spark))
+    config = RunnerConfig(address, local, inline, workers, slots, memory, key, spark)
+    return Client(config, RunOptions(cache=chosen_cache(cache), trust_cache=trust_cache))
 
 
 def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
@@ -152,7 +161,7 @@ def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
 
     async def run_once() -> Result:
         session = await Session.connect(config, default_listener(), may_block=True)
-        async with Client(session) as client:
+        async with Client(session, RunOptions(cache=chosen_cache(None))) as client:
             result = await client.run(job, inputs, **keywords)
             await session.release(result)
             return result

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from aiomr.diagnosis.cache_use import cache_use
 from aiomr.protocol.model import JobStatus, PhaseStatus
 from aiomr.runners.base import JobListener
 
@@ -36,7 +37,7 @@ class NotebookProgress(JobListener):
         shown = self._jobs.setdefault(status.id, _JobDisplay(now, now + BARS_AFTER))
         if status.state != "running":
             del self._jobs[status.id]
-            if not (shown.handle or status.diagnosis.findings):
+            if not (shown.handle or status.diagnosis.findings or cache_use(status)):
                 return
         elif now < shown.due:
             return
@@ -54,6 +55,8 @@ def _view(status: JobStatus, seconds: float) -> dict[str, str]:
 
     state = f"{status.state}, {seconds:,.1f} s" if seconds else status.state
     notes = [f"{finding.message} {finding.hint}" for finding in status.diagnosis.findings]
+    if status.state == "succeeded" and (sentence := cache_use(status)):
+        notes.insert(0, f"{sentence[0].upper()}{sentence[1:]}.")
     bars = _bar("map", status.maps) + (_bar("reduce", status.reduces) if status.reduces.tasks else "")
     # The classes keep MathJax from reading a user's dollar signs as mathematics.
     html = (

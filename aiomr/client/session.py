@@ -126,7 +126,7 @@ class Session:
     async def _prepare(self, preparation: Preparation) -> PreparedJob:
         if preparation.names_pyarrow():
             self.runner.expect_pyarrow()
-        prepare = partial(preparation.run, self.storage, self._side_data_lock)
+        prepare = partial(preparation.run, self.storage, self._side_data_lock, self.runner.blocks)
         if self._may_block or preparation.needs_callers_thread():
             return prepare()
         async with self._preparing:

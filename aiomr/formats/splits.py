@@ -82,6 +82,26 @@ def plan_splits(
     ]
 
 
+def cut_each_file(
+    files: Sequence[SplittableFile], slots: int, split_size: int | None, memory: int, is_coarse: bool
+) -> list[list[Piece]]:
+    """Each file's pieces, for tasks of one piece each. It takes the same arguments as `plan_splits`."""
+    segments = [spans for index, file in enumerate(files) for spans in _segments([file], index)]
+    if split_size is not None:
+        _check_split_size(segments, split_size)
+        pieces = [piece for spans in segments for split in _fill(spans, split_size) for piece in split]
+    else:
+        total = sum(map(_weight, segments))
+        count = _task_count(total, max(slots, 1), memory, is_coarse)
+        equal = [
+            split
+            for spans in segments
+            for split in _share(spans, max(1, round(count * _weight(spans) / total)))
+        ]
+        pieces = [span.piece for split in (equal if is_coarse else _tapered(equal, slots)) for span in split]
+    return [list(own) for _, own in groupby(pieces, lambda piece: piece.file)]
+
+
 def default_reducers(total_size: int, slots: int) -> int:
     """One for a small input, else whole waves of slots, unless that would leave each next to nothing."""
     if total_size < _ONE_REDUCER_BELOW:
@@ -103,10 +123,10 @@ def _weight(spans: list[_Span]) -> int:
     return sum(span.weight + _OPENING_WEIGHT for span in spans)
 
 
-def _segments(files: Sequence[SplittableFile]) -> Iterator[list[_Span]]:
+def _segments(files: Sequence[SplittableFile], first_index: int = 0) -> Iterator[list[_Span]]:
     """The whole input, in segments that end at each chunk or block boundary inside a splittable file."""
     spans: list[_Span] = []
-    for index, file in enumerate(files):
+    for index, file in enumerate(files, first_index):
         splittable = can_split(file.format, file.name)
         boundaries = file.boundaries if splittable else ()
         factor = _COMPRESSED_WEIGHT if compression(file.name) else 1

@@ -1,7 +1,9 @@
 """The data model of jobs, attempts and workers, shared by the scheduler, the messages and the journal."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
+import xxhash
 from msgspec import Meta, Struct, field
 
 from aiomr.protocol.diagnosis import Diagnosis
@@ -27,6 +29,16 @@ class AttemptId(Struct, frozen=True, array_like=True, order=True):
         return f"{self.kind}-{self.index}.{self.number}"
 
 
+class Description(Struct, frozen=True, omit_defaults=True):
+    """What a job or a workflow was given, for people to read."""
+
+    inputs: list[str] = []  # the first few names
+    input_count: int = 0
+    parameters: dict[str, str] = {}
+    destination: str = ""  # the output that the user named, "temporary" or "standard output"
+    cache_misses: str | None = None  # why any of its tasks are not in its cache; None if it uses none
+
+
 class JobPlan(Struct, frozen=True):
     """All that the coordinator knows of a job. The rest is in its opaque bundle."""
 
@@ -44,6 +56,7 @@ class JobPlan(Struct, frozen=True):
     checked_workers: list[str] | None = None
     task_cpus: int = 1  # the slots that each task takes
     task_gpus: int = 0  # of each map task
+    description: Description = field(default_factory=Description)
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -79,6 +92,15 @@ class Report(Struct, frozen=True, tag="Report"):
     commit_message: bytes = field(default=b"", name="receipt")
     details: bytes = b""  # the evidence for a diagnosis
     rewrites: list[bytes] = []  # of a publish task that did not publish: the work of each rewrite task
+
+    @property
+    def is_cached(self) -> bool:
+        return bool(self.stats.get("cached_maps") or self.stats.get("cached_reduces"))
+
+
+def combined_digest(digests: Iterable[str]) -> str:
+    """Stands for the outputs of all of a job's maps, whose digests come in task order."""
+    return xxhash.xxh3_128_hexdigest(" ".join(digests).encode())
 
 
 FailureCause = Literal[
@@ -145,6 +167,7 @@ class JobStatus(Struct, frozen=True):
     waiting_for: str = ""  # such as "a worker"
     error: str = ""
     diagnosis: Diagnosis = field(default_factory=Diagnosis)  # once it has succeeded
+    description: Description = field(default_factory=Description)
 
 
 class WorkerStatus(Struct, frozen=True):

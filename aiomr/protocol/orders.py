@@ -21,6 +21,7 @@ class Start(Order, frozen=True):
     rewrite: bytes = b""  # for a rewrite task, as the publish task reported it
     cpus: int = 1
     gpus: int | None = None  # how many it may see; None in a job that asked for none
+    map_digest: str = ""  # for a reducer: the `combined_digest` of what it reads
 
 
 class Kill(Order, frozen=True):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from aiomr.errors import JobFailed
 from aiomr.protocol.messages import LogLine
-from aiomr.protocol.model import JobStatus
+from aiomr.protocol.model import Description, JobStatus
 from aiomr.submit.bundle.writer import BundleWriter
 from aiomr.submit.plan import Capacity
 from aiomr.submit.staging import Stager
@@ -42,6 +42,7 @@ class Submission(Struct, frozen=True):
     speculation: bool
     task_timeout: float
     detach: bool
+    description: Description
 
     def write_bundle(self) -> Path:
         path = self.scratch / f"{self.spec.id}.zip"

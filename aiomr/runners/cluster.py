@@ -121,6 +121,7 @@ class ClusterRunner(Runner):
             checked_workers=checked if self._workers else None,
             task_cpus=spec.task_cpus,
             task_gpus=spec.task_gpus,
+            description=submission.description,
         )
 
     async def _cancel(self, job: str, listener: JobListener) -> None:

@@ -1,5 +1,7 @@
 """The inline runner: runs each task once in the calling process, so that a debugger can step into it."""
 
+from msgspec.structs import replace
+
 from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission
 from aiomr.runners.pipeline import JobPipeline, failing_job
@@ -30,5 +32,5 @@ class InlineRunner(Runner):
             status = JobPipeline(
                 submission.spec, submission.program, submission.scratch, self.stager.storage
             ).run()
-        listener.progress(status)
+        listener.progress(status := replace(status, description=submission.description))
         return status

@@ -10,7 +10,7 @@ from typing import Any
 
 from aiomr.diagnosis.rules import diagnose
 from aiomr.errors import JobFailed
-from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus, Report, TaskKind, Totals
+from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus, Report, TaskKind, Totals, combined_digest
 from aiomr.runs.definition_pickler import deep_copy
 from aiomr.storage import StorageContext
 from aiomr.tasks.assignment import Assignment, RunLocation
@@ -39,7 +39,11 @@ class JobPipeline:
         sources = [RunLocation(index, 0, str(runs / str(index))) for index in range(len(self.spec.splits))]
         with closing(self.process):
             maps = [self._attempt("map", source.index, runs_file=source.path) for source in sources]
-            reduces = [self._attempt("reduce", index, sources=sources) for index in range(self.spec.reducers)]
+            digest = combined_digest(report.digest for report in maps)
+            reduces = [
+                self._attempt("reduce", index, sources=sources, map_digest=digest)
+                for index in range(self.spec.reducers)
+            ]
         published = self.publish(maps, reduces)
         while not isinstance(published, JobStatus):
             rewrites = [self._attempt("rewrite", index, rewrite=work) for index, work in enumerate(published)]
@@ -55,7 +59,7 @@ class JobPipeline:
         """
         spec = self.spec
         counters: Counter[str] = Counter()
-        stats = Counter(map_tasks=len(maps), reduce_tasks=len(reduces), **other_stats)
+        stats = Counter(other_stats)
         for report in maps + reduces:
             counters.update(report.counters)
             stats.update(report.stats)
@@ -66,7 +70,9 @@ class JobPipeline:
                 "Mend the job or its input, or raise --skip-bad-records.",
             )
         messages = [report.commit_message for report in maps + reduces if report.commit_message]
-        totals = Totals(messages, dict(counters), dict(stats), [report.commit_message for report in rewrites])
+        tasks = {"map_tasks": len(maps), "reduce_tasks": len(reduces)}
+        rewritten = [report.commit_message for report in rewrites]
+        totals = Totals(messages, dict(counters), tasks | stats, rewritten)
         if needed := self._attempt("publish", 0, totals=totals).rewrites:
             return needed
         mapped, reduced = (PhaseStatus(len(reports), len(reports), 0, 1.0) for reports in (maps, reduces))

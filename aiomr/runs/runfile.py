@@ -51,7 +51,7 @@ class RunFileWriter:
         self.digest = ""
         self._file = file
         self._blocks = BlockWriter(file.write)
-        self._content = xxhash.xxh3_128()
+        self._content = xxhash.xxh3_128(schema)
         self._entries: list[bytes] = []
         self._run_start = self._classes_written = self._largest = 0
         self._claims = iter(claims)

@@ -64,8 +64,9 @@ class ClusterState:
         output = job.plan.output if task.kind == "discard" else ""
         rewrite = job.rewrite_work[task.index] if task.kind == "rewrite" else b""
         cpus, gpus = job.plan.task_cpus, attempt.holds.gpus if job.plan.task_gpus else None
+        digest = job.map_digest() if task.kind == "reduce" else ""
         self.commands.append(
-            Start(worker.info.id, id, job.plan.task_timeout, totals, output, rewrite, cpus, gpus)
+            Start(worker.info.id, id, job.plan.task_timeout, totals, output, rewrite, cpus, gpus, digest)
         )
 
     def end(self, attempt: AttemptState, entry: EndedEntry) -> None:

@@ -20,6 +20,7 @@ from aiomr.protocol.model import (
     Stats,
     TaskKind,
     Totals,
+    combined_digest,
 )
 from aiomr.scheduler.counters import JobCounters
 from aiomr.scheduler.declines import Declines
@@ -51,6 +52,7 @@ class JobState:
         self._publishes_before_rewrite = 0
         self.late_cancel = ""  # why it was cancelled while it seemed to be publishing
         self.outputs = MapOutputTracker(plan.id, len(plan.split_sizes))
+        self._map_digest = ""
         self.prefetches = PrefetchAssignments(plan.id)
         self.fetch_failures = FetchFailures()
         self.declines = Declines()
@@ -219,6 +221,13 @@ class JobState:
             if accepted:
                 self.counters.add(accepted)
         task.accepted = accepted
+        if task.kind == "map":
+            self._map_digest = ""
+
+    def map_digest(self) -> str:
+        """Once every map is done. If it changes, so does the epoch."""
+        self._map_digest = self._map_digest or combined_digest(r.digest for r in self.maps.reports())
+        return self._map_digest
 
     def final_counters(self) -> Counters:
         """Summed again in task order, so that floats do not depend on which task finished first."""
@@ -237,8 +246,9 @@ class JobState:
         return Totals(written, self.final_counters(), self._stats(), rewritten)
 
     def _stats(self) -> Stats:
+        """A job that is restored whole from a cache reports the numbers of tasks that it stands for."""
         tasks = {"map_tasks": len(self.maps.tasks), "reduce_tasks": len(self.reduces.tasks)}
-        return self.counters.stats | tasks | {name: self.events[name] for name in EVENT_STATS}
+        return tasks | self.counters.stats | {name: self.events[name] for name in EVENT_STATS}
 
     def status(self, state: JobStateName = "running", waiting_for: str = "") -> JobStatus:
         # Outputs that were lost after every reducer had read them are no work to do.
@@ -253,4 +263,5 @@ class JobState:
             self._stats(),
             waiting_for,
             self.stopped.error if self.stopped else "",
+            description=self.plan.description,
         )

@@ -5,8 +5,11 @@ Backends report trouble as `OSError`, with the URL as its filename.
 """
 
 import errno
+import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import BinaryIO, Literal, TypeVar
 
 from msgspec import Struct
@@ -38,6 +41,7 @@ class File(Struct, frozen=True):
     version: str  # differs once the file has been changed or replaced
     blocks: tuple[Block, ...] = ()  # empty if unknown
     folder_columns: tuple[FolderColumn, ...] = ()  # of the Hive folders between the named input and the file
+    checksum: str = ""  # of its bytes, if the job that wrote it used a cache
 
 
 class Entry(Struct, frozen=True):
@@ -100,6 +104,14 @@ class Backend(ABC):
     def committer(self, url: str, job_id: str) -> OutputCommitter:
         """The committer for a job's output at the canonical `url`. Touches nothing yet."""
 
+    @abstractmethod
+    def replace(self, url: str) -> AbstractContextManager[BinaryIO]:
+        """Write or replace one file, making its parents. Where the storage allows, it appears only whole."""
+
+    @abstractmethod
+    def remove(self, url: str) -> None:
+        """Remove a file, if it is there."""
+
     def for_each(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
         if self.connections == 1 or len(items) < 2:
             return list(map(request, items))
@@ -128,6 +140,12 @@ def staging_url(url: str, job_id: str) -> str:
 def inner_staging_url(url: str, job_id: str) -> str:
     """A hidden directory inside the output, for an object store, where no directory is ever renamed."""
     return join(url, _INNER_STAGING + job_id)
+
+
+def draft_url(url: str) -> str:
+    """A hidden sibling in which a file is written before it replaces `url`. The name says when it began."""
+    directory, name = split(url)
+    return f"{directory}.{name}.{int(time.time())}-{os.urandom(4).hex()}.draft"
 
 
 def is_staging_area(entry: Entry) -> bool:

@@ -16,6 +16,7 @@ class Part(Struct, array_like=True):
     name: str  # its path in the output, such as day=2026-01-01/part-00000.parquet
     size: int = 0
     token: str = ""
+    checksum: str = ""  # of its bytes, once it has been copied to or from a cache
 
 
 class OutputCommitter(ABC):

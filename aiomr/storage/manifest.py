@@ -49,7 +49,10 @@ class Replaced(OSError):
 
 
 def build(job_id: str, parts: Sequence[Part], details: Manifest) -> Manifest:
-    listed = [{"name": part.name, "size": part.size} for part in parts]
+    listed = [
+        {"name": part.name, "size": part.size} | ({"checksum": part.checksum} if part.checksum else {})
+        for part in parts
+    ]
     version = FORMAT if "side_outputs" in details or "partition_columns" in details else 1
     ours = {FORMAT_KEY: version, "job": job_id, "parts": listed}
     return ours | {key: value for key, value in details.items() if key not in ours}

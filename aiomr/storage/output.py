@@ -112,7 +112,9 @@ class Output:
             entry = manifests.require_part(self.url, part, contents.get(name))
             types = manifests.partition_columns(manifest, manifests.side_output_of(name))
             columns = folder_columns(name.split("/")[:-1], types)
-            files.append(File(entry.url, entry.url, entry.size, entry.version, (), columns))
+            files.append(
+                File(entry.url, entry.url, entry.size, entry.version, (), columns, part.get("checksum", ""))
+            )
         return manifest, dict(zip(names, backend.locate(files), strict=True))
 
     def parts(self) -> list[File]:

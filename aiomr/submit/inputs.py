@@ -44,6 +44,7 @@ class ResolvedInput(NamedTuple):
     temporary: TempDir | None = None  # holds the files, and so must outlast the job
     types: bytes = b""  # the column types that a typed result passes on
     is_result: bool = False
+    is_copy: bool = False  # of a pipe, a frame, pairs or a download, so its path and version mean nothing
 
 
 class InputResolver:
@@ -94,15 +95,16 @@ class InputResolver:
             return self._copy_frame(input)
         if not isinstance(input.path, str | os.PathLike):
             refuse_unawaited(input.path)
-            return ResolvedInput(self._write_pairs(input.path), Records(), input.name)
+            return ResolvedInput(self._write_pairs(input.path), Records(), input.name, is_copy=True)
         format = with_encoding(input.format or default, *self._encoding)
         if not is_stream(input.path):
             files = input_files(input.path, format, base, self.storage)
             if len(files) == 1 and not self.storage.backend_for(files[0].url).is_seekable(files[0]):
-                files = [self._local_copy(files[0], self.storage)]  # once, and not once for each split
+                copied = self._local_copy(files[0], self.storage)  # once, and not once for each split
+                return ResolvedInput([copied], format, input.name, is_copy=True)
             return ResolvedInput(files, format, input.name)
         copy = copy_stream(name := os.fspath(input.path), self._cancelled)
-        return ResolvedInput(_named(copy.path, name), format, input.name, copy.directory)
+        return ResolvedInput(_named(copy.path, name), format, input.name, copy.directory, is_copy=True)
 
     def _readable_file(self, file: File, origin: StorageContext) -> File:
         """A result's file, or a local copy of it if it lies in another cluster's store."""
@@ -121,7 +123,7 @@ class InputResolver:
 
         with (path := self._new_path()).open("wb") as file:
             format = copy_frame(input.path, file, self._until_cancelled)
-        return ResolvedInput(_named(path, f"<{type(input.path).__name__}>"), format, input.name)
+        return ResolvedInput(_named(path, f"<{type(input.path).__name__}>"), format, input.name, is_copy=True)
 
     def _write_pairs(self, pairs: Iterable[Any]) -> list[File]:
         items = pairs.items() if isinstance(pairs, Mapping) else pairs

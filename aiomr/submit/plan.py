@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from aiomr.errors import UsageError
 from aiomr.folds import Identity
 from aiomr.formats import InputFormat, Piece, default_reducers, plan_splits
@@ -13,7 +15,8 @@ from aiomr.formats.parts import as_dataset
 from aiomr.job import Job
 from aiomr.protocol.model import tasks_at_once
 from aiomr.scheduler.limits import MAX_REDUCERS
-from aiomr.storage import Output
+from aiomr.storage import File, Output
+from aiomr.storage.schemes import absolute
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.validate import require_count
 from aiomr.tasks.hooks import hooks_of
@@ -38,6 +41,9 @@ class RunOptions:
     sample: int | None = None
     task_cpus: int = 1
     task_gpus: int = 0
+    cache: str | None = None
+    uses_cache: bool = True  # if not, the job's classes still get the ids that the client's other jobs need
+    trust_cache: bool = False
 
     # Not offered by `Client.run`:
     encoding: str | None = None
@@ -48,6 +54,7 @@ class RunOptions:
     spans_blocks: bool = False  # whether only `split_size` cuts a file, and not the storage's blocks
     detach: bool = False
     typed: bool = True  # whether a temporary result is Records, or in the job's own format
+    is_printed: bool = False  # the command line writes the result to standard output
     profile: bool = False
     stage: Stage = field(default_factory=MainStage)
 
@@ -64,6 +71,21 @@ class RunOptions:
             raise UsageError(f"The task timeout cannot be {self.task_timeout}.", "Give a number of seconds.")
         if self.split_size is not None:
             parse_size(self.split_size)
+        if self.trust_cache and self.cache is None:
+            raise UsageError("There is no cache to trust.", "Name one with --cache DIR, or set AIOMR_CACHE.")
+
+    @property
+    def split_bytes(self) -> int | None:
+        return None if self.split_size is None else parse_size(self.split_size)
+
+
+def chosen_cache(given: "str | os.PathLike[str] | bool | None") -> str | None:
+    """With None or True it is the one in AIOMR_CACHE, if any. False and "" mean no cache."""
+    if given is None or given is True:
+        given = os.environ.get("AIOMR_CACHE", "")
+    if not isinstance(given, str | os.PathLike | bool):
+        raise UsageError(f"The cache {given!r:.80} is not a path.", "Name a directory, or give False.")
+    return absolute(os.fspath(given)) if not isinstance(given, bool) and given else None
 
 
 class Capacity(NamedTuple):
@@ -122,8 +144,7 @@ def plan(
     else:
         sampled = [bool(options.sample) and (options.samples_results or not i.is_result) for i in inputs]
         whole = {index: file for index, file in enumerate(files) if not sampled[file.format]}
-        is_coarse = hooks_of(job).map == "map_table" and job.combine not in (None, Identity)
-        splits = _splits(whole, inputs, options, capacity, is_coarse)
+        splits = _splits(whole, inputs, options, capacity, is_coarse(job))
         if options.sample and any(sampled):
             from aiomr.submit.sampling import sample_limits
 
@@ -139,17 +160,6 @@ def plan(
         reducers = job.reducers or options.reducers or default_reducers(total, for_reducers.slots)
     elif not splits and (as_dataset(program.output_format) or program.side_outputs):
         splits = [[]]  # some task has to write the empty files
-    settings: dict[str, Any] = {
-        "name": type(job).__name__,
-        "aiomr": VERSION,
-        "reducers": reducers,
-        "budget": capacity.memory,
-        "inputs": [input.file.name for input in files],
-        "splits": [[list(piece) for piece in split] for split in splits],
-        "cuts": None,
-    }
-    if options.sample:
-        settings["sample"] = options.sample
     return JobSpec(
         output.job_id,
         type(job).__name__,
@@ -160,7 +170,7 @@ def plan(
         output.url,
         options.stage,
         options.skip_bad_records,
-        settings=settings,
+        settings={"sample": options.sample} if options.sample else {},
         slots=capacity.slots,
         profile=options.profile,
         loop_fusion=not options.profile and os.environ.get("AIOMR_LOOP_FUSION") != "0",
@@ -172,6 +182,29 @@ def plan(
     )
 
 
+def with_settings(spec: JobSpec) -> JobSpec:
+    """Describe the finished plan, for the manifest."""
+    settings: dict[str, Any] = {
+        "name": spec.name,
+        "aiomr": VERSION,
+        "reducers": spec.reducers,
+        "budget": spec.budget,
+        "inputs": [input.file.name for input in spec.files],
+        "splits": [[list(piece) for piece in split] for split in spec.splits],
+        "cuts": None if spec.cuts is None else [cut.hex() for cut in spec.cuts],
+    }
+    return replace(spec, settings=settings | spec.settings)
+
+
+def is_coarse(job: Job) -> bool:
+    return hooks_of(job).map == "map_table" and job.combine not in (None, Identity)
+
+
+def splittable(file: File, format: InputFormat, options: RunOptions) -> _Splittable:
+    boundaries = [] if options.spans_blocks else [block.offset for block in file.blocks]
+    return _Splittable(file.name, file.size, format, boundaries)
+
+
 def _splits(
     files: dict[int, InputFile],
     inputs: list[ResolvedInput],
@@ -180,17 +213,8 @@ def _splits(
     is_coarse: bool,
 ) -> list[list[Piece]]:
     """`files` are by their index in the job."""
-    splittables = [
-        _Splittable(
-            file.name,
-            file.size,
-            inputs[index].format,
-            [] if options.spans_blocks else [block.offset for block in file.blocks],
-        )
-        for file, index, *_ in files.values()
-    ]
-    split_size = None if options.split_size is None else parse_size(options.split_size)
-    splits = plan_splits(splittables, capacity.slots, split_size, capacity.memory, is_coarse)
+    splittables = [splittable(file, inputs[index].format, options) for file, index, *_ in files.values()]
+    splits = plan_splits(splittables, capacity.slots, options.split_bytes, capacity.memory, is_coarse)
     indexes = list(files)
     return [[Piece(indexes[file], start, end) for file, start, end in split] for split in splits]
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import threading
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiomr.formats import TSV, OutputFormat, Records, with_encoding
 from aiomr.formats.base import derives_from, writes_parquet
@@ -18,7 +18,10 @@ from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.submit.thread_affinity import is_bound_to_thread
 from aiomr.submit.validate import side_formats, validate
 from aiomr.tasks.hooks import hooks_of
-from aiomr.tasks.spec import Program
+from aiomr.tasks.spec import MainStage, Program
+
+if TYPE_CHECKING:
+    from aiomr.submit.cache.dependencies import Dependencies, DependencyFinder
 
 
 class PreparedJob(NamedTuple):
@@ -31,6 +34,8 @@ class PreparedJob(NamedTuple):
     destination: Output | None  # the output that the user named
     options: RunOptions
     scratch: LocalTempDir  # whoever runs the job closes it
+    dependencies: "Dependencies | None" = None  # if it is to use a cache
+    cache_obstacle: str = ""  # why it cannot, though it was asked to
 
 
 class Preparation:
@@ -58,7 +63,7 @@ class Preparation:
         """Make `run`, in its thread, stop reading a generator or a pipe."""
         self._cancelled.set()
 
-    def run(self, storage: StorageContext, side_data_lock: threading.Lock) -> PreparedJob:
+    def run(self, storage: StorageContext, side_data_lock: threading.Lock, is_inline: bool) -> PreparedJob:
         """The lock is for jobs that share side data from an iterator, which the first of them reads."""
         job, options = self._job, self._options
         validate(job)
@@ -71,16 +76,32 @@ class Preparation:
         with ExitStack() as on_failure:
             scratch = LocalTempDir()
             on_failure.callback(scratch.close)
+            with side_data_lock:
+                contained = self_contained(job)
+            finder = self._dependency_finder(contained, storage)
             resolver = InputResolver(scratch.path, storage, options.encoding, options.errors, self._cancelled)
             inputs = resolver.resolve_job_inputs(job, self._inputs)
-            with side_data_lock:
-                program = Program(self_contained(job), [resolved.format for resolved in inputs], *formats)
-            side_data = InputResolver(scratch.path, storage, cancelled=self._cancelled)
-            writer = BundleWriter(program, side_data)
+            program = Program(contained, [resolved.format for resolved in inputs], *formats)
+            if finder:
+                finder.name_classes_of(inputs)
+            writer = BundleWriter(program, InputResolver(scratch.path, storage, cancelled=self._cancelled))
             named = None if options.output is None else Output.named(options.output, new_job_id(), storage)
             types = column_types(inputs, storage) if keeps_types else b""
+            prepared = PreparedJob(program, job_format, sides, types, inputs, writer, named, options, scratch)
+            if finder and options.uses_cache and options.profile:
+                prepared = prepared._replace(cache_obstacle="a profile needs every task to run")
+            elif finder and options.uses_cache:
+                found = finder.find(program, inputs, writer, is_inline)
+                prepared = prepared._replace(dependencies=found, cache_obstacle=finder.obstacle)
             on_failure.pop_all()
-        return PreparedJob(program, job_format, sides, types, inputs, writer, named, options, scratch)
+        return prepared
+
+    def _dependency_finder(self, job: Job, storage: StorageContext) -> "DependencyFinder | None":
+        if self._options.cache is None or not isinstance(self._options.stage, MainStage):
+            return None
+        from aiomr.submit.cache.dependencies import DependencyFinder
+
+        return DependencyFinder(job, storage)
 
 
 def job_output_format(job: Job, errors: str | None) -> OutputFormat:

@@ -25,7 +25,9 @@ def sample_limits(
         wanted = max(records - sum(limits.values()), len(weights))
         shares = _shares(weights, wanted)
         found = {
-            piece: _count(files[piece.file].file, formats[files[piece.file].format], piece, share, storage)
+            piece: count_records(
+                files[piece.file].file, formats[files[piece.file].format], piece[1:], share, storage
+            )
             for piece, share in shares.items()
         }
         short = {piece: count for piece, count in found.items() if count < shares[piece]}
@@ -68,19 +70,15 @@ def _shares(weights: dict[Piece, int], records: int) -> dict[Piece, int]:
     return shares
 
 
-def _count(file: File, format: InputFormat, piece: Piece, limit: int, storage: StorageContext) -> int:
+def count_records(
+    file: File, format: InputFormat, bounds: tuple[int, int], limit: int | None, storage: StorageContext
+) -> int:
     try:
         with open_file(file, storage) as raw:
+            start, end = bounds
             found = read_records(
-                format,
-                raw,
-                file.name,
-                file.size,
-                piece.start,
-                piece.end,
-                file.folder_columns,
-                lambda *_: None,
+                format, raw, file.name, file.size, start, end, file.folder_columns, lambda *_: None
             )
             return sum(1 for _ in islice(found, limit))
-    except Exception:  # the task that reads this window will report it, or skip the file
-        return limit
+    except Exception:  # the task that reads these bytes will report it, or skip the file
+        return limit or 0

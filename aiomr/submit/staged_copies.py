@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import BinaryIO
 
 from aiomr.errors import AiomrError
+from aiomr.filesystem import FileIdentity, file_identity
 from aiomr.storage import File, StorageContext, expand
 from aiomr.submit.temp_dirs import TempDir
 from aiomr.submit.threads import start_thread
@@ -23,22 +24,17 @@ from aiomr.submit.threads import start_thread
 KEEP_UNUSED = 600.0  # seconds for which a copy waits for another job to read it
 SWEEP_INTERVAL = 30.0
 
-_SECOND = 1_000_000_000
-_CLOCK_TICK = _SECOND // 50  # file times are no coarser than this, unless they are in whole seconds
-
-_Identity = tuple[int, int, int, int]
-
 
 @dataclass(eq=False)
 class _Copy:
     original: str
-    identity: _Identity | None  # the original's when it was copied; None if a change could go unnoticed
+    identity: FileIdentity | None  # the original's when it was copied; None if a change could go unnoticed
     file: File
     users: int = 1
     last_used: float = 0.0
 
     def is_current(self) -> bool:
-        return self.identity is not None and self.identity == _identity(self.original)
+        return self.identity is not None and self.identity == file_identity(self.original)
 
 
 class StagedCopies:
@@ -78,7 +74,7 @@ class StagedCopies:
 
     def add(self, original: File, source: BinaryIO) -> File:
         """Copy a file into the store. The copy must be released."""
-        identity = _identity(original.url)
+        identity = file_identity(original.url)
         url = self._new_url() + "".join(filter(str.isascii, Path(original.url).suffix))
         try:
             self._storage.dfs.put(source, url)
@@ -132,19 +128,3 @@ class StagedCopies:
         expired = [copy for copy in unused if copy.last_used < oldest or not copy.is_current()]
         with self._lock:
             return {self._copies.pop(copy.file.url).file.url for copy in expired if not copy.users}
-
-
-def _identity(path: str) -> _Identity | None:
-    """A value that differs once the file has been written to. None if it is gone, or too new to tell.
-
-    `tar`, `cp -p` and `rsync` set the modification time, but nothing can set the change time. A second write
-    within one tick of the file system's clock would not move it, though.
-    """
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    tick = _CLOCK_TICK if found.st_ctime_ns % _SECOND else 2 * _SECOND
-    if abs(time.time_ns() - found.st_ctime_ns) < tick:
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -38,6 +38,10 @@ class Stager:
     def release(self, inputs: list[ResolvedInput]) -> None:
         """The job for which `stage_in` returned these inputs has ended."""
 
+    async def shares(self, directory: Path) -> bool:
+        """Whether tasks see this local directory."""
+        return True
+
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
         return True
 
@@ -92,6 +96,9 @@ class DfsStager(Stager):
 
     def release(self, inputs: list[ResolvedInput]) -> None:
         self._copies.release(file for input in inputs for file in input.files)
+
+    async def shares(self, directory: Path) -> bool:
+        return await self._probe.shares(directory)
 
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
         if not is_local(output.url) or await self._probe.shares(Path(output.url).parent):

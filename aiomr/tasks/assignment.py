@@ -36,6 +36,7 @@ class Assignment(Struct, frozen=True, tag=True):
     bundle: str = ""
     runs_file: str = ""  # where a map leaves its runs
     sources: list[RunLocation] = []  # a reducer's input, in map order
+    map_digest: str = ""  # stands for that input
     totals: Totals | None = None  # what the publish task records
     rewrite: bytes = b""  # what a rewrite task does
     output: str = ""  # where the discard task cleans up

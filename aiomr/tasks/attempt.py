@@ -96,11 +96,21 @@ class TaskAttempt:
         )
 
     def _map_or_reduce(self) -> Report:
-        """A task of the user's own job also reports the evidence for that job's diagnosis."""
         spec = self._loader.spec
         self._check_visibility(spec)
-        process = self._loader.process
-        self._context = TaskContext(self._assignment, spec, self._storage, process)
+        self._context = context = TaskContext(self._assignment, spec, self._storage, self._loader.process)
+        if spec.cache is None:
+            return self._compute(context)
+        from aiomr.tasks.cached_task import CachedTask
+
+        self._step = "Reading the cache"
+        cached = CachedTask(context)
+        return cached.restore() or cached.keep(self._compute(context))
+
+    def _compute(self, context: TaskContext) -> Report:
+        """A task of the user's own job also reports the evidence for that job's diagnosis."""
+        spec, process = self._loader.spec, self._loader.process
+        self._step = "Loading the job"
         program = self._loader.load()
         calls_map = self._id.kind == "map" and isinstance(spec.stage, MainStage | SampleStage)
         if calls_map and (hooks := hooks_of(program.job)).has_process_setup:
@@ -108,7 +118,7 @@ class TaskAttempt:
             process.set_up(program.job, hooks.is_async)
         self._step = "Opening the task's input"
         began, profile = time.monotonic(), None
-        self._task = task = self._new_task(self._context, program)
+        self._task = task = self._new_task(context, program)
         if process.owner is not None:  # what it set up may hold its methods
             process.owner.task = task.job.task
         if not isinstance(spec.stage, MainStage):

@@ -39,7 +39,7 @@ class BaseTask:
         self._spec = context._spec
         self._output_format = program.output_format
         self._outputs = context._outputs = TaskOutputs(
-            context._output, self._spec, context.kind, context.index, context._scratch, program.side_outputs
+            context._output, self._spec, context.kind, context._index, context._scratch, program.side_outputs
         )
         context._closing.callback(self._outputs.close)
         self._phase = context.kind

@@ -31,7 +31,7 @@ class Call(Task):
     """Stands in for `self.task` during one call."""
 
     def __init__(self, batch: Batch, context: TaskContext, pairs: HeldPairs, writes: HeldPairs) -> None:
-        super().__init__(context.kind, context.index, context.attempt, context.worker)
+        super().__init__(context.kind, context._index, context.attempt, context.worker)
         self.input_file, self.input_name = batch.source.file, batch.source.input_name
         self.batch = batch
         self.pairs = pairs
@@ -63,7 +63,7 @@ class CurrentTask:
         self._current().write(name, key, value)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._current(), name)
+        return getattr(self._context if name == "index" else self._current(), name)
 
     def _current(self) -> Task:
         call = _async_call.get() or self._call

@@ -29,6 +29,7 @@ class Written(msgspec.Struct, array_like=True, omit_defaults=True):
     columns: list[str] = []  # in the header of a CSV dataset's files
     schemas: list[str] = []  # the fingerprint of each Parquet file's
     summary: bytes = b""  # what the job's schema depends on
+    is_dataset: bool = False
 
 
 class _Rewrite(msgspec.Struct):
@@ -48,11 +49,15 @@ def commit_message(outputs: dict[str, Written]) -> bytes:
     return msgspec.msgpack.encode(outputs) if outputs else b""
 
 
+def written_by(message: bytes) -> dict[str, Written]:
+    return msgspec.msgpack.decode(message, type=dict[str, Written]) if message else {}
+
+
 def gather(messages: Iterable[bytes], rewritten: Sequence[bytes], input_types: bytes, slots: int) -> Commit:
     """`messages` are in task order, and `rewritten` are those of the rewrite tasks, once they have run."""
     outputs: dict[str, list[Written]] = defaultdict(list, {MAIN: []})
     for message in messages:
-        for name, written in msgspec.msgpack.decode(message, type=dict[str, Written]).items():
+        for name, written in written_by(message).items():
             outputs[name].append(written)
     newer = {
         part.name: part for message in rewritten for part in msgspec.msgpack.decode(message, type=list[Part])

@@ -31,6 +31,17 @@ class TaskContext(Task):
         self._stats: Stats = {}  # override the engine's, for a job that handles records in blocks
         self._awaited: dict[object, Any] = {}  # what each running async call returned, oldest first
         self._work = 0  # raise it to show progress that the engine cannot see
+        self._has_shown_index = False
+
+    @property
+    def index(self) -> int:
+        """What a task has done after asking for this may be reused only by a task with the same number."""
+        self._has_shown_index = True
+        return self._index
+
+    @index.setter
+    def index(self, index: int) -> None:
+        self._index = index
 
     def write(self, name: str, key: Any, value: Any) -> None:
         self._outputs.write_side(name, key, value)

@@ -19,7 +19,7 @@ MAX_KEY = 120  # characters
 
 
 def of_map(timed: Evidence, task: MapTask, spec: JobSpec, program: Program) -> Evidence:
-    index, hooks = task._context.index, task.hooks
+    index, hooks = task._context._index, task.hooks
     formats = {spec.files[piece.file].format for piece in spec.splits[index]}
     has_columns = all(derives_from(program.input_formats[at], "Parquet", "FrameCopy") for at in formats)
     whole_file = _whole_file(spec, program, index)

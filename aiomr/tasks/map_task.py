@@ -35,11 +35,11 @@ if TYPE_CHECKING:
 class MapTask(BaseTask):
     def __init__(self, context: TaskContext, program: Program) -> None:
         super().__init__(context, program)
-        self.size = self._spec.split_size(context.index)
+        self.size = self._spec.split_size(context._index)
         self.setup_seconds = 0.0  # of a `map_setup` that yielded nothing
         self._function: Callable[[Any, Any], Any] | None = self.job.map if has_own(self.job, "map") else None
         self._files = self._spec.files
-        self._pieces = self._spec.splits[context.index]
+        self._pieces = self._spec.splits[context._index]
         self._has_side_outputs = bool(program.side_outputs)
         self._formats = program.input_formats
         self._collector: Collector | None = None
@@ -127,13 +127,12 @@ class MapTask(BaseTask):
         self._collector.extend(self._shuffle_schema().noting(pairs) if is_for_tables else pairs)
 
     def _expand(self, rows: NamedRows) -> Iterator[Pair]:
-        """A fold's results keep the types that their columns had."""
+        """A fold's results keep the types that their columns had. Cached runs may meet any `reduce`."""
         pairs = super()._expand(rows)
-        return (
-            self._shuffle_schema().declaring(pairs)
-            if self._collector and isinstance(self.job.reduce, Fold)
-            else pairs
+        may_be_folded = isinstance(self.job.reduce, Fold) or (
+            self._spec.cache and self.hooks.reduce == "reduce"
         )
+        return self._shuffle_schema().declaring(pairs) if self._collector and may_be_folded else pairs
 
     def _shuffle_schema(self) -> "ShuffleSchema":
         if self._schema is None:
@@ -253,6 +252,8 @@ class MapTask(BaseTask):
         return reading_batches(format, min(size, limit or size))
 
     def _read(self, format: InputFormat, raw: BinaryIO, file: File, piece: Piece) -> Iterator[Pair]:
+        if numbers := self._spec.record_ranges.get(piece):
+            return self._read_numbered(format, raw, file, *numbers)
         limit = self._spec.record_limits.get(piece)
         if reads_every_byte(format) and limit is None:
             read_ahead(raw, piece.start, piece.end)
@@ -262,8 +263,29 @@ class MapTask(BaseTask):
     def _read_range(
         self, format: InputFormat, raw: BinaryIO, file: File, start: int, end: int
     ) -> Iterator[Pair]:
-        """A pass before the job itself leaves it to the job to count and list bad records."""
-        skip: BadRecordHandler | None = None
-        if self._spec.skip_bad_records:
-            skip = self._skipped.add_unparsed if isinstance(self._spec.stage, MainStage) else lambda *_: None
+        skip = self._bad_record_handler()
         return read_records(format, raw, file.name, file.size, start, end, file.folder_columns, skip)
+
+    def _read_numbered(
+        self, format: InputFormat, raw: BinaryIO, file: File, first: int, stop: int | None
+    ) -> Iterator[Pair]:
+        """A record that cannot be parsed belongs to the task that has the next good one."""
+        handler, is_ours = self._bad_record_handler(), False
+
+        def skip(*fault: Any) -> None:
+            if handler and is_ours:
+                handler(*fault)
+
+        records = read_records(
+            format, raw, file.name, file.size, 0, file.size, file.folder_columns, handler and skip
+        )
+        for _ in islice(records, first):
+            self._context._work += 1
+        is_ours = True
+        yield from islice(records, None if stop is None else stop - first)
+
+    def _bad_record_handler(self) -> BadRecordHandler | None:
+        """A pass before the job itself leaves it to the job to count and list bad records."""
+        if not self._spec.skip_bad_records:
+            return None
+        return self._skipped.add_unparsed if isinstance(self._spec.stage, MainStage) else lambda *_: None

@@ -1,6 +1,7 @@
 """Writes an attempt's files of the job's main and side outputs, with one file open at a time."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import chain, count, islice
@@ -13,6 +14,7 @@ from aiomr.formats.parts import UNFINISHED, PartWriter, as_dataset, file_format,
 from aiomr.job import Pair
 from aiomr.runs import ROWS, Collector, Groups, Partitioning, locate
 from aiomr.storage import Output
+from aiomr.storage.backend import split
 from aiomr.storage.manifest import side_folder
 from aiomr.tasks.commit import MAIN, Written, commit_message
 from aiomr.tasks.side_spools import SideSpools
@@ -48,6 +50,7 @@ class TaskOutputs:
     ) -> None:
         self.spools = SideSpools(scratch)
         self.in_combiner = False
+        self.side_names = list(sides)
         self._output = output
         self._spec = spec
         self._kind = kind
@@ -57,8 +60,7 @@ class TaskOutputs:
         self._written: dict[str, Written] = {}
         self._files = 0
         self._sorting: list[Collector | Groups] = []
-        # This task writes the empty file of an output that would otherwise have none.
-        self._is_first_writer = index == 0 and (kind == "reduce" or not spec.reducers)
+        self._is_first_writer = spec.is_first_writer(kind, index)
 
     @property
     def work(self) -> int:
@@ -111,7 +113,8 @@ class TaskOutputs:
         self.spools.close()
 
     def _write(self, name: str, format: OutputFormat, pairs: Iterator[Pair]) -> Written:
-        written, dataset = Written([]), as_dataset(format)
+        dataset = as_dataset(format)
+        written = Written([], is_dataset=bool(dataset))
         if dataset or name != MAIN:  # a bare main output has a file for each task, even if it is empty
             head = list(islice(pairs, 1))
             if head and _is_empty(head[0]):  # it only gives columns, so see whether anything follows
@@ -142,7 +145,8 @@ class TaskOutputs:
     ) -> None:
         rest = pairs
         for name in names:
-            with self._output.write_part(name, readable=writer.is_rewritable) as (part, file):
+            is_read_back = writer.is_rewritable or self._spec.cache is not None
+            with self._output.write_part(name, readable=is_read_back) as (part, file):
                 schema = writer.write(file, rest)
             self._files += 1
             written.parts.append(part)
@@ -160,14 +164,13 @@ class TaskOutputs:
 
     def _names(self, folder: str, output: str, format: OutputFormat) -> Iterator[str]:
         """In name order, as many as the format allows."""
-        dataset, spec = as_dataset(format), self._spec
-        tasks = spec.reducers if self._kind == "reduce" else len(spec.splits)
-        digits = max(5, len(str(tasks - 1))) if dataset else 5
-        stem = f"{folder}part-{'' if output == MAIN else self._kind[0] + '-'}{self._index:0{digits}d}"
+        dataset = as_dataset(format)
+        number = _part_number(self._index, self._spec.task_count(self._kind), bool(dataset))
+        stem = f"{folder}part-{'' if output == MAIN else self._kind[0] + '-'}{number}"
         ending = dataset.extension if dataset else ""
         yield stem + ending
-        for number in count(1) if dataset and dataset.part_size else ():
-            yield f"{stem}_{number:03d}{ending}" if number < 1000 else f"{stem}_999_{number:07d}{ending}"
+        for turn in count(1) if dataset and dataset.part_size else ():
+            yield f"{stem}_{turn:03d}{ending}" if turn < 1000 else f"{stem}_999_{turn:07d}{ending}"
 
     def _by_folder(self, routed: Iterator[tuple[str, Pair]]) -> Iterator[tuple[str, Iterator[Pair]]]:
         """Sort as a shuffle does, within the budget and keeping the order of each folder's rows."""
@@ -180,6 +183,16 @@ class TaskOutputs:
             self._sorting.append(groups)
             yield from groups
         os.unlink(path)
+
+
+def renumbered(name: str, index: int, tasks: int, is_dataset: bool) -> str:
+    """The name that a part has if this task writes it."""
+    folder, base = split(name)
+    return folder + re.sub(r"\d+", _part_number(index, tasks, is_dataset), base, count=1)
+
+
+def _part_number(index: int, tasks: int, is_dataset: bool) -> str:
+    return str(index).zfill(max(5, len(str(tasks - 1))) if is_dataset else 5)
 
 
 def _is_empty(pair: Pair) -> bool:

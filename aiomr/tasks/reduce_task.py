@@ -38,7 +38,7 @@ class ReduceTask(BaseTask):
     def __init__(self, context: TaskContext, program: Program) -> None:
         super().__init__(context, program)
         spec, sources = self._spec, context._assignment.sources
-        self.runs = [_find(source, position, context.index) for position, source in enumerate(sources)]
+        self.runs = [_find(source, position, context._index) for position, source in enumerate(sources)]
         read_runs_ahead(self.runs)
         self.size = sum(run.records for run in self.runs)
         partitioning = spec.partitioning(self.job)

@@ -76,7 +76,7 @@ class SampleTask(MapTask):
         self._records_per_byte = stage.keys / total
         self._max_keys = max(100, int(4 * self._records_per_byte * self.size))
         self._max_bytes = max(4 * MAX_KEY_SIZE, MAX_BYTES * self.size // total)
-        self._random = random.Random(context.index)
+        self._random = random.Random(context._index)
         self._scale = 1.0  # how many records the current one stands for
 
     def drain(self, consume: Callable[[Iterator[Pair]], None]) -> None:

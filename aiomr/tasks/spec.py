@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from aiomr.formats import InputFormat, OutputFormat, Piece
 from aiomr.job import Job
-from aiomr.protocol.model import Totals
+from aiomr.protocol.model import TaskKind, Totals
 from aiomr.runs import Partitioning
 from aiomr.storage import File
+from aiomr.tasks.cache_entries import entry_name
 from aiomr.tasks.process_state import ProcessState
 
 SKIPPED = "skipped"  # the side output that lists the records and files that were left out
@@ -19,7 +20,9 @@ STATS = (
     "map_tasks",
     "local_maps",
     "rerun_maps",
+    "cached_maps",
     "reduce_tasks",
+    "cached_reduces",
     "failed_attempts",
     "lost_attempts",
     "backup_attempts",
@@ -67,7 +70,37 @@ class ScanStage(Struct, frozen=True):
     """The map-only pass that finds the damaged files for `--skip-bad-files`."""
 
 
-Stage = MainStage | SampleStage | SaveStage | ScanStage
+class CachedWriter(Struct, frozen=True):
+    """A task whose entry in the cache holds parts of the output."""
+
+    kind: TaskKind
+    index: int
+    tasks: int  # of its kind
+    entry: str
+    written: float  # tells the entry from one that has replaced it
+    is_first_writer: bool
+
+
+class RestoreStage(Struct, frozen=True):
+    """Stands in for a job whose tasks are all in the cache. Each map task copies one writer's parts."""
+
+    writers: list[CachedWriter]
+    totals: Totals
+
+
+Stage = MainStage | SampleStage | SaveStage | ScanStage | RestoreStage
+
+
+class CacheKeys(Struct, frozen=True):
+    """Where a job's tasks are kept. An entry is named after a version of the code and its task's key."""
+
+    url: str
+    folder: str
+    codes: dict[str, list[str]] = {}  # by kind of task: the job's own version first, then any that it trusts
+    keys: dict[str, list[str]] = {}  # by kind of task
+
+    def entries(self, kind: str, index: int) -> list[str]:
+        return [entry_name(code, self.keys[kind][index]) for code in self.codes[kind]]
 
 
 class JobSpec(Struct, frozen=True):
@@ -92,6 +125,16 @@ class JobSpec(Struct, frozen=True):
     has_side_outputs: bool = False  # so that even the maps of a job with reducers may write
     task_cpus: int = 1
     task_gpus: int = 0  # of each map task
+    cache: CacheKeys | None = None
+    # For pieces of a file that is cut by records: the number of the first, and of the next piece's first.
+    record_ranges: dict[Piece, tuple[int, int | None]] = {}
+
+    def task_count(self, kind: str) -> int:
+        return self.reducers if kind == "reduce" else len(self.splits)
+
+    def is_first_writer(self, kind: str, index: int) -> bool:
+        """Whether this task writes the empty file of an output that would otherwise have none."""
+        return index == 0 and (kind == "reduce" or not self.reducers)
 
     def split_size(self, index: int) -> int:
         return sum(piece.end - piece.start for piece in self.splits[index])

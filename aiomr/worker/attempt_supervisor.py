@@ -44,6 +44,7 @@ class AttemptSupervisor:
             may_decline=True,
             scratch_setting=setting,
             cpus=start.cpus,
+            map_digest=start.map_digest,
         )
 
     @property

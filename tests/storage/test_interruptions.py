@@ -95,7 +95,7 @@ def steps(kind, place, monkeypatch):
     elif kind == "azure":
         # Nothing can stop the deletion of an older file once it has been checked, as docs/storage.md says.
         monkeypatch.setattr(CopyCommitter, "_delete_older", steps.wrap(CopyCommitter._delete_older))
-        monkeypatch.setattr(backend, "delete", steps.wrap(backend.delete, is_leftover))
+        monkeypatch.setattr(backend, "remove", steps.wrap(backend.remove, is_leftover))
         for name in ("create", "copy"):
             monkeypatch.setattr(backend, name, steps.wrap(getattr(backend, name)))
     else:

@@ -89,8 +89,9 @@ class SparkTasks:
                         assembler.add(record)
                     else:
                         yield record
-            result = self._attempt("reduce", index, directory, sources=assembler.sources(self.maps))
-            yield result._replace(digests=assembler.digests())
+            sources, digest = assembler.sources(self.maps), assembler.digests()
+            result = self._attempt("reduce", index, directory, sources=sources, map_digest=digest)
+            yield result._replace(digests=digest)
 
     def rewrite(self, numbered: tuple[int, bytes]) -> ExecutorReport:
         with _new_directory() as directory:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from aiomr.errors import AiomrError, ClusterError, JobFailed, UsageError
 from aiomr.protocol.messages import FilesFound, LogLine, StatFiles
@@ -81,7 +82,7 @@ class SparkRunner(Runner):
             )
         finally:
             await in_thread(lambda: self._context._jsc and bundle.destroy())
-        listener.progress(status)
+        listener.progress(status := replace(status, description=submission.description))
         return status
 
     def _require_resources(self, spec: JobSpec) -> None:

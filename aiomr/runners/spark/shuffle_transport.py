@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import xxhash
-
 from aiomr.errors import ClusterError
+from aiomr.protocol.model import combined_digest
 from aiomr.runs import read_index
 from aiomr.tasks.assignment import RunLocation
 from aiomr.units import KiB
@@ -65,8 +64,7 @@ class RunAssembler:
 
     def digests(self) -> str:
         """Reducers that differ in this have read different outputs of the same map."""
-        in_order = (self._digests[index] for index in sorted(self._digests))
-        return xxhash.xxh3_128_hexdigest(" ".join(in_order).encode())
+        return combined_digest(self._digests[index] for index in sorted(self._digests))
 
     def close(self) -> None:
         self._file.close()

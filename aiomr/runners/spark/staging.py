@@ -36,6 +36,9 @@ class SparkStager(Stager):
             raise UsageError(f"Spark's executors cannot see the input {name}.", hint)
         return inputs
 
+    async def shares(self, directory: Path) -> bool:
+        return await self.probe.shares(directory)
+
     async def can_write(self, output: Output, notify: Notify, *, detached: bool) -> bool:
         if is_local(output.url) and not await self.probe.shares(Path(output.url).parent):
             raise UsageError(f"Spark's executors cannot see the output {output.url}.", _SHARED_PATH_HINT)

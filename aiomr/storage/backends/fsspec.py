@@ -96,7 +96,7 @@ class FsspecBackend(CopyBackend):
                 fs.makedirs(fs._parent(target_path), exist_ok=True)
                 fs.cp_file(source_path, target_path)
 
-    def delete(self, url: str) -> None:
+    def remove(self, url: str) -> None:
         with suppress(FileNotFoundError), self._using(url) as (fs, path):
             fs.rm_file(path)
 

@@ -1,6 +1,7 @@
 """S3 and servers like it, at `s3://BUCKET/KEY`. A directory is a prefix that ends in a slash."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import BinaryIO
 
@@ -9,10 +10,12 @@ from urllib3.exceptions import HTTPError
 
 from aiomr.errors import UsageError
 from aiomr.storage.backend import Backend, Entry, File, changed, join
+from aiomr.storage.buffered_writer import closing_writer
 from aiomr.storage.committer import OutputCommitter
 from aiomr.storage.committers.s3 import S3Committer
 from aiomr.storage.range_reader import Body, open_ranged
 from aiomr.storage.s3_client import CONNECTIONS, ConditionFailed, S3Client, Undisclosed, parse, quoted
+from aiomr.storage.s3_upload import MultipartUpload, MultipartWriter
 
 
 class S3Backend(Backend):
@@ -69,6 +72,26 @@ class S3Backend(Backend):
         if files:
             self._client.head(files[0].url)  # raises if objects may be listed, but not read
         return files
+
+    @contextmanager
+    def replace(self, url: str) -> Iterator[BinaryIO]:
+        upload = MultipartUpload.start(self._client, url, "whole")
+        writer = MultipartWriter(self._client, upload, None)
+        try:
+            with closing_writer(writer) as file:
+                yield file
+            writer.finish()
+            pieces = {"Parts": upload.pieces(self._client)}
+            self._client.call("complete_multipart_upload", url, UploadId=upload.id, MultipartUpload=pieces)
+        except BaseException:
+            writer.stop()
+            with suppress(OSError):
+                upload.abort(self._client)
+            raise
+        writer.stop()
+
+    def remove(self, url: str) -> None:
+        self._client.call("delete_object", url)
 
     def committer(self, url: str, job_id: str) -> OutputCommitter:
         if not parse(url)[1]:

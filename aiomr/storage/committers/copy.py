@@ -46,12 +46,11 @@ class CopyBackend(Backend):
         """Copy a file within the store, replacing the target. The copy may be finished only later."""
 
     @abstractmethod
-    def delete(self, url: str) -> None:
-        """Remove a file, if it is there."""
-
-    @abstractmethod
     def prune(self, url: str) -> None:
         """Remove a directory if it is empty, where the store has directories of its own."""
+
+    def replace(self, url: str) -> AbstractContextManager[BinaryIO]:
+        return self.create(url)
 
     def committer(self, url: str, job_id: str) -> OutputCommitter:
         return CopyCommitter(self, url, job_id)
@@ -88,7 +87,7 @@ class CopyCommitter(OutputCommitter):
             file.write(msgspec.json.encode(_State(overwrite, owner)))
         try:
             self._backend.copy(probe, self._staged("state"))
-            self._backend.delete(probe)
+            self._backend.remove(probe)
         except OSError:
             with suppress(OSError):
                 self._clear()
@@ -108,7 +107,7 @@ class CopyCommitter(OutputCommitter):
             part.size = written.size
         except BaseException:
             with suppress(OSError):
-                self._backend.delete(url)
+                self._backend.remove(url)
                 self._backend.prune(self._staging_area)
             raise
 
@@ -174,7 +173,7 @@ class CopyCommitter(OutputCommitter):
 
     def _delete_older(self, name: str) -> None:
         self._require_unpublished()
-        self._backend.delete(join(self._url, name))
+        self._backend.remove(join(self._url, name))
 
     def _copy_into_place(self, part: Part) -> None:
         url = join(self._url, part.name)
@@ -187,13 +186,13 @@ class CopyCommitter(OutputCommitter):
     def _clear(self) -> None:
         backend = self._backend
         for name in "state", "plan":  # first, so that no attempt adds a file after the listing
-            backend.delete(self._staged(name))
-        backend.for_each(backend.delete, [entry.url for entry in backend.children(self._staging_area)])
+            backend.remove(self._staged(name))
+        backend.for_each(backend.remove, [entry.url for entry in backend.children(self._staging_area)])
         backend.prune(self._staging_area)
         if (marker := backend.stat(join(self._url, PUBLISHING))) and self._is_published():
             with suppress(manifests.Replaced):
                 if (manifests.load(backend, marker) or {}).get("job") == self._job_id:
-                    backend.delete(marker.url)
+                    backend.remove(marker.url)
 
     def _is_published(self) -> bool:
         return manifests.is_published(self._backend, self._url, self._job_id)

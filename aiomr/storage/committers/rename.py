@@ -25,7 +25,16 @@ import msgspec
 from aiomr.errors import DataError
 from aiomr.storage import manifest as manifests
 from aiomr.storage import output_checks
-from aiomr.storage.backend import MAX_STAGING_NAME, Backend, Entry, discarded, join, split, staging_url
+from aiomr.storage.backend import (
+    MAX_STAGING_NAME,
+    Backend,
+    Entry,
+    discarded,
+    draft_url,
+    join,
+    split,
+    staging_url,
+)
 from aiomr.storage.committer import OutputCommitter, Part
 from aiomr.storage.manifest import SUCCESS, Manifest
 from aiomr.storage.owner import Owner
@@ -49,6 +58,19 @@ class RenameBackend(Backend):
     @abstractmethod
     def remove(self, url: str) -> None:
         """Remove a file or a whole tree, if it is there."""
+
+    @contextmanager
+    def replace(self, url: str) -> Iterator[BinaryIO]:
+        self.make_directories(split(url)[0].removesuffix("/"))
+        draft = draft_url(url)
+        try:
+            with self.create(draft) as file:
+                yield file
+            self.rename(draft, url)
+        except BaseException:
+            with suppress(OSError):
+                self.remove(draft)
+            raise
 
     def sync(self, urls: Iterable[str]) -> None:
         """Make these files and directories survive a power cut, if writing them has not done so already."""

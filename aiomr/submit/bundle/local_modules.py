@@ -101,7 +101,9 @@ def local_files(modules: Iterable[str]) -> dict[str, tuple[Path, list[Path]]]:
         for root in local_roots(top)[:1]:
             files = list(_files_in(root))
             found[root.name if root.is_file() else top] = root, files
-            pending += (name for file in files if file.suffix == ".py" for name in _imports(file))
+            pending += (
+                name for file in files if file.suffix == ".py" for name in imports_in(file.read_bytes())
+            )
     return found
 
 
@@ -119,12 +121,8 @@ def _files_in(root: Path) -> Iterator[Path]:
                 yield file
 
 
-def _imports(file: Path) -> list[str]:
-    return _imports_in(file.read_bytes())
-
-
 @lru_cache(4096)
-def _imports_in(source: bytes) -> list[str]:
+def imports_in(source: bytes) -> list[str]:
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):

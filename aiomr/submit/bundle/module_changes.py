@@ -134,7 +134,7 @@ def _assigned(script: ModuleType) -> Iterator[tuple[str, str, Any]]:
 
 
 def _changed(module: ModuleType) -> Iterator[tuple[str, str, Any]]:
-    for name, initial in _initial_values(source_of(module)).items():
+    for name, initial in initial_values(source_of(module)).items():
         if name in vars(module) and not _is_still(value := vars(module)[name], initial):
             yield module.__name__, name, value
 
@@ -147,7 +147,7 @@ def _is_still(value: Any, initial: Any) -> bool:
 
 
 @lru_cache(256)
-def _initial_values(source: str) -> dict[str, Any]:
+def initial_values(source: str) -> dict[str, Any]:
     """The globals that the module's top level sets once, to a constant or to an empty container."""
     try:
         statements = ast.parse(source).body

@@ -1,6 +1,5 @@
 """Pickles a job's program, and records the modules and source lines that must be shipped with it."""
 
-import dis
 import gc
 import io
 import linecache
@@ -16,21 +15,27 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from aiomr.errors import UsageError
+from aiomr.job import Job
 from aiomr.runs.class_pickler import Call
 from aiomr.runs.definition_pickler import DefinitionPickler
+from aiomr.submit.bundle.bytecode import code_in, imported_by, looks_up_by_name, script_globals
 from aiomr.submit.bundle.local_modules import is_installed
 from aiomr.submit.bundle.module_changes import ModuleChanges
 from aiomr.submit.bundle.process_settings import settings_after_loading, settings_before_loading
 from aiomr.submit.result_location import BaseResult
 from aiomr.tasks.inputs import Input
+from aiomr.tasks.process_settings import Setting
 from aiomr.tasks.spec import Program
 from aiomr.units import MiB
 
 _MAX_SEARCHED = 100_000
 _MAX_OPTIONAL_SIZE = 1 * MiB  # of something that the job may not need
-_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
-# Code that uses one of these may reach a global that it does not name.
-_LOOKUPS_BY_NAME = frozenset(("globals", "eval", "exec", "modules", "get_type_hints", "__subclasses__"))
+
+
+def script_of(job: Job) -> list[str]:
+    """The module that defines the job, unless it is installed."""
+    module = sys.modules.get(name := type(job).__module__)
+    return [name] if module and not is_installed(getattr(module, "__file__", None) or "") else []
 
 
 class ProgramPickler(DefinitionPickler):
@@ -41,11 +46,10 @@ class ProgramPickler(DefinitionPickler):
 
     def __init__(self, program: Program, reduce_side_data: Callable[[Any], Any], file: Any = None) -> None:
         self._buffer = file or io.BytesIO()
-        module = sys.modules.get(type(program.job).__module__)
-        is_local = module is not None and not is_installed(getattr(module, "__file__", None) or "")
-        super().__init__(self._buffer, [type(program.job).__module__] if is_local else [])
+        super().__init__(self._buffer, script_of(program.job))
         self.modules: set[str] = set()  # those that unpickling or running the program may import
         self.source_lines: dict[str, list[str]] = {}
+        self.module_changes: list[Setting] = []
         self._program = program
         self._reduce_side_data = reduce_side_data
         self._job_modules: dict[str, bool] = {}  # those that go by value, and whether they look up by name
@@ -58,8 +62,8 @@ class ProgramPickler(DefinitionPickler):
             self.dump(self._program)
             changes = ModuleChanges(list(self._job_modules), set(self.modules))
             pickled = self.memo.copy() if changes.has_shared_globals() else {}
-            changed = changes.settings(self._can_send, pickled)
-            self.dump([*changed, *settings_after_loading(self._can_send, self.modules)])
+            self.module_changes = list(changes.settings(self.can_send, pickled))
+            self.dump([*self.module_changes, *settings_after_loading(self.can_send, self.modules)])
             names = [name for name in self._job_modules if name in sys.modules]
             self.dump([self._job_module(name, changes, pickled) for name in names])
         except UsageError:
@@ -104,35 +108,27 @@ class ProgramPickler(DefinitionPickler):
             return
         if file not in self.source_lines:
             self.source_lines[file] = linecache.getlines(file)
-        for code in _code_in(definition.__code__):
-            if module in self._job_modules and _LOOKUPS_BY_NAME.intersection(code.co_names):
-                self._job_modules[module] |= _looks_up_by_name(code)
-            instructions = list(dis.get_instructions(code)) if _IMPORT_NAME in code.co_code[::2] else []
-            operands = [step for step in instructions if step.opname != "EXTENDED_ARG"]
-            for level, step in zip(operands, operands[2:], strict=False):
-                if step.opcode == _IMPORT_NAME:
-                    self.modules.add(module if level.argval else step.argval)
+        for code in code_in(definition.__code__):
+            if module in self._job_modules:
+                self._job_modules[module] |= looks_up_by_name(code)
+            self.modules.update(imported_by(code, module))
 
     def _job_module(
         self, name: str, changes: ModuleChanges, pickled: Container[int]
     ) -> tuple[str, dict[str, Any], dict[str, Any]]:
         """The arguments of `job_module.install`."""
         variables = vars(sys.modules[name])
-        shell = variables.get("get_ipython")
-        hidden = getattr(getattr(shell, "__self__", None), "user_ns_hidden", {})  # a notebook's history
         definitions = {
             key: value
-            for key, value in list(variables.items())
-            if not key.startswith("__")
-            and key not in hidden
-            and (id(value) in self._pickled or (self._job_modules[name] and self._can_send(value)))
+            for key, value in script_globals(variables).items()
+            if id(value) in self._pickled or (self._job_modules[name] and self.can_send(value))
         }
         for key, (module, attribute, value) in changes.shared_with(sys.modules[name]).items():
             if id(value) in pickled:  # a copy would part company with the module's own
                 definitions[key] = Call(resolve_name, f"{module}:{attribute}")
         return name, self.globals_ref.get(id(variables), {}), definitions
 
-    def _can_send(self, obj: Any) -> bool:
+    def can_send(self, obj: Any) -> bool:
         """Whether something that the job may not need is small and can be pickled."""
         try:
             ProgramPickler(self._program, _refuse_side_data, _LimitedFile()).dump(obj)
@@ -157,24 +153,6 @@ def _refuse_side_data(obj: Any) -> None:
         raise TypeError("side data is sent only for the job's own use")
 
 
-def _looks_up_by_name(code: CodeType) -> bool:
-    """Tells `eval(...)` from `model.eval()`, and `sys.modules` from `model.modules()`."""
-    names = set(code.co_names)
-    loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    return bool(
-        _LOOKUPS_BY_NAME & loaded
-        or {"get_type_hints", "__subclasses__"} & names
-        or {"sys", "modules"} <= names
-    )
-
-
-def _code_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_in(constant)
-
-
 def _name_in(program: Program, culprit: Any) -> str:
     """The name of the job's nearest reference to an object, for an error message."""
     queue: deque[tuple[str, Any]] = deque([("self", program.job), ("output_format", program.output_format)])
@@ -193,9 +171,7 @@ def _name_in(program: Program, culprit: Any) -> str:
 def _references(name: str, obj: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(obj, FunctionType):
         if not is_installed(obj.__code__.co_filename):
-            used = {
-                used for code in _code_in(obj.__code__) for used in code.co_names
-            } & obj.__globals__.keys()
+            used = {used for code in code_in(obj.__code__) for used in code.co_names} & obj.__globals__.keys()
             yield from ((f"the global {used}", obj.__globals__[used]) for used in sorted(used))
             for variable, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
                 yield from ((f"the variable {variable}", value) for value in gc.get_referents(cell))

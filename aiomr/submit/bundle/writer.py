@@ -8,10 +8,12 @@ import shutil
 import sys
 import zipfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -25,7 +27,7 @@ from aiomr.storage.schemes import absolute
 from aiomr.submit.bundle.local_modules import local_files
 from aiomr.submit.bundle.pickler import ProgramPickler
 from aiomr.submit.bundle.process_settings import environment_changes
-from aiomr.submit.inputs import InputResolver, defining_directory
+from aiomr.submit.inputs import InputResolver, ResolvedInput, defining_directory
 from aiomr.submit.result_location import BaseResult
 from aiomr.tasks import bundle
 from aiomr.tasks.assignment import PRELOAD_FILE
@@ -35,6 +37,8 @@ from aiomr.tasks.spec import JobSpec, Program
 from aiomr.units import GiB, format_size
 
 MAX_BUNDLE = 4 * GiB
+
+SideData = list[Path] | ResolvedInput  # a path and all that is below it, or an Input's files
 
 _READ_BY_PRELOAD = re.compile("ARROW|THREADS|BLAS|MKL|OMP_|NUMPY|NPY_|PANDAS")
 _CONTAINERS = (list, dict, set, bytearray, deque)
@@ -77,68 +81,88 @@ def _existing(path: Path, parameter: str) -> Path:
     return Path(os.path.abspath(path))
 
 
+class LocalModules(NamedTuple):
+    origins: dict[str, str]  # where each top-level module or package is
+    sources: dict[str, bytes]  # each file, by its path in the bundle's directory of modules
+
+
 class BundleWriter:
     """Pickles a program at once, so that later changes to the job do not count, and writes it later."""
 
     def __init__(self, program: Program, resolver: InputResolver) -> None:
+        self._job_name = type(program.job).__name__
         self._resolver = resolver
         self._side_files: dict[str, Path | File] = {}  # by their name in the bundle
         self._side_count = 0
-        values = [getattr(program.job, name) for name in parameters(type(program.job))]
-        self._paths = {id(path) for value in values for path in _paths_in(value)}
+        self._is_side_data = side_data_test(program.job)
         self._overridden = _overridden_inputs(program.job)
-        self._pickler = ProgramPickler(program, self._reduce_side_data)
-        self._program = self._pickler.pickle()
+        self.side_data: dict[int, SideData] = {}  # by the id of what has been shipped
+        self.pickler = ProgramPickler(program, self._reduce_side_data)
+        self._program = self.pickler.pickle()
         formats = (
             *program.input_formats,
             *map(file_format, (program.output_format, *program.side_outputs.values())),
         )
-        self._uses_pyarrow = any(derives_from(format, "Parquet", "FrameCopy") for format in formats)
-        self._uses_pyarrow |= hooks_of(program.job).uses_tables
+        self.uses_pyarrow = any(derives_from(format, "Parquet", "FrameCopy") for format in formats)
+        self.uses_pyarrow |= hooks_of(program.job).uses_tables
+
+    @cached_property
+    def modules(self) -> LocalModules:
+        """Read once, so that what is shipped is what a cache has fingerprinted."""
+        roots = local_files(self.pickler.modules)
+        files = {
+            str(Path(name) / file.relative_to(root)): file
+            for name, (root, members) in roots.items()
+            for file in members
+        }
+        _refuse_oversize(self._job_name, len(self._program), self._side_files | files)
+        origins = {name: str(root) for name, (root, _) in roots.items()}
+        with _shipping("a module"):
+            return LocalModules(origins, {name: file.read_bytes() for name, file in files.items()})
 
     def write(self, path: Path, spec: JobSpec) -> None:
-        modules = local_files(self._pickler.modules)
-        files = dict(self._side_files)
-        for name, (root, members) in modules.items():
-            files |= {str(bundle.MODULES / Path(name) / file.relative_to(root)): file for file in members}
-        _refuse_oversize(spec.name, len(self._program), files)
-        origins = {name: str(root) for name, (root, _) in modules.items()}
+        origins, sources = self.modules
         with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
             archive.writestr(bundle.HEADER, msgspec.json.encode(bundle.OUR_HEADER))
             archive.writestr(bundle.SPEC, pickle.dumps(spec))
             archive.writestr(bundle.PROGRAM, self._program)
             archive.writestr(
-                bundle.SOURCES, pickle.dumps(bundle.SourceCode(self._pickler.source_lines, origins))
+                bundle.SOURCES, pickle.dumps(bundle.SourceCode(self.pickler.source_lines, origins))
             )
             if (
-                self._uses_pyarrow
+                self.uses_pyarrow
                 and (spec.task_cpus, spec.task_gpus) == (1, 0)
-                and self._may_preload(modules)
+                and self._may_preload(origins)
             ):
                 archive.writestr(PRELOAD_FILE, b"")
-            for name, file in files.items():
-                _add(archive, name, file, self._resolver.storage)
+            for name, source in sources.items():
+                archive.writestr(f"{bundle.MODULES}/{name}", source)
+            for name, file in self._side_files.items():
+                with _shipping(name):
+                    _add(archive, name, file, self._resolver.storage)
 
     def _may_preload(self, modules: Iterable[str]) -> bool:
         """Not if the job sets a variable that those imports read, or ships a module that they would hide."""
-        lines = chain.from_iterable(self._pickler.source_lines.values())
+        lines = chain.from_iterable(self.pickler.source_lines.values())
         if any(map(_READ_BY_PRELOAD.search, environment_changes(lines))):
             return False
         return sys.stdlib_module_names.isdisjoint(name.removesuffix(".py") for name in modules)
 
     def _reduce_side_data(self, obj: Any) -> Any:
-        if id(obj) in self._overridden or not (id(obj) in self._paths or isinstance(obj, Input | BaseResult)):
+        if id(obj) in self._overridden or not self._is_side_data(obj):
             return None
         self._side_count += 1
         if isinstance(obj, Path):
             return bundle.side_path, (self._ship_path(obj, f"{self._side_count}/{obj.name}"),)
         resolved = self._resolver.resolve(obj if isinstance(obj, Input) else Input(obj), Lines())
+        self.side_data[id(obj)] = resolved
         shipped = {f"{self._side_count}/{position}": file for position, file in enumerate(resolved.files)}
         self._side_files |= {f"{bundle.SIDE_DATA}/{relative}": file for relative, file in shipped.items()}
         return bundle.side_input, (shipped, resolved.format, resolved.name)
 
     def _ship_path(self, path: Path, relative: str) -> str:
-        for member in _walk(path):
+        self.side_data[id(path)] = members = list(_walk(path))
+        for member in members:
             self._side_files[str(Path(bundle.SIDE_DATA, relative, member.relative_to(path)))] = member
         return relative
 
@@ -160,6 +184,12 @@ def _overridden_inputs(job: Job) -> set[int]:
     return inputs - set(map(id, dict(members).values()))
 
 
+def side_data_test(job: Job) -> Callable[[Any], bool]:
+    """Any Input or Result is side data, but a Path is only if it is one of the job's parameters."""
+    paths = {id(path) for name in parameters(type(job)) for path in _paths_in(getattr(job, name))}
+    return lambda obj: id(obj) in paths or isinstance(obj, Input | BaseResult)
+
+
 def _paths_in(value: Any) -> Iterator[Path]:
     items = value if type(value) in (list, tuple) else [value]
     if all(isinstance(item, Path) for item in items):
@@ -178,11 +208,16 @@ def _refuse_oversize(job_name: str, pickled: int, files: dict[str, Path | File])
 
 
 def _add(archive: zipfile.ZipFile, name: str, file: Path | File, storage: StorageContext) -> None:
+    if isinstance(file, Path):
+        archive.write(file, name)
+        return
+    with open_file(file, storage) as source, archive.open(name, "w", force_zip64=True) as member:
+        shutil.copyfileobj(source, member)
+
+
+@contextmanager
+def _shipping(what: str) -> Iterator[None]:
     try:
-        if isinstance(file, Path):
-            archive.write(file, name)
-            return
-        with open_file(file, storage) as source, archive.open(name, "w", force_zip64=True) as member:
-            shutil.copyfileobj(source, member)
+        yield
     except OSError as error:
-        raise UsageError(f"Cannot ship {error.filename or name} with the job: {error.strerror}.") from None
+        raise UsageError(f"Cannot ship {error.filename or what} with the job: {error.strerror}.") from None

@@ -1,0 +1,153 @@
+"""What a job's work depends on outside its own file: modules, packages and its process's settings."""
+
+import ast
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from aiomr.filesystem import file_identity
+from aiomr.runs.definition_pickler import source_of
+from aiomr.submit.bundle.local_modules import is_installed
+from aiomr.submit.bundle.module_changes import initial_values
+from aiomr.submit.bundle.process_settings import settings_after_loading, settings_before_loading
+from aiomr.submit.cache.fingerprint import Fingerprinter, digest_of
+from aiomr.tasks import process_settings as apply
+
+_DECIMAL_DEFAULTS = (
+    28,
+    "ROUND_HALF_EVEN",
+    -999_999,
+    999_999,
+    1,
+    0,
+    ["DivisionByZero", "InvalidOperation", "Overflow"],
+)
+
+
+class ModuleFile(NamedTuple):
+    digest: str
+    names: frozenset[str]  # the attributes and variables that its code names
+
+
+@lru_cache(4096)
+def module_file(source: bytes, is_python: bool) -> ModuleFile:
+    """Comments and layout do not count."""
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+        if is_python:
+            tree = ast.parse(source)
+            names = (getattr(node, "attr", None) or getattr(node, "id", "") for node in ast.walk(tree))
+            return ModuleFile(digest_of(ast.dump(tree)), frozenset(names))
+    return ModuleFile(digest_of(source), frozenset())
+
+
+def package_versions(modules: Iterable[str]) -> dict[str, str]:
+    """Of those that are installed, by top-level name. Python's version covers its own library."""
+    tops = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names - {"", "aiomr", "__main__"}
+    return {top: version for top in sorted(tops) if (version := _version(top))}
+
+
+def _version(top: str) -> str:
+    try:
+        spec = find_spec(top)
+    except (ImportError, ValueError):
+        return ""
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    found = [
+        _distributions(Path(place), os.stat(os.path.dirname(place)).st_mtime_ns)
+        for place in map(os.path.abspath, filter(os.path.exists, places))
+        if is_installed(place)
+    ]
+    return " ".join(found)
+
+
+@lru_cache(1024)
+def _distributions(place: Path, directory_version: int) -> str:
+    """The names and versions of those that installed this file or package. `importlib.metadata` is slower."""
+    everything = sorted(place.parent.glob("*.dist-info"))
+    namesakes = [info for info in everything if info.name.lower().startswith(f"{place.name.lower()}-")]
+    is_namespace = place.is_dir() and not (place / "__init__.py").exists()
+    for candidates in [everything] if is_namespace else [namesakes, everything]:
+        if owners := [version for info in candidates if (version := _if_owner(info, place.name))]:
+            return " ".join(owners)
+    files = (
+        [place] if place.is_file() else sorted(place.rglob("*.py"))
+    )  # as a system's packages are installed
+    return digest_of([file_identity(file) for file in files])
+
+
+def _if_owner(info: Path, name: str) -> str:
+    """One that came from a directory or a repository may change and keep its version."""
+    with suppress(OSError):
+        record = b"\n" + (info / "RECORD").read_bytes()
+        if any(b"\n" + os.fsencode(name) + end in record for end in (b"/", b",")):
+            return info.stem + (f" {digest_of(record)}" if (info / "direct_url.json").exists() else "")
+    return ""
+
+
+def process_settings(source_lines: Iterable[str], can_send: Any, modules: set[str]) -> Iterator[Any]:
+    """The settings that travel with a job and can change its results, where they are not the defaults."""
+    for function, arguments in (
+        *settings_before_loading(source_lines),
+        *settings_after_loading(can_send, modules),
+    ):
+        if function is apply.set_decimal_contexts:
+            yield from (found for found in map(_decimal_settings, arguments) if found != _DECIMAL_DEFAULTS)
+        elif function is apply.set_warning_filters:
+            yield from (rule for rule in arguments[0] if rule[0] == "error" and rule[1] is None)
+        elif function is apply.call_setter:
+            yield from () if arguments[-1] else [arguments]
+        elif function not in (apply.extend_import_path, apply.set_logger) and not _is_logging(function):
+            yield function, arguments
+
+
+def _is_logging(function: Any) -> bool:
+    return getattr(function, "__module__", None) == "logging"
+
+
+def _decimal_settings(context: Any) -> tuple[Any, ...]:
+    traps = sorted(signal.__name__ for signal, is_set in context.traps.items() if is_set)
+    return context.prec, context.rounding, context.Emin, context.Emax, context.capitals, context.clamp, traps
+
+
+def imported_state(origins: Mapping[str, str]) -> dict[str, str]:
+    """For a job that runs inline: what its local modules hold here that their files may not show."""
+    tops = {name.removesuffix(".py") for name in origins}
+    found = {}
+    for name, module in sorted(sys.modules.items()):
+        if name.partition(".")[0] in tops and (state := list(_state_of(module))):
+            found[name] = digest_of(state)
+    return found
+
+
+def _state_of(module: ModuleType) -> Iterator[tuple[str, str]]:
+    may_be_edited = os.stat(module.__file__).st_ctime > _process_start() if module.__file__ else False
+    constants = initial_values(source_of(module))
+    for name, value in sorted(vars(module).items()):
+        is_as_written = isinstance(value, FunctionType | type) or name in constants
+        if (
+            not name.startswith("__")
+            and not isinstance(value, ModuleType)
+            and (may_be_edited or not is_as_written)
+        ):
+            with suppress(Exception):  # such as a connection, whose other end the cache cannot see either
+                by_value = [module.__name__] if may_be_edited else []
+                yield name, Fingerprinter(by_value, lambda _: False).of(value)
+
+
+@cache
+def _process_start() -> float:
+    import psutil
+
+    started = psutil.Process().create_time()
+    if sys.platform != "linux":
+        return started
+    # There, psutil counts from a boot time that is rounded down to a second.
+    return started - psutil.boot_time() + time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -1,0 +1,55 @@
+"""Says why some of a job's tasks are not in the cache, by comparing it with the most similar earlier run."""
+
+from aiomr.submit.cache.fingerprint import digest_of
+from aiomr.submit.cache.history import Plan
+from aiomr.units import plural
+
+_NAMED = 3
+
+
+def name_digest(name: str) -> str:
+    return digest_of(name)[:12]
+
+
+def explain(plan: Plan, names: list[str], earlier: list[Plan]) -> str:
+    """`names` are those of the plan's input files, and the latest earlier plan comes first."""
+    if not earlier:
+        return "this is its first run"
+    files = [file for cut in plan.cuts for file in cut.files]
+    ours, our_names = set(files), set(plan.names)
+    closest = max(
+        earlier,
+        key=lambda other: (
+            len(ours & other.files()),
+            -len(_changes(plan, other)),
+            len(our_names & set(other.names)),
+        ),
+    )
+    known_files, known_names = closest.files(), set(closest.names)
+    unknown = list(
+        dict.fromkeys(name for name, file in zip(names, files, strict=True) if file not in known_files)
+    )
+    gone = len(known_names - our_names)
+    reasons = {
+        "changed": _changes(plan, closest) + [name for name in unknown if name_digest(name) in known_names],
+        "new": [name for name in unknown if name_digest(name) not in known_names],
+    }
+    text = "; ".join(f"{word}: {_some(items)}" for word, items in reasons.items() if items)
+    return text or (f"removed: {plural(gone, 'file')}" if gone else "not finished before, or pruned since")
+
+
+def _changes(plan: Plan, other: Plan) -> list[str]:
+    ours, theirs = (
+        p.maps.settings | p.maps.code | p.reduces.settings | p.reduces.code for p in (plan, other)
+    )
+    changes = [label for label in ours | theirs if ours.get(label) != theirs.get(label)]
+    shape = {
+        "the split size": plan.split_size != other.split_size,
+        "the number of reducers": plan.reducers != other.reducers,
+        "the ranges of its keys": plan.key_cuts != other.key_cuts,
+    }
+    return changes or [label for label, differs in shape.items() if differs][:1]
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:_NAMED]) + (f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else "")
