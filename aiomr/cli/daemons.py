@@ -80,7 +80,8 @@ def coordinator(
                 log.info("Listening on %s.", address)
                 if address.is_wildcard:
                     address = Address(socket.gethostname(), address.port)
-                log.info("Add a worker with: aiomr worker --connect %s%s", address, _key_flag(key))
+                daemon.worker_command = f"aiomr worker --connect {address}{_key_flag(key)}"
+                log.info("Add a worker with: %s", daemon.worker_command)
                 if daemon.is_loopback:
                     log.info("Only this machine can connect. To admit others, use --listen 0.0.0.0.")
                 else:

@@ -8,13 +8,24 @@ from typing import TypeVar
 
 from aiomr.cli.process import run_until_signal
 from aiomr.cli.progress import Terminal
-from aiomr.cli.summary import diagnosis_lines, summary
+from aiomr.cli.summary import diagnosis_lines, duration, summary
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.discovery import find_coordinator
-from aiomr.protocol.messages import Cancel, Done, JobListing, Jobs, ListJobs, ListWorkers, LogLine, Workers
+from aiomr.protocol.messages import (
+    Cancel,
+    Done,
+    JobListing,
+    Jobs,
+    ListJobs,
+    ListWorkers,
+    LogLine,
+    Selection,
+    Workers,
+)
 from aiomr.protocol.model import WorkerStatus
 from aiomr.runners.base import JobListener, QuietListener, require_success
 from aiomr.runners.coordinator_client import CoordinatorClient
+from aiomr.units import plural
 
 T = TypeVar("T")
 
@@ -39,18 +50,23 @@ async def list_workers(coordinator: CoordinatorClient) -> list[WorkerStatus]:
     return reply.workers
 
 
-async def list_jobs(coordinator: CoordinatorClient, prefix: str = "") -> list[JobListing]:
-    reply: Jobs = await coordinator.ask(ListJobs(prefix), Jobs)
+async def list_jobs(coordinator: CoordinatorClient, select: Selection, id: str = "") -> list[JobListing]:
+    reply: Jobs = await coordinator.ask(ListJobs(select, id), Jobs)
     return reply.jobs
 
 
 async def find_job(coordinator: CoordinatorClient, prefix: str) -> JobListing:
-    found = await list_jobs(coordinator, prefix) if prefix.isascii() and prefix else []
+    found = await list_jobs(coordinator, "prefix", prefix) if prefix.isascii() and prefix else []
     if not found:
         raise UsageError(f"There is no job {prefix!r}.", "`aiomr jobs` lists them.")
     if len(found) > 1:
         raise UsageError(f"Several jobs' ids start with {prefix!r}.", "Give more of the id.")
     return found[0]
+
+
+async def find_with_steps(coordinator: CoordinatorClient, prefix: str) -> tuple[JobListing, list[JobListing]]:
+    job = await find_job(coordinator, prefix)
+    return job, await list_jobs(coordinator, "steps", job.status.id) if job.status.is_workflow else []
 
 
 async def wait(coordinator: CoordinatorClient, prefix: str, verbosity: int) -> None:
@@ -59,6 +75,10 @@ async def wait(coordinator: CoordinatorClient, prefix: str, verbosity: int) -> N
         status = require_success(await coordinator.watch(job_id, terminal))
         job = await find_job(coordinator, job_id)
         assert job.ended
+        if status.is_workflow:
+            steps = plural(status.stats.get("steps", 0), "step")
+            terminal.say(f"{status.name} finished in {duration(job.ended - job.submitted)}, after {steps}.")
+            return
         terminal.say(
             summary(status.name, status.stats, status.counters, job.ended - job.submitted, job.output)
         )

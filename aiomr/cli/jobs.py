@@ -9,10 +9,11 @@ from aiomr.cli import options as o
 
 
 def jobs(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
-    """List running and recent jobs."""
+    """List running and recent jobs. A workflow is one row, but with --json each of its steps is listed."""
     from aiomr.cli import job_requests, listings
 
-    listings.print_jobs(job_requests.run(connect, key, job_requests.list_jobs), json)
+    found = job_requests.run(connect, key, lambda c: job_requests.list_jobs(c, "jobs" if json else "entries"))
+    listings.print_jobs(found, json)
 
 
 def workers(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
@@ -23,11 +24,12 @@ def workers(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = Fal
 
 
 def status(job: o.JobId, connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False) -> None:
-    """Show how a job is going, or how it ended."""
+    """Show how a job or a workflow is going, or how it ended."""
     from aiomr.cli import job_requests, listings
 
     listings.print_status(
-        job_requests.run(connect, key, lambda coordinator: job_requests.find_job(coordinator, job)), json
+        *job_requests.run(connect, key, lambda coordinator: job_requests.find_with_steps(coordinator, job)),
+        json,
     )
 
 

@@ -1,6 +1,8 @@
 """The output of `aiomr jobs`, `workers` and `status`, as text and as JSON."""
 
 import time
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,6 +10,7 @@ import msgspec
 from aiomr.cli.progress import describe_progress
 from aiomr.cli.summary import diagnosis_lines, duration, indented, stat_rows
 from aiomr.cli.tables import print_json, print_table
+from aiomr.diagnosis.cache_use import cache_use
 from aiomr.protocol.messages import JobListing
 from aiomr.protocol.model import WorkerStatus
 from aiomr.units import format_size
@@ -52,22 +55,32 @@ def print_jobs(jobs: list[JobListing], as_json: bool) -> None:
     print_table(["ID", "NAME", "STATE", "SUBMITTED", "TIME", "PROGRESS"], rows)
 
 
-def print_status(job: JobListing, as_json: bool) -> None:
+def print_status(job: JobListing, steps: list[JobListing], as_json: bool) -> None:
     status = job.status
     if as_json:
-        print_json(_job_as_json(job))
+        print_json(
+            _job_as_json(job) | ({"steps": list(map(_job_as_json, steps))} if status.is_workflow else {})
+        )
         return
-    rows = [
-        ("progress", describe_progress(status)),
-        *stat_rows(status.stats, status.counters),
-        ("output", job.output),
-    ]
+    rows = [("progress", describe_progress(status))]
+    if status.is_workflow:
+        rows += [("file", status.description.file), *_step_rows(steps)]
+    else:
+        rows += stat_rows(Counter(status.stats) + Counter(status.running_stats), status.counters)
+    rows += ("held up", status.held_up_by), ("cache", cache_use(status)), ("output", job.destination)
+    rows = [(label, text) for label, text in rows if text]
     if status.waiting_for:
         rows.insert(0, ("waiting", f"for {status.waiting_for}"))
     print(
         f"{status.name} ({status.id}): {status.state} after {_elapsed(job)}, submitted {_submitted_at(job)}"
     )
     print(*indented(rows), *diagnosis_lines(status.diagnosis), *filter(None, [status.error]), sep="\n")
+
+
+def _step_rows(steps: list[JobListing]) -> Iterator[tuple[str, str]]:
+    for position, step in enumerate(steps):
+        facts = f"{step.status.id} {step.status.name}: {step.status.state} after {_elapsed(step)}"
+        yield "" if position else "steps", "; ".join(filter(None, [facts, cache_use(step.status)]))
 
 
 def _job_as_json(job: JobListing) -> dict[str, Any]:

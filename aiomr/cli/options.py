@@ -51,9 +51,11 @@ TaskTimeout = Annotated[
     float | None,
     Option(metavar="SECONDS", help="Fail an attempt after so long without progress. Default: 600."),
 ]
-Detach = Annotated[bool, Option("--detach", help="Print the job's id and leave it running.")]
+Detach = Annotated[
+    bool, Option("--detach", help="Print the id of the job or workflow, and leave it running.")
+]
 
 Quiet = Annotated[bool, Option("-q", "--quiet", help="Show only errors, and what tasks print.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the coordinator's decisions.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-JobId = Annotated[str, Argument(metavar="JOB", help="The job's id, or the start of it.")]
+JobId = Annotated[str, Argument(metavar="JOB", help="The id of a job or a workflow, or the start of it.")]

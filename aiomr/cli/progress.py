@@ -5,11 +5,12 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from aiomr.cli.summary import duration
+from aiomr.cli.summary import duration, time_left
 from aiomr.diagnosis.cache_use import cache_use
 from aiomr.protocol.messages import LogLine
 from aiomr.protocol.model import JobStatus, PhaseStatus
 from aiomr.runners.base import JobListener
+from aiomr.units import plural
 
 if TYPE_CHECKING:
     from aiomr.cli.progress_bars import Bars
@@ -23,6 +24,7 @@ class Terminal(JobListener):
 
     def __init__(self, verbosity: int = 0) -> None:
         self.names_each_job = False
+        self.is_logged = False  # whether it writes to a workflow's log, which has its steps' logs already
         self._verbosity = verbosity
         self._interactive = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._began = self._last_line = time.monotonic()
@@ -37,7 +39,7 @@ class Terminal(JobListener):
         self.say(text)
 
     def log(self, line: LogLine) -> None:
-        if line.source or self._verbosity > 0:
+        if (line.source or self._verbosity > 0) and not self.is_logged:
             self._write(line.text)
 
     def progress(self, status: JobStatus) -> None:
@@ -51,14 +53,14 @@ class Terminal(JobListener):
                 self._bars.remove(status.id)
             if status.state == "succeeded":
                 self._say_done(status, elapsed)
-        elif self._verbosity < 0:
+        elif self._verbosity < 0 or self.is_logged or (status.is_workflow and not status.step):
             return
         elif self._interactive:
             if elapsed > BARS_AFTER:
                 self._show_bars(status)
         elif now - self._last_line > max(LINE_INTERVAL, (now - self._began) / 10):
             self._last_line = now
-            self.say(f"{status.name}: {describe_progress(status)}")
+            self.say(f"{status.name}: {describe_progress(status)}. {status.held_up_by}".removesuffix(". "))
 
     def stop_progress(self) -> None:
         if self._bars:
@@ -81,7 +83,7 @@ class Terminal(JobListener):
         from aiomr.cli.progress_bars import Bars
 
         self._bars = self._bars or Bars()
-        self._bars.show(status.id, status.name, phases(status))
+        self._bars.show(status.id, status.step or status.name, phases(status), status.held_up_by)
 
     def _write(self, text: str) -> None:
         if self._bars:
@@ -95,7 +97,11 @@ def phases(status: JobStatus) -> dict[str, PhaseStatus]:
 
 
 def describe_progress(status: JobStatus) -> str:
-    return ", ".join(
-        f"{name} {int(100 * phase.fraction)}% ({phase.done}/{phase.tasks})"
+    shown = ", ".join(
+        f"{name} {int(100 * phase.fraction)}% ({phase.done}/{phase.tasks}{time_left(phase, ', ')})"
         for name, phase in phases(status).items()
     )
+    if not status.is_workflow:
+        return shown
+    steps = status.stats.get("steps", 0)
+    return f"step {steps + 1:,}, {status.step}: {shown}" if status.step else plural(steps, "step")

@@ -1,11 +1,16 @@
 """The driver behind `submit` and `streaming`: runs a job or a workflow, and prints or saves its result."""
 
+import inspect
+import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import BinaryIO
+from functools import partial
+from typing import BinaryIO, NamedTuple
+
+import msgspec
 
 from aiomr.cli.process import run_until_signal, writing_to
 from aiomr.cli.progress import Terminal
@@ -19,15 +24,17 @@ from aiomr.formats import TSV, Records
 from aiomr.formats.base import derives_from, takes_rows
 from aiomr.formats.parts import can_concatenate, file_format, part_writer
 from aiomr.job import Job
-from aiomr.protocol.model import JobStatus
+from aiomr.protocol.model import Description, JobStatus
 from aiomr.runners.base import Runner
 from aiomr.storage import Output, StorageContext, expand, is_stream, open_file
+from aiomr.storage.schemes import absolute
+from aiomr.submit.description import described
 from aiomr.submit.inputs import NoInputs, refuse_unawaited
-from aiomr.submit.job_file import Workflow
+from aiomr.submit.job_file import Workflow, split_target
 from aiomr.submit.plan import RunOptions, new_job_id
 from aiomr.submit.result_location import location_of
 from aiomr.submit.staging import cannot_detach
-from aiomr.tasks.failures import user_traceback
+from aiomr.tasks.failures import sendable, user_traceback
 from aiomr.twins import all_compiled
 
 
@@ -51,6 +58,23 @@ class _DiagnosingTerminal(Terminal):
                 self._write(line + "\n")
 
 
+class WorkflowFile(NamedTuple):
+    """How the command line names a workflow."""
+
+    target: str
+    assignments: Sequence[str]
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.target)
+
+    def describe(self, main: Workflow, inputs: list[str], output: str) -> Description:
+        signature = inspect.signature(main).parameters
+        values = {name: p.default for name, p in signature.items() if p.kind is p.KEYWORD_ONLY}
+        file = sendable(os.path.abspath(split_target(self.target)[0]))
+        return msgspec.structs.replace(described(inputs, values, output), file=file)
+
+
 def run_command(
     work: Job | Workflow,
     inputs: list[str],
@@ -58,7 +82,9 @@ def run_command(
     options: RunOptions,
     stdout: BinaryIO,
     verbosity: int,
+    file: WorkflowFile | None = None,
 ) -> None:
+    """`file` is that of a workflow."""
     if options.output is None and (options.compression or options.part_size):
         raise UsageError(
             "--compression and --part-size apply to files, and the result would be printed.", "Add -o DIR."
@@ -71,10 +97,11 @@ def run_command(
     if options.detach:
         _check_detachable(work, inputs, runner, options)
     with closing(_DiagnosingTerminal(verbosity)) as terminal:
+        terminal.is_logged = runner.workflow is not None
         session = Session(runner, terminal)
         try:
             run_until_signal(
-                _run(work, NoInputs(inputs), session, options, stdout, terminal), blocks=runner.blocks
+                _run(work, NoInputs(inputs), session, options, stdout, terminal, file), blocks=runner.blocks
             )
         except KeyboardInterrupt:
             terminal.say("Interrupted.")
@@ -89,16 +116,31 @@ async def _run(
     options: RunOptions,
     stdout: BinaryIO,
     terminal: Terminal,
+    file: WorkflowFile | None,
 ) -> None:
-    started = time.monotonic()
+    started, workflow = time.monotonic(), None
+    if file and not isinstance(work, Job):
+        destination = absolute(options.output) if options.output else "standard output"
+        workflow = file.name, file.describe(work, inputs, destination)
     await session.open()
-    async with Client(session, replace(options, output=None)) as client:
+    is_new = not (options.detach or session.runner.workflow)
+    async with Client(session, replace(options, output=None), workflow if is_new else None) as client:
+        main = session.runner.workflow
         terminal.say(f"Running {session.runner.description}.")
+        if main and is_new:
+            terminal.say(f"The workflow's id is {main.workflow}.")
         if not all_compiled():
             terminal.say("The data path is pure Python, which is several times slower than the compiled one.")
         if options.detach:
-            assert isinstance(work, Job)
-            job_id = await session.start(work, inputs, options)
+            if isinstance(work, Job):
+                job_id = await session.start(work, inputs, options)
+            else:
+                from aiomr.client.detached_workflow import start_workflow
+
+                assert file and workflow
+                _check_result_options(options, inputs, session)
+                start = partial(start_workflow, work, *file, *workflow, inputs, options, session.runner)
+                job_id = await session.on_engine(start)
             with writing_to(stdout):
                 stdout.write(f"{job_id}\n".encode())
             return
@@ -128,9 +170,8 @@ async def _run_workflow(
     terminal: Terminal,
     session: Session,
 ) -> Result | None:
-    if options.output is not None:
-        _check_flags(options)
-        _check_output(options.output, options.overwrite, inputs, session.storage)
+    if not (session.runner.workflow and session.runner.workflow.number):  # else it may have written it
+        _check_result_options(options, inputs, session)
     terminal.names_each_job = True
     with _user_errors_as_job_failure():
         result = await main(client, inputs)
@@ -147,6 +188,12 @@ async def _run_workflow(
         )
         return await session.save(result, flags)
     return result
+
+
+def _check_result_options(options: RunOptions, inputs: list[str], session: Session) -> None:
+    if options.output is not None:
+        _check_flags(options)
+        _check_output(options.output, options.overwrite, inputs, session.storage)
 
 
 def _check_flags(options: RunOptions) -> None:
@@ -181,14 +228,13 @@ def _user_errors_as_job_failure() -> Iterator[None]:
 
 def _check_detachable(work: Job | Workflow, inputs: list[str], runner: Runner, options: RunOptions) -> None:
     blockers = {
-        "a workflow runs in it": not isinstance(work, Job),
         "no coordinator is running the job": not runner.outlives_client,
         "the input is a pipe": any(map(is_stream, inputs)),
     }
     for reason, applies in blockers.items():
         if applies:
             raise cannot_detach(reason)
-    if options.output is None:
+    if options.output is None and isinstance(work, Job):
         raise UsageError("Cannot --detach: the result would have nowhere to go.", "Add -o DIR.")
 
 

@@ -81,7 +81,7 @@ def submit(
     with reserved_stdout() as stdout:
         runner = RunnerConfig(connect, local, inline, workers, slots, memory, key, spark).runner()
 
-        from aiomr.cli.run_job import run_command
+        from aiomr.cli.run_job import WorkflowFile, run_command
         from aiomr.cli.spawned_child import let_children_find
         from aiomr.submit.job_file import load
         from aiomr.submit.plan import RunOptions, chosen_cache
@@ -103,4 +103,5 @@ def submit(
         )
         if inline:
             let_children_find(job)
-        run_command(load(job, param or ()), inputs or [], runner, options, stdout, verbose - quiet)
+        file = WorkflowFile(job, param or [])
+        run_command(load(*file), inputs or [], runner, options, stdout, verbose - quiet, file)

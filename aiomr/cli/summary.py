@@ -1,9 +1,11 @@
 """The summary printed after a job: its stats, counters, diagnosis and profile."""
 
+import math
 import os
 from collections.abc import Mapping
 
 from aiomr.protocol.diagnosis import Diagnosis
+from aiomr.protocol.model import PhaseStatus
 from aiomr.storage.manifest import side_folder
 from aiomr.units import format_size, plural
 
@@ -86,3 +88,11 @@ def duration(seconds: float) -> str:
         return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def time_left(phase: PhaseStatus, prefix: str) -> str:
+    """Empty while it is not known."""
+    if phase.seconds_left is None:
+        return ""
+    seconds = math.ceil(phase.seconds_left)
+    return f"{prefix}about {f'{seconds} s' if seconds < 60 else duration(round(seconds, -1))} left"

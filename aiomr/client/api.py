@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,8 +16,10 @@ from aiomr.client.session import Session
 from aiomr.errors import UsageError
 from aiomr.job import Job
 from aiomr.net.cluster_key import KeyPath
+from aiomr.protocol.model import Description
 from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions, chosen_cache
+from aiomr.tasks.failures import sendable
 from aiomr.tasks.hooks import hooks_of
 
 OutputPath = str | os.PathLike[str]
@@ -26,7 +29,14 @@ T = TypeVar("T")
 class Client:
     """Runs jobs, several at once if asked. Get one from `aiomr.connect`, with `async with` or `await`."""
 
-    def __init__(self, session: Session | RunnerConfig, defaults: RunOptions | None = None) -> None:
+    def __init__(
+        self,
+        session: Session | RunnerConfig,
+        defaults: RunOptions | None = None,
+        workflow: tuple[str, Description] | None = None,
+    ) -> None:
+        self._workflow = workflow
+        self._has_begun = False
         self._session = session
         self._defaults = defaults or RunOptions()
         self._running: set[asyncio.Task[Result]] = set()
@@ -44,10 +54,17 @@ class Client:
     async def __aenter__(self) -> Self:
         if isinstance(self._session, RunnerConfig):
             self._session = await Session.connect(self._session, default_listener())
+        if self._workflow and not self._has_begun:
+            try:
+                await self._session.begin_workflow(*self._workflow)
+            except BaseException:
+                await self.close()
+                raise
+            self._has_begun = True
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    async def __aexit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
+        await self._close(error)
 
     async def run(
         self,
@@ -104,6 +121,9 @@ class Client:
 
     async def close(self) -> None:
         """Cancel this client's jobs, and delete its temporary results."""
+        await self._close(None)
+
+    async def _close(self, error: BaseException | None) -> None:
         if self._closed or isinstance(self._session, RunnerConfig):
             return
         self._closed = True
@@ -112,6 +132,8 @@ class Client:
                 task.cancel()
         try:
             await asyncio.gather(*self._running, return_exceptions=True)
+            if self._has_begun:
+                await self._session.end_workflow(error)
         finally:
             await self._session.close()
 
@@ -141,15 +163,25 @@ def connect(
     spark: Any = None,
     cache: OutputPath | bool | None = None,
     trust_cache: bool = False,
+    name: str | None = None,
 ) -> Client:
     """A client of the coordinator at `address`, else at AIOMR_CONNECT, else on this machine.
 
     With none of those, or with `local`, `workers`, `slots` or `memory`, it has an embedded cluster.
     With `inline`, tasks run in this process, and with `spark` on that master or SparkSession.
     Its jobs reuse finished work from the directory `cache`, else from the one in AIOMR_CACHE.
+    With a `name`, a coordinator shows them as the steps of one workflow.
     """
+    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise UsageError(f"{name!r:.80} cannot name a workflow.", "Give a line of text.")
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    workflow = (
+        None
+        if name is None
+        else (name, Description(file=sendable(os.path.abspath(script)) if script else ""))
+    )
     config = RunnerConfig(address, local, inline, workers, slots, memory, key, spark)
-    return Client(config, RunOptions(cache=chosen_cache(cache), trust_cache=trust_cache))
+    return Client(config, RunOptions(cache=chosen_cache(cache), trust_cache=trust_cache), workflow)
 
 
 def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:

@@ -82,9 +82,10 @@ class _Execution:
                 owned = not options.detach and not (
                     self._runner.outlives_client and is_in_store(destination.url)
                 )
-                await stack.enter_async_context(_staging_area(destination, options.overwrite, files, owned))
+                overwrite = options.overwrite or await self._was_written_by_lost_main(destination)
+                await stack.enter_async_context(_staging_area(destination, overwrite, files, owned))
 
-            capacity = await self._runner.capacity(self._listener)
+            capacity = await self._runner.capacity(type(self._prepared.program.job).__name__, self._listener)
             if destination and await stager.can_write(
                 destination, self._listener.notice, detached=options.detach
             ):
@@ -105,6 +106,14 @@ class _Execution:
             if temporary:
                 unless_kept.pop_all()
             return ExecutedJob(status, output, manifest, parts, temporary)
+
+    async def _was_written_by_lost_main(self, output: Output) -> bool:
+        """A workflow that has started again may replace what it wrote the last time."""
+        main = self._runner.workflow
+        if not (main and main.number):
+            return False
+        workflow, number = (await in_thread(output.older_settings)).get("workflow", (None, 0))
+        return bool(workflow == main.workflow and number < main.number)
 
     def _cache_planner(self, files: list[File]) -> "CachePlanner":
         from aiomr.submit.cache.location import cache_url, refuse_overlap
@@ -134,6 +143,8 @@ class _Execution:
             spec = await self._without_damaged_files(spec, planner)
         if prepared.program.job.total_order and spec.reducers > 1 and spec.cuts is None:
             spec = await self._with_cuts(spec)
+        if main := self._runner.workflow:
+            spec = replace(spec, settings=spec.settings | {"workflow": list(main)})
         return with_settings(spec)
 
     async def _run_cached(self, spec: JobSpec, planner: "CachePlanner") -> JobStatus:

@@ -10,7 +10,9 @@ from aiomr.client.engine import Engine, Work
 from aiomr.client.execution import ExecutedJob, execute, move_to_local_disk
 from aiomr.client.result import Result
 from aiomr.client.saving import save_request
+from aiomr.errors import AiomrError
 from aiomr.job import Job
+from aiomr.protocol.model import Description, Outcome
 from aiomr.runners.base import JobListener, Runner
 from aiomr.runners.select import RunnerConfig
 from aiomr.submit.plan import RunOptions
@@ -19,10 +21,12 @@ from aiomr.submit.result_location import ResultLocation, location_of
 from aiomr.submit.shortages import explaining_shortages
 from aiomr.submit.temp_dirs import LocalTempDir, TempDir
 from aiomr.submit.threads import in_thread, to_completion
+from aiomr.tasks.failures import sendable, user_traceback
 from aiomr.tasks.inputs import follow_storage
 from aiomr.tasks.spec import STATS
 
 MAX_PREPARING = 32  # each takes a thread; more jobs wait their turn
+MAX_NAME = 200
 
 T = TypeVar("T")
 
@@ -56,10 +60,23 @@ class Session:
                 self._engine = Engine(runner.close)
                 weakref.finalize(self, self._engine.stop_soon).atexit = False  # if it is never closed
             try:
-                await self._on_engine(lambda _: runner.open())
+                await self.on_engine(lambda _: runner.open())
             except BaseException:
                 await self.close()
                 raise
+
+    async def begin_workflow(self, name: str, description: Description) -> None:
+        await self.on_engine(partial(self.runner.begin_workflow, sendable(name)[:MAX_NAME], description))
+
+    async def end_workflow(self, error: BaseException | None) -> None:
+        outcome: Outcome = "failed"
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            outcome, text = "succeeded", ""
+        elif isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+            outcome, text = "cancelled", "The workflow was interrupted."
+        else:
+            text = str(error) if isinstance(error, AiomrError) else user_traceback(error).rstrip()
+        await to_completion(self.on_engine(lambda _: self.runner.end_workflow(outcome, sendable(text))))
 
     async def run(self, job: Job, inputs: Any, options: RunOptions) -> Result:
         prepared, (status, output, manifest, parts, temporary) = await self._execute(job, inputs, options)
@@ -105,7 +122,7 @@ class Session:
             self._temporaries.discard(location.temporary)
         elif location.temporary:
             with explaining_shortages():
-                await self._on_engine(lambda _: move_to_local_disk(location))
+                await self.on_engine(lambda _: move_to_local_disk(location))
 
     async def close(self) -> None:
         await to_completion(self._close())
@@ -121,7 +138,7 @@ class Session:
         follow_storage(self.storage)
         with explaining_shortages():
             prepared = await self._prepare(Preparation(job, inputs, options))
-            return prepared, await self._on_engine(partial(execute, prepared, self.runner))
+            return prepared, await self.on_engine(partial(execute, prepared, self.runner))
 
     async def _prepare(self, preparation: Preparation) -> PreparedJob:
         if preparation.names_pyarrow():
@@ -135,6 +152,6 @@ class Session:
             finally:
                 preparation.cancel()
 
-    async def _on_engine(self, work: Work[T]) -> T:
+    async def on_engine(self, work: Work[T]) -> T:
         """Inline tasks have no engine. They run in the caller's own thread, where a debugger expects them."""
         return await (self._engine.run(work, self.listener) if self._engine else work(self.listener))

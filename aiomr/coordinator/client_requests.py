@@ -19,6 +19,7 @@ from aiomr.protocol.messages import (
     JOB_ID,
     Cancel,
     Done,
+    EndWorkflow,
     FetchBundle,
     JobListing,
     Jobs,
@@ -31,9 +32,9 @@ from aiomr.protocol.messages import (
     Watch,
     Workers,
 )
-from aiomr.scheduler.events import ClientJoined, ClientLost, JobCancelled
+from aiomr.scheduler.events import ClientJoined, ClientLost, JobCancelled, WorkflowEnded
 
-ClientRequest = Submit | Watch | Cancel | ListJobs | ListWorkers | Lease | FetchBundle
+ClientRequest = Submit | Watch | Cancel | EndWorkflow | ListJobs | ListWorkers | Lease | FetchBundle
 
 UPDATE_INTERVAL = 0.1
 QUIET_INTERVAL = 1.0  # between updates that say nothing new
@@ -57,9 +58,14 @@ class ClientRequests:
                 self._dispatcher.tell(JobCancelled(self._job(job).status.id))
                 self._dispatcher.settle()
                 connection.send(Done())
-            case ListJobs(prefix):
-                connection.send(Jobs(self._dispatcher.jobs(prefix)))
-            case ListWorkers():
+            case EndWorkflow(workflow, outcome, error):
+                self._dispatcher.tell(WorkflowEnded(workflow, outcome, error))
+                self._dispatcher.settle()
+                connection.send(Done())
+            case ListJobs(select, id):
+                connection.send(Jobs(self._dispatcher.jobs(select, id)))
+            case ListWorkers(waiting):
+                self._dispatcher.waiting_jobs(waiting)
                 connection.send(Workers(self._dispatcher.scheduler.workers()))
             case Lease(client):
                 await self._hold_lease(connection, client)
@@ -78,7 +84,7 @@ class ClientRequests:
             await receive_file(connection, upload, submit.bundle_size)
             if self._sync:
                 await off_loop(sync_path)(upload)
-            if not dispatcher.jobs(plan.id):
+            if not dispatcher.jobs("prefix", plan.id):
                 if refusal := dispatcher.scheduler.refusal(plan):
                     raise Rejected(refusal)
                 upload.rename(dispatcher.bundles / plan.id)
@@ -139,7 +145,7 @@ class ClientRequests:
             raise Rejected(f"The coordinator no longer has the job {job}.") from None
 
     def _job(self, prefix: str) -> JobListing:
-        match self._dispatcher.jobs(prefix):
+        match self._dispatcher.jobs("prefix", prefix):
             case [job]:
                 return job
             case []:

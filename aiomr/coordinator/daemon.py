@@ -49,6 +49,7 @@ class Coordinator:
     ) -> None:
         """An `embedded` one never restarts, so it need not sync. It has no store, and no remote worker."""
         self.address = listen
+        self.worker_command = ""  # that adds a worker; set by whoever knows how the key was named
         self._key = key
         self._state_dir = state_dir
         self._worker_timeout = worker_timeout

@@ -13,12 +13,14 @@ from aiomr.coordinator.journal import Journal
 from aiomr.diagnosis.rules import diagnose
 from aiomr.errors import ClusterError
 from aiomr.net.connection import Connection, Disconnected
-from aiomr.protocol.messages import JobListing
+from aiomr.protocol.messages import JobListing, Selection, WaitingJob
 from aiomr.protocol.model import JobPlan, JobStatus, PhaseStatus
 from aiomr.protocol.orders import Dismiss, Order
 from aiomr.scheduler.commands import AppendEntry, Command, JobEnded, LeaseEnded, Note
 from aiomr.scheduler.events import Event, JobSubmitted
 from aiomr.scheduler.scheduler import Scheduler
+
+WAITING_TIMEOUT = 2.0
 
 log = logging.getLogger("aiomr.coordinator")
 
@@ -34,6 +36,7 @@ class Dispatcher:
         # Set, with the cause, if the journal and the scheduler may disagree. Nothing is done after that.
         self.halted: asyncio.Future[Exception | None] = self._loop.create_future()
         self._end_events: dict[str, asyncio.Event] = {}
+        self._waiting: dict[WaitingJob, tuple[float, float]] = {}  # when each first and last asked
         self._pending: list[Command] = self.scheduler.restore(list(journal.live_entries()), time.monotonic())
         self.flush()
         bundles.mkdir(exist_ok=True)
@@ -54,8 +57,19 @@ class Dispatcher:
     def submit(self, plan: JobPlan) -> None:
         """Start a job. It is durable on return."""
         maps, reduces = PhaseStatus(len(plan.split_sizes), 0, 0, 0), PhaseStatus(plan.reducers, 0, 0, 0)
+        status = JobStatus(
+            plan.id,
+            plan.name,
+            "running",
+            maps,
+            reduces,
+            {},
+            {},
+            is_workflow=plan.is_workflow,
+            workflow=plan.workflow,
+        )
         with self._halt_on_error():
-            self.journal.add_job(JobStatus(plan.id, plan.name, "running", maps, reduces, {}, {}), plan.output)
+            self.journal.add_job(status, plan.output)
         self.tell(JobSubmitted(plan))
         self.settle()
 
@@ -84,12 +98,24 @@ class Dispatcher:
         if not self.halted.done():
             self.halted.set_result(cause)
 
-    def jobs(self, prefix: str = "") -> list[JobListing]:
+    def jobs(self, select: Selection, id: str = "") -> list[JobListing]:
         self.settle()
         return [
             msgspec.structs.replace(job, status=self.scheduler.status(job.status.id) or job.status)
-            for job in self.journal.jobs(prefix)
+            for job in self.journal.jobs(select, id)
         ]
+
+    def waiting_jobs(self, asking: WaitingJob | None = None) -> dict[WaitingJob, float]:
+        """Since when each has waited for a worker. One counts for as long as its client keeps `asking`."""
+        now = time.time()
+        self._waiting = {
+            job: times for job, times in self._waiting.items() if now - times[1] < WAITING_TIMEOUT
+        }
+        if self.scheduler.workers():
+            self._waiting.clear()
+        elif asking:
+            self._waiting[asking] = self._waiting.get(asking, (now,))[0], now
+        return {job: since for job, (since, _) in self._waiting.items()}
 
     def end_event(self, job: str) -> asyncio.Event:
         """Set when this live job's end is durable."""

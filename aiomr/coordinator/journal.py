@@ -10,20 +10,24 @@ import msgspec
 from aiomr.dfs.namespace.records import EraseRecord, NamespaceRecord, SaveRecord
 from aiomr.errors import UsageError
 from aiomr.protocol.journal_entries import JournalEntry
-from aiomr.protocol.messages import JobListing, LogLine
+from aiomr.protocol.messages import JobListing, LogLine, Selection
 from aiomr.protocol.model import JobStatus
 from aiomr.units import MiB, format_size
 
-VERSION = 1
-KEPT_JOBS = 200  # ended jobs whose history stays
+VERSION = 2
+KEPT_JOBS = 200  # ended jobs whose history stays; a workflow with all its steps counts as one
 HISTORY_LIMIT = 512 * MiB  # for their entries and logs together
+KEPT_STEPS = 1000  # the same two limits for the ended steps of one workflow
+STEPS_LIMIT = 64 * MiB
+MAX_LISTED = 20_000  # the latest jobs, in one reply
 MIN_KEPT_JOBS = 20  # however large they are, since clients may still be reading how they ended
 WAL_LIMIT = 16 * MiB  # to which the write-ahead log shrinks after a large commit
 LOG_LIMIT = 4 * MiB  # for each job
 LOG_PAGE = 200  # lines
 
-_SCHEMA = f"""
-BEGIN;
+# Each script takes a journal from the version that is its index to the next.
+_MIGRATIONS = (
+    """
 CREATE TABLE jobs (
     id TEXT PRIMARY KEY, output TEXT NOT NULL, submitted REAL NOT NULL, ended REAL,
     status BLOB NOT NULL, logged INTEGER NOT NULL DEFAULT 0
@@ -39,16 +43,33 @@ CREATE TABLE log (
 CREATE TABLE store (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, record BLOB NOT NULL);
 CREATE INDEX entries_by_job ON entries (job);
 CREATE INDEX log_by_job ON log (job);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+""",
+    """
+ALTER TABLE jobs ADD COLUMN is_workflow INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN workflow TEXT REFERENCES jobs ON DELETE CASCADE;
+CREATE INDEX jobs_by_workflow ON jobs (workflow);
+""",
+)
 
 _HISTORY_SIZE = """
-SELECT logged + length(status) + (SELECT coalesce(sum(length(entry)), 0) FROM entries WHERE job = :job)
-FROM jobs WHERE id = :job
+SELECT sum(logged + length(status) + (SELECT coalesce(sum(length(entry)), 0) FROM entries WHERE job = id))
+FROM jobs WHERE id = :job OR workflow = :job
+"""
+_SELECTIONS: dict[Selection, str] = {
+    "entries": "workflow ISNULL",
+    "jobs": "NOT is_workflow",
+    "prefix": "id >= :id AND id < :id || '~'",
+    "steps": "workflow = :id",
+}
+# A workflow's log takes in its steps' logs.
+_LOG_PAGE = f"""
+SELECT number, time, source, text, job FROM log
+WHERE job IN (SELECT :job UNION SELECT id FROM jobs WHERE workflow = :job) AND number > :after
+ORDER BY number LIMIT {LOG_PAGE}
 """
 
 _encode = msgspec.msgpack.Encoder().encode
+_decode_status = msgspec.msgpack.Decoder(JobStatus).decode
 
 
 class Journal:
@@ -65,8 +86,8 @@ class Journal:
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT}")
         self._db.execute("PRAGMA foreign_keys = ON")
-        if version == 0:
-            self._db.executescript(_SCHEMA)
+        for reached, script in enumerate(_MIGRATIONS[version:], version + 1):
+            self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {reached}; COMMIT;")
         self._sizes: dict[str, int] = {}  # of the ended jobs' histories
 
     def commit(self) -> None:
@@ -77,35 +98,42 @@ class Journal:
 
     def add_job(self, status: JobStatus, output: str) -> None:
         self._db.execute(
-            "INSERT INTO jobs (id, output, submitted, status) VALUES (?, ?, ?, ?)",
-            (status.id, output, time.time(), _encode(status)),
+            "INSERT INTO jobs (id, output, submitted, status, is_workflow, workflow) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            (status.id, output, time.time(), _encode(status), status.is_workflow, status.workflow),
         )
 
     def end_job(self, status: JobStatus) -> None:
         self._db.execute(
             "UPDATE jobs SET ended = ?, status = ? WHERE id = ?", (time.time(), _encode(status), status.id)
         )
-        self._prune()
+        for (step,) in self._db.execute("SELECT id FROM jobs WHERE workflow = ?", (status.id,)):
+            self._sizes.pop(step, None)
+        self._prune(status.workflow)
 
-    def _prune(self) -> None:
-        """Forget the oldest ended jobs, beyond KEPT_JOBS of them or HISTORY_LIMIT bytes."""
-        ended = self._db.execute("SELECT id FROM jobs WHERE ended NOTNULL ORDER BY ended DESC").fetchall()
+    def _prune(self, workflow: str | None) -> None:
+        """Forget the oldest ended steps of this workflow or, with None, the oldest entries of the history."""
+        kept, limit = (KEPT_STEPS, STEPS_LIMIT) if workflow else (KEPT_JOBS, HISTORY_LIMIT)
+        ended = self._db.execute(
+            "SELECT id FROM jobs WHERE ended NOTNULL AND workflow IS ? ORDER BY ended DESC", (workflow,)
+        ).fetchall()
         total = 0
         for count, (job,) in enumerate(ended, 1):
             if job not in self._sizes:
                 [self._sizes[job]] = self._db.execute(_HISTORY_SIZE, {"job": job}).fetchone()
             total += self._sizes[job]
-            if count > KEPT_JOBS or (total > HISTORY_LIMIT and count > MIN_KEPT_JOBS):
+            if count > kept or (total > limit and count > MIN_KEPT_JOBS):
                 self._db.execute("DELETE FROM jobs WHERE id = ?", (job,))
                 del self._sizes[job]
 
-    def jobs(self, prefix: str = "") -> list[JobListing]:
+    def jobs(self, select: Selection, id: str = "") -> list[JobListing]:
         """Oldest first. The status of a live job is as it was submitted."""
         rows = self._db.execute(
-            "SELECT status, output, submitted, ended FROM jobs WHERE id >= ? AND id < ? ORDER BY submitted",
-            (prefix, prefix + "~"),
+            f"SELECT status, output, submitted, ended FROM jobs WHERE {_SELECTIONS[select]} "
+            f"ORDER BY submitted DESC, rowid DESC LIMIT {MAX_LISTED}",
+            {"id": id},
         )
-        return [JobListing(msgspec.msgpack.decode(status, type=JobStatus), *rest) for status, *rest in rows]
+        return [JobListing(_decode_status(status), *rest) for status, *rest in reversed(rows.fetchall())]
 
     def append(self, job: str, entry: msgspec.Struct) -> None:
         self._db.execute(
@@ -155,9 +183,11 @@ class Journal:
         )
 
     def read_log(self, job: str, after: int = 0) -> list[LogLine]:
-        """At most LOG_PAGE lines."""
-        rows = self._db.execute(
-            "SELECT number, time, source, text FROM log WHERE job = ? AND number > ? ORDER BY number LIMIT ?",
-            (job, after, LOG_PAGE),
-        )
-        return [LogLine(*row) for row in rows]
+        """At most LOG_PAGE lines. The source of a line from a workflow's step starts with the step's name."""
+        rows = self._db.execute(_LOG_PAGE, {"job": job, "after": after}).fetchall()
+        steps = {row[-1] for row in rows} - {job}
+        names = {step: f"{self.jobs('prefix', step)[0].status.name} " for step in steps}
+        return [
+            LogLine(number, when, source and names.get(owner, "") + source, text)
+            for number, when, source, text, owner in rows
+        ]

@@ -93,7 +93,7 @@ class WorkerSessions:
             cluster = self._dfs.cluster if self._dfs else None
             connection.send(Welcome(info.name, min(1.0, self._timeout / 10), self._timeout, cluster))
             if not register.drained:
-                self._dispatcher.tell(WorkerJoined(info, register.holds, register.jobs))
+                self._dispatcher.tell(WorkerJoined(info, register.holds, register.jobs, register.mains))
             while True:
                 # The scheduler dismisses a silent worker sooner, but it does not watch one that has drained.
                 message = await connection.receive(_Incoming, 2 * self._timeout)

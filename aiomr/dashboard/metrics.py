@@ -33,11 +33,11 @@ class _ClusterCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         dispatcher = self._coordinator.dispatcher
-        jobs = dispatcher.jobs()
+        jobs = dispatcher.jobs("jobs")
         yield _gauge("build_info", "The coordinator's version.", ["version"], {(VERSION,): 1})
         yield from _workers(dispatcher.scheduler.workers())
         yield from _store(self._coordinator.health())
-        yield from _history(jobs)
+        yield from _history(jobs, [job for job in dispatcher.jobs("entries") if job.status.is_workflow])
         yield from _running([job.status for job in jobs if job.ended is None])
 
 
@@ -76,12 +76,12 @@ def _store(health: Health) -> Iterator[Metric]:
     yield _gauge("store_free_bytes", "Room on each worker's disk.", ["worker"], free)
 
 
-def _history(jobs: list[JobListing]) -> Iterator[Metric]:
+def _history(jobs: list[JobListing], workflows: list[JobListing]) -> Iterator[Metric]:
     states = _by_state(get_args(JobStateName), (job.status.state for job in jobs))
     yield _gauge("jobs", "Running jobs, and the ended ones that the journal keeps.", ["state"], states)
     ends: dict[tuple[str, ...], float] = {}
     durations: dict[tuple[str, ...], float] = {}
-    for job in sorted(jobs, key=lambda job: job.ended or 0):
+    for job in sorted(jobs + workflows, key=lambda job: job.ended or 0):
         if job.ended is not None:
             labels = job.status.name, job.status.state
             ends[labels], durations[labels] = job.ended, job.ended - job.submitted

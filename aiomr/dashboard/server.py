@@ -20,7 +20,7 @@ _HEADERS = {
     ),
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",  # the address holds the token
+    "Referrer-Policy": "no-referrer",  # the first address holds the token
     "X-Content-Type-Options": "nosniff",
 }
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -36,13 +36,13 @@ The token is in the file dashboard-token, in the coordinator's state directory.
 async def serve(coordinator: Coordinator, listener: socket.socket, token: str) -> None:
     """Serve until cancelled."""
     routes = _Routes(coordinator)
-    app = web.Application(middlewares=[_guard(token)])
-    app.router.add_get("/", routes.file)
+    app = web.Application(middlewares=[_guard(token, routes.file)])
+    app.router.add_get("/", routes.file, name="page")
     app.router.add_get("/static/{name}", routes.file, name="static")
     app.router.add_get("/health", routes.health, name="health")
     app.router.add_get("/metrics", routes.metrics)
     app.router.add_get("/api/cluster", routes.cluster)
-    app.router.add_get("/api/jobs/{id:[0-9a-f]{12}}", routes.job)
+    app.router.add_get("/api/jobs/{id:[0-9a-f]{1,12}}", routes.job)
     app.on_response_prepare.append(_add_headers)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
@@ -53,14 +53,21 @@ async def serve(coordinator: Coordinator, listener: socket.socket, token: str) -
         await runner.cleanup()
 
 
-def _guard(token: str) -> Middleware:
+def _guard(token: str, page: Handler) -> Middleware:
+    """A browser is refused with the page itself, whose script may have kept the token."""
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.match_info.route.name not in _OPEN_ROUTES:
             scheme, _, credentials = request.headers.get("Authorization", "").partition(" ")
             offered = credentials.strip() if scheme.lower() == "bearer" else request.query.get("token", "")
             if not hmac.compare_digest(offered.encode(errors="replace"), token.encode()):
-                raise web.HTTPUnauthorized(text=_REFUSAL, headers={"WWW-Authenticate": "Bearer"})
+                is_browser = "text/html" in request.headers.get("Accept", "")
+                is_page = is_browser and request.match_info.route.name == "page"
+                refusal = await page(request) if is_page else web.Response(text=_REFUSAL)
+                refusal.set_status(web.HTTPUnauthorized.status_code)
+                refusal.headers["WWW-Authenticate"] = "Bearer"
+                return refusal
         return await handler(request)
 
     return guard
@@ -97,13 +104,14 @@ class _Routes:
         return _json(views.cluster(self._coordinator))
 
     async def job(self, request: web.Request) -> web.Response:
-        id = request.match_info["id"]
-        view = views.job(
-            self._coordinator.dispatcher, id, _number(request, "entry"), _number(request, "line")
-        )
-        if view is None:
-            raise web.HTTPNotFound(text=f"There is no job {id}.\n")
-        return _json(view)
+        id, dispatcher = request.match_info["id"], self._coordinator.dispatcher
+        entry, line = _number(request, "entry"), _number(request, "line")
+        match dispatcher.jobs("prefix", id):
+            case [found]:
+                return _json(views.job(dispatcher, found, entry, line))
+            case []:
+                raise web.HTTPNotFound(text=f"There is no job {id}.\n")
+        raise web.HTTPNotFound(text=f"Several jobs' ids start with {id}. Give more of the id.\n")
 
 
 def _number(request: web.Request, name: str) -> int:

@@ -5,14 +5,17 @@ coordinator's loop for long, and the coordinator keeps no state for each browser
 """
 
 import time
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from aiomr.coordinator.daemon import Coordinator
 from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import LOG_PAGE, Journal
+from aiomr.diagnosis.cache_use import cache_use
 from aiomr.protocol.diagnosis import read_evidence
 from aiomr.protocol.journal_entries import EndedEntry, EpochEntry, JournalEntry, StartedEntry, SubmittedEntry
-from aiomr.protocol.messages import JobListing, LogLine
+from aiomr.protocol.messages import JobListing, LogLine, WaitingJob
 from aiomr.version import VERSION
 
 View = dict[str, Any]
@@ -20,37 +23,54 @@ View = dict[str, Any]
 PAGE = 500  # journal entries in one reply; an entry with long errors or many counters counts as several
 LOG_PAGES = 5
 
+_LISTED_STATS = (
+    *("steps", "cached_steps", "map_tasks", "reduce_tasks", "cached_maps", "cached_reduces"),
+    *(
+        "failed_attempts",
+        "lost_attempts",
+        "backup_attempts",
+        "rerun_maps",
+        "skipped_records",
+        "skipped_files",
+    ),
+)
+
 
 def cluster(coordinator: Coordinator) -> View:
     dispatcher = coordinator.dispatcher
+    waiting = dispatcher.waiting_jobs()
     return {
         "now": time.time(),
         "version": VERSION,
         "address": str(coordinator.address),
-        "jobs": [_listed(job) for job in reversed(dispatcher.jobs())],
+        "worker_command": coordinator.worker_command,
+        "jobs": [_listed(job, waiting) for job in reversed(dispatcher.jobs("entries"))],
+        "waiting": [{"name": job.name, "since": since} for job, since in waiting.items() if not job.workflow],
         "workers": sorted(dispatcher.scheduler.workers(), key=lambda worker: worker.info.name),
         "store": coordinator.health(),
     }
 
 
-def job(dispatcher: Dispatcher, id: str, entry: int, line: int) -> View | None:
-    """The job as it stands, with what has followed the numbered journal entry and log line."""
-    if not (found := dispatcher.jobs(id)):
-        return None
-    status = found[0].status
+def job(dispatcher: Dispatcher, listing: JobListing, entry: int, line: int) -> View:
+    """A job or a workflow as it stands, with what has followed the numbered journal entry and log line."""
+    status, id, waiting = listing.status, listing.status.id, dispatcher.waiting_jobs()
     events, entry, more_events = _events(dispatcher.journal, id, entry)
     lines = _log(dispatcher.journal, id, line)
+    workflows = dispatcher.jobs("prefix", status.workflow) if status.workflow else []
     return {
         "now": time.time(),
-        "job": _listed(found[0])
+        "job": _listed(listing, waiting)
         | {
-            "output": found[0].output,
+            "output": listing.destination,
+            "description": status.description,
             "error": status.error,
-            "stats": status.stats,
+            "stats": dict(Counter(status.stats) + Counter(status.running_stats)),
             # As text, since JavaScript would round a large one.
             "counters": [(name, f"{count:,}") for name, count in sorted(status.counters.items())],
             "diagnosis": status.diagnosis,
         },
+        "workflow": next((_listed(workflow, waiting) for workflow in workflows), None),
+        "steps": [_listed(step, waiting) for step in dispatcher.jobs("steps", id)],
         "progress": {str(a.attempt): (a.done, a.total) for a in dispatcher.scheduler.running(id) if a.total},
         "events": events,
         "log": lines,
@@ -60,8 +80,9 @@ def job(dispatcher: Dispatcher, id: str, entry: int, line: int) -> View | None:
     }
 
 
-def _listed(job: JobListing) -> View:
+def _listed(job: JobListing, waiting: Iterable[WaitingJob]) -> View:
     status = job.status
+    next_step_waits = status.state == "running" and any(step.workflow == status.id for step in waiting)
     return {
         "id": status.id,
         "name": status.name,
@@ -70,8 +91,14 @@ def _listed(job: JobListing) -> View:
         "ended": job.ended,
         "maps": status.maps,
         "reduces": status.reduces,
-        "waiting_for": status.waiting_for,
+        "waiting_for": "a worker" if next_step_waits else status.waiting_for,
+        "held_up_by": status.held_up_by,
         "findings": len(status.diagnosis.findings),
+        "stats": {name: status.stats[name] for name in _LISTED_STATS if status.stats.get(name)},
+        "cache": cache_use(status),
+        "is_workflow": status.is_workflow,
+        "step": status.step,
+        "file": status.description.file,
     }
 
 
@@ -125,6 +152,7 @@ def _work(end: EndedEntry) -> View:
     work: View = {
         "read": stats.get(f"{kind}_input_records", 0),
         "wrote": stats.get(f"{kind}_output_records", 0),
+        "cached": end.report.is_cached,
     }
     if kind == "reduce" and (evidence := read_evidence(end.report.details)):
         work |= {"bytes": evidence.size, "topKey": evidence.top_key, "topValues": evidence.top_values}

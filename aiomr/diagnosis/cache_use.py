@@ -12,6 +12,8 @@ def cache_use(status: JobStatus) -> str:
         kind: (status.stats.get(f"cached_{kind}s", 0), status.stats.get(f"{kind}_tasks", 0))
         for kind in ("map", "reduce")
     }
+    if status.state != "succeeded" and not any(cached for cached, _ in counts.values()):
+        return why and f"not all of it is in the cache ({why})"
     if all(cached == tasks for cached, tasks in counts.values()):
         return "all of it came from the cache"
     shares = [

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from aiomr.protocol.model import AttemptId, Failure, JobPlan, Report
+from aiomr.protocol.model import AttemptId, Failure, JobPlan, Outcome, Report, Stats
 
 Verdict = Literal[
     "accepted",
@@ -54,17 +54,32 @@ class EpochEntry(Struct, frozen=True, tag="epoch"):
 
 
 class StoppedEntry(Struct, frozen=True, tag="stopped"):
-    """The job will not succeed. Only its clean-up is left."""
+    """Only the job's clean-up is left. None but a workflow stops with success."""
 
     job: str
-    state: Literal["failed", "cancelled"]
+    state: Outcome
     error: str
 
 
-JournalEntry = SubmittedEntry | StartedEntry | EndedEntry | OutputCorruptEntry | EpochEntry | StoppedEntry
+class StepEndedEntry(Struct, frozen=True, tag="step"):
+    """In a workflow's journal: what one of its steps adds to its stats."""
+
+    job: str
+    stats: Stats
+
+
+JournalEntry = (
+    SubmittedEntry
+    | StartedEntry
+    | EndedEntry
+    | OutputCorruptEntry
+    | EpochEntry
+    | StoppedEntry
+    | StepEndedEntry
+)
 
 
 def job_of(entry: JournalEntry) -> str:
     if isinstance(entry, SubmittedEntry):
         return entry.plan.id
-    return entry.job if isinstance(entry, EpochEntry | StoppedEntry) else entry.attempt.job
+    return entry.job if isinstance(entry, EpochEntry | StoppedEntry | StepEndedEntry) else entry.attempt.job

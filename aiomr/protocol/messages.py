@@ -1,6 +1,6 @@
 """The messages about jobs between the coordinator, workers and clients. See docs/architecture.md."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -10,6 +10,7 @@ from aiomr.protocol.model import (
     Failure,
     JobPlan,
     JobStatus,
+    Outcome,
     Progress,
     Report,
     WorkerInfo,
@@ -18,6 +19,7 @@ from aiomr.protocol.model import (
 
 JOB_ID = r"^[0-9a-f]{12}\Z"  # safe in a file name
 JobId = Annotated[str, Meta(pattern=JOB_ID)]
+Selection = Literal["entries", "jobs", "prefix", "steps"]
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -59,6 +61,7 @@ class Register(Message, frozen=True):
     holds: list[AttemptId]
     jobs: list[str]
     drained: bool = False  # it takes no tasks, and is back only to hand over its chunks
+    mains: list[AttemptId] = []  # of workflows, which it has gone on running since its last session
 
 
 class Welcome(Message, frozen=True):
@@ -151,6 +154,14 @@ class Cancel(Message, frozen=True):
     job: str
 
 
+class EndWorkflow(Message, frozen=True):
+    """Answered with Done, also when it is repeated."""
+
+    workflow: JobId
+    outcome: Outcome
+    error: str
+
+
 class Watch(Message, frozen=True):
     """Answered with Updates until the job has ended, or with the log so far unless `follow`."""
 
@@ -173,9 +184,11 @@ class Update(Message, frozen=True):
 
 
 class ListJobs(Message, frozen=True):
-    """All jobs, oldest first, or those whose id starts with `prefix`."""
+    """Oldest first. `select` is "entries" (workflows, and jobs that are no step), "jobs" (all but workflows),
+    "prefix" (whatever has an id that starts with `id`) or "steps" (of the workflow `id`)."""
 
-    prefix: str = ""
+    select: Selection
+    id: str = ""
 
 
 class JobListing(Struct, frozen=True):
@@ -184,13 +197,29 @@ class JobListing(Struct, frozen=True):
     submitted: float  # seconds since 1970
     ended: float | None
 
+    @property
+    def destination(self) -> str:
+        """Where its result is, or will be, in words if that is not a path that lasts."""
+        status = self.status
+        if status.state in ("failed", "cancelled"):
+            return "nothing written"
+        return status.description.destination or self.output
+
 
 class Jobs(Message, frozen=True):
     jobs: list[JobListing]
 
 
+class WaitingJob(Struct, frozen=True):
+    """A job that cannot be planned, and so submitted, until there is a worker."""
+
+    name: str
+    client: str
+    workflow: str | None
+
+
 class ListWorkers(Message, frozen=True):
-    pass
+    waiting: WaitingJob | None = None
 
 
 class Workers(Message, frozen=True):

@@ -9,9 +9,11 @@ from msgspec import Meta, Struct, field
 from aiomr.protocol.diagnosis import Diagnosis
 
 # A job ends with one last task: `publish` after success, `discard` otherwise. If parts disagree on a
-# schema, `publish` asks for `rewrite` tasks instead, and runs again after them.
-TaskKind = Literal["map", "reduce", "rewrite", "publish", "discard"]
-JobStateName = Literal["running", "succeeded", "failed", "cancelled"]
+# schema, `publish` asks for `rewrite` tasks instead, and runs again after them. A detached workflow has only
+# a `main` task.
+TaskKind = Literal["map", "reduce", "rewrite", "publish", "discard", "main"]
+Outcome = Literal["succeeded", "failed", "cancelled"]
+JobStateName = Literal["running", Outcome]
 Counters = dict[str, int | float]
 Stats = dict[str, int]
 ClusterId = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]  # names a store, and is safe in a file name
@@ -37,10 +39,14 @@ class Description(Struct, frozen=True, omit_defaults=True):
     parameters: dict[str, str] = {}
     destination: str = ""  # the output that the user named, "temporary" or "standard output"
     cache_misses: str | None = None  # why any of its tasks are not in its cache; None if it uses none
+    file: str = ""  # of a workflow
 
 
 class JobPlan(Struct, frozen=True):
-    """All that the coordinator knows of a job. The rest is in its opaque bundle."""
+    """All that the coordinator knows of a job. The rest is in its opaque bundle.
+
+    A workflow is planned as a job with no splits and no output, and the jobs that it runs are its steps.
+    """
 
     id: str
     name: str
@@ -57,6 +63,9 @@ class JobPlan(Struct, frozen=True):
     task_cpus: int = 1  # the slots that each task takes
     task_gpus: int = 0  # of each map task
     description: Description = field(default_factory=Description)
+    is_workflow: bool = False
+    workflow: str | None = None  # of which it is a step
+    main_attempt: int = 0  # the attempt of that workflow's `main` that submits it
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -80,6 +89,9 @@ class Progress(Struct, frozen=True, array_like=True):
     attempt: AttemptId
     done: int
     total: int  # 0 while unknown, as when a reducer is still fetching
+    records: int = 0  # that it has taken in; keys, for a reducer
+    pairs: int = 0  # that it has yielded
+    key: str = ""  # that a reducer is working on
 
 
 class Report(Struct, frozen=True, tag="Report"):
@@ -154,6 +166,7 @@ class PhaseStatus(Struct, frozen=True):
     done: int
     running: int
     fraction: float  # counts running attempts' progress too
+    seconds_left: float | None = None  # at its recent rate; None while that is not known
 
 
 class JobStatus(Struct, frozen=True):
@@ -168,6 +181,11 @@ class JobStatus(Struct, frozen=True):
     error: str = ""
     diagnosis: Diagnosis = field(default_factory=Diagnosis)  # once it has succeeded
     description: Description = field(default_factory=Description)
+    running_stats: Stats = {}  # what the running attempts would add to `stats` so far
+    held_up_by: str = ""  # a sentence about the key that the job is waiting for
+    is_workflow: bool = False  # then `stats` sums its ended steps', and the phases are those of `step`
+    step: str = ""  # the name of its latest running step
+    workflow: str | None = None  # of which it is a step
 
 
 class WorkerStatus(Struct, frozen=True):

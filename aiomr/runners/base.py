@@ -2,13 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from aiomr.errors import JobFailed
 from aiomr.protocol.messages import LogLine
-from aiomr.protocol.model import Description, JobStatus
+from aiomr.protocol.model import Description, JobStatus, Outcome
 from aiomr.submit.bundle.writer import BundleWriter
 from aiomr.submit.plan import Capacity
 from aiomr.submit.staging import Stager
@@ -50,11 +50,19 @@ class Submission(Struct, frozen=True):
         return path
 
 
+class MainAttempt(NamedTuple):
+    """One run of a workflow's `main`. Only a detached one has more than one."""
+
+    workflow: str
+    number: int = 0
+
+
 class Runner(Protocol):
     description: str  # completes "Running ..."
     outlives_client: bool = False  # whether a job can be detached
     stager: Stager
     blocks: bool = False  # whether `run` blocks the event loop, which is then the caller's own
+    workflow: MainAttempt | None = None  # whose steps its jobs are
 
     async def open(self) -> None: ...
 
@@ -62,8 +70,15 @@ class Runner(Protocol):
         """A job that uses it is being prepared. Any thread may call this."""
         return None
 
-    async def capacity(self, listener: JobListener) -> Capacity:
+    async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
         """The slots and memory available. Waits until there is at least one slot."""
+
+    async def begin_workflow(self, name: str, description: Description, listener: JobListener) -> None:
+        """Later jobs are the steps of one workflow. That matters only where there is a history."""
+        return None
+
+    async def end_workflow(self, outcome: Outcome, error: str) -> None:
+        return None
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         """The job's last status, or its first if it is detached. Cancelling this cancels the job."""

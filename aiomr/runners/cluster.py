@@ -13,16 +13,26 @@ from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import dial
 from aiomr.net.pool import ConnectionPool
-from aiomr.protocol.messages import Cancel, Done, FilesFound, Lease, ListWorkers, StatFiles, Workers
-from aiomr.protocol.model import JobPlan, JobStatus, WorkerInfo
-from aiomr.runners.base import JobListener, QuietListener, Runner, Submission
+from aiomr.protocol.messages import (
+    Cancel,
+    Done,
+    EndWorkflow,
+    FilesFound,
+    Lease,
+    ListWorkers,
+    StatFiles,
+    WaitingJob,
+    Workers,
+)
+from aiomr.protocol.model import Description, JobPlan, JobStatus, Outcome, WorkerInfo
+from aiomr.runners.base import JobListener, MainAttempt, QuietListener, Runner, Submission
 from aiomr.runners.coordinator_client import RECONNECT_DELAY, CoordinatorClient
 from aiomr.storage import StorageContext
-from aiomr.submit.plan import Capacity
+from aiomr.submit.plan import Capacity, new_job_id
 from aiomr.submit.shared_path_probe import SharedPathProbe
 from aiomr.submit.staging import DfsStager
 from aiomr.submit.threads import in_thread
-from aiomr.tasks.spec import JobSpec
+from aiomr.tasks.spec import JobSpec, WorkflowStage
 
 CANCEL_TIMEOUT = 15.0
 WORKER_POLL_INTERVAL = 0.1
@@ -64,11 +74,12 @@ class ClusterRunner(Runner):
         self.coordinator.close()
         self._probe_connections.close()
 
-    async def capacity(self, listener: JobListener) -> Capacity:
+    async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
+        waiting = WaitingJob(job_name, self._client_id, self.workflow and self.workflow.workflow)
         notified = False
         while True:
             reply: Workers = await self.coordinator.retry(
-                lambda _: self.coordinator.ask(ListWorkers(), Workers), listener
+                lambda _: self.coordinator.ask(ListWorkers(waiting), Workers), listener
             )
             if workers := [worker.info for worker in reply.workers if worker.state != "draining"]:
                 self._workers = workers
@@ -83,6 +94,28 @@ class ClusterRunner(Runner):
                 )
             notified = True
             await asyncio.sleep(WORKER_POLL_INTERVAL)
+
+    async def begin_workflow(self, name: str, description: Description, listener: JobListener) -> None:
+        plan = JobPlan(
+            new_job_id(),
+            name,
+            [],
+            0,
+            description.destination,
+            self._client_id,
+            description=description,
+            is_workflow=True,
+        )
+        await self.coordinator.retry(lambda _: self.coordinator.submit(plan, None), listener)
+        self.workflow = MainAttempt(plan.id)
+
+    async def end_workflow(self, outcome: Outcome, error: str) -> None:
+        """If the coordinator is unreachable, it cancels the workflow itself when the lease expires."""
+        assert self.workflow
+        request = EndWorkflow(self.workflow.workflow, outcome, error)
+        with suppress(ClusterError, TimeoutError):
+            async with asyncio.timeout(CANCEL_TIMEOUT):
+                await self.coordinator.retry(lambda _: self.coordinator.ask(request, Done), QuietListener())
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         plan = self._plan(submission)
@@ -122,6 +155,9 @@ class ClusterRunner(Runner):
             task_cpus=spec.task_cpus,
             task_gpus=spec.task_gpus,
             description=submission.description,
+            is_workflow=isinstance(spec.stage, WorkflowStage),
+            workflow=self.workflow and self.workflow.workflow,
+            main_attempt=self.workflow.number if self.workflow else 0,
         )
 
     async def _cancel(self, job: str, listener: JobListener) -> None:

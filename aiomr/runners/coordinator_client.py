@@ -37,11 +37,12 @@ class CoordinatorClient:
         async with self._requests.borrow(self.address) as connection:
             return await connection.ask(request, expected)
 
-    async def submit(self, plan: JobPlan, bundle: Path) -> None:
-        size = bundle.stat().st_size
+    async def submit(self, plan: JobPlan, bundle: Path | None) -> None:
+        size = bundle.stat().st_size if bundle else 0
         async with self._watches.borrow(self.address) as connection:  # the watch will reuse it
             connection.send(Submit(plan, PYTHON, size))
-            await send_range(connection, bundle, 0, size)
+            if bundle:
+                await send_range(connection, bundle, 0, size)
             await connection.receive(Done)
 
     async def watch(self, job: str, listener: JobListener, *, follow: bool = True) -> JobStatus:

@@ -84,7 +84,7 @@ class EmbeddedRunner(Runner):
     def expect_pyarrow(self) -> None:
         self._fork_server.preloaded()
 
-    async def capacity(self, listener: JobListener) -> Capacity:
+    async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
         return Capacity(
             len(self._gpus) * self._slots, self._memory, [(self._slots, len(own)) for own in self._gpus]
         )

@@ -24,7 +24,7 @@ class InlineRunner(Runner):
     async def close(self) -> None:
         pass
 
-    async def capacity(self, listener: JobListener) -> Capacity:
+    async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
         return Capacity(1, self._memory)
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:

@@ -1,7 +1,7 @@
 """The scheduler's whole state, and the basic transitions that its policies share."""
 
 from aiomr.protocol.journal_entries import EndedEntry, JournalEntry, StartedEntry, Verdict
-from aiomr.protocol.model import Totals
+from aiomr.protocol.model import AttemptId, Totals
 from aiomr.protocol.orders import Kill, Start
 from aiomr.scheduler.commands import AppendEntry, Command, Note
 from aiomr.scheduler.job_state import JobState
@@ -41,20 +41,12 @@ class ClusterState:
         self.offer_all = True
 
     def start(self, job: JobState, task: TaskState, worker: WorkerState, backup: bool = False) -> None:
-        phase = job.phases[task.kind]
         id = job.attempt_id(task, task.started)
-        places = phase.places(task)
+        places = job.phases[task.kind].places(task)
         self.record(
             job, StartedEntry(id, worker.name, backup, worker.name in places or worker.info.host in places)
         )
-        attempt = AttemptState(id, task, worker, backup, self.time, self.time, job.needs(task.kind))
-        phase.dequeue(task)
-        phase.running[id] = worker.attempts[id] = attempt
-        task.attempts += (attempt,)
-        phase.update_progress(task)
-        job.workers[worker] = None
-        self.turn = job.served = self.turn + 1
-        self._adjust_slots(attempt, 1)
+        attempt = self.occupy(job, id, worker, backup)
         totals: Totals | None = None
         if task.kind == "reduce":
             job.prefetches.release(task)
@@ -68,6 +60,19 @@ class ClusterState:
         self.commands.append(
             Start(worker.info.id, id, job.plan.task_timeout, totals, output, rewrite, cpus, gpus, digest)
         )
+
+    def occupy(self, job: JobState, id: AttemptId, worker: WorkerState, backup: bool = False) -> AttemptState:
+        """Count an attempt whose start is in the journal as running on this worker."""
+        task, phase = job.task(id), job.phases[id.kind]
+        attempt = AttemptState(id, task, worker, backup, self.time, self.time, job.needs(task.kind))
+        phase.dequeue(task)
+        phase.running[id] = worker.attempts[id] = attempt
+        task.attempts += (attempt,)
+        phase.update_progress(task)
+        job.workers[worker] = None
+        self.turn = job.served = self.turn + 1
+        self._adjust_slots(attempt, 1)
+        return attempt
 
     def end(self, attempt: AttemptState, entry: EndedEntry) -> None:
         """End a live attempt, and journal its verdict."""

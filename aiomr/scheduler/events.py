@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, WorkerInfo
+from aiomr.protocol.model import AttemptId, Failure, JobPlan, Outcome, Progress, Report, WorkerInfo
 
 TICK_INTERVAL = 0.1
 
@@ -15,6 +15,7 @@ class WorkerJoined(Struct, frozen=True):
     info: WorkerInfo
     holds: list[AttemptId] = []  # map outputs on its disk
     jobs: list[str] = []  # every job of which it has files
+    mains: list[AttemptId] = []  # that it is still running, or has finished while it was away
 
 
 class WorkerHeartbeat(Struct, frozen=True):
@@ -48,6 +49,14 @@ class JobCancelled(Struct, frozen=True):
     job: str
 
 
+class WorkflowEnded(Struct, frozen=True):
+    """Its client says that `main` has returned or raised."""
+
+    workflow: str
+    outcome: Outcome
+    error: str
+
+
 class ClientJoined(Struct, frozen=True):
     client: str
 
@@ -74,6 +83,7 @@ Event = (
     | AttemptEnded
     | JobSubmitted
     | JobCancelled
+    | WorkflowEnded
     | ClientJoined
     | ClientExpected
     | ClientLost

@@ -53,7 +53,7 @@ def retry(cluster: ClusterState, job: JobState, task: TaskState, message: str, f
         return
     if task.exhausted:
         _fail_job(cluster, job, task, task.final_error or message)
-    elif task.kind in SLOT_KINDS:
+    elif task.kind in (*SLOT_KINDS, "main"):
         cluster.enqueue(job, task, first)
 
 
@@ -61,7 +61,8 @@ def _fail_job(cluster: ClusterState, job: JobState, task: TaskState, message: st
     recent = task.failed_attempts[-HISTORY_LENGTH:]
     history = ", ".join(f"{failed.number} on {failed.worker} ({failed.cause})" for failed in recent)
     which = "Attempts" if recent == task.failed_attempts else "The last attempts"
-    lifecycle.stop(cluster, job, "failed", f"{message.rstrip()}\n{which} of {task}: {history}.")
+    attempts = "" if task.kind == "main" and len(recent) == 1 else f"\n{which} of {task}: {history}."
+    lifecycle.stop(cluster, job, "failed", message.rstrip() + attempts)
 
 
 def record_success(cluster: ClusterState, attempt: AttemptState) -> None:

@@ -9,6 +9,7 @@ from aiomr.protocol.journal_entries import (
     JournalEntry,
     OutputCorruptEntry,
     StartedEntry,
+    StepEndedEntry,
     StoppedEntry,
 )
 from aiomr.protocol.model import (
@@ -27,6 +28,7 @@ from aiomr.scheduler.declines import Declines
 from aiomr.scheduler.fetch_failures import FetchFailures
 from aiomr.scheduler.map_output_tracker import MapOutputTracker, PrefetchAssignments
 from aiomr.scheduler.phase import Phase
+from aiomr.scheduler.recent_rate import RecentRate
 from aiomr.scheduler.task_state import AcceptedAttempt, FailedAttempt, Resources, TaskState, WorkerState
 
 EVENT_STATS = ("failed_attempts", "lost_attempts", "backup_attempts", "rerun_maps")
@@ -36,6 +38,8 @@ class JobState:
     def __init__(self, plan: JobPlan) -> None:
         self.plan = plan
         self.id = plan.id
+        self.noun = "workflow" if plan.is_workflow else "job"
+        self.input_size = sum(plan.split_sizes)
         self.maps = Phase("map", len(plan.split_sizes), plan.split_places)
         self.reduces = Phase("reduce", plan.reducers)
         self.phases: dict[TaskKind, Phase] = {
@@ -46,8 +50,12 @@ class JobState:
                 Phase("rewrite", 0),
                 Phase("publish", 1),
                 Phase("discard", 1),
+                Phase("main", int(plan.is_workflow and plan.client is None)),
             )
         }
+        self.steps: dict[str, JobState] = {}  # of a workflow: those that are live
+        self.step_stats: Counter[str] = Counter()  # of those that have ended
+        self.rate = RecentRate()
         self.rewrite_work: list[bytes] = []  # for each rewrite task, once the publish task has asked for them
         self._publishes_before_rewrite = 0
         self.late_cancel = ""  # why it was cancelled while it seemed to be publishing
@@ -102,6 +110,8 @@ class JobState:
     @property
     def last_writers(self) -> Phase:
         """The phase after which the output can be published."""
+        if self.plan.is_workflow:
+            return self.phases["main"]
         if self.rewrite_work:
             return self.phases["rewrite"]
         return self.reduces if self.plan.reducers else self.maps
@@ -113,6 +123,8 @@ class JobState:
     @property
     def current(self) -> Phase:
         """The phase whose tasks may start."""
+        if self.plan.is_workflow:
+            return self.phases["main"]
         if self.closing_since is not None:
             return self.phases["discard" if self.stopped else "publish"]
         if self.rewrite_work:
@@ -121,10 +133,11 @@ class JobState:
 
     @property
     def wants_slot(self) -> bool:
-        return self.needs_slots and self.current.waiting > 0
+        """A workflow's `main` starts again only when the steps of its last attempt have ended."""
+        return self.needs_slots and self.current.waiting > 0 and not self.steps
 
     def needs(self, kind: TaskKind) -> Resources:
-        """What one task takes. The last task of a job takes nothing."""
+        """What one task takes. The last task of a job takes nothing, and nor does a `main`."""
         slots = self.plan.task_cpus if kind in ("map", "reduce") else int(kind == "rewrite")
         return Resources(slots, self.plan.task_gpus if kind == "map" else 0)
 
@@ -190,6 +203,8 @@ class JobState:
                 self._set_accepted(task, None)
         elif isinstance(entry, StoppedEntry):
             self.stopped = entry
+        elif isinstance(entry, StepEndedEntry):
+            self.step_stats.update(entry.stats)
 
     def _apply_end(self, start: StartedEntry, end: EndedEntry) -> None:
         task, number = self.task(end.attempt), end.attempt.number
@@ -248,7 +263,8 @@ class JobState:
     def _stats(self) -> Stats:
         """A job that is restored whole from a cache reports the numbers of tasks that it stands for."""
         tasks = {"map_tasks": len(self.maps.tasks), "reduce_tasks": len(self.reduces.tasks)}
-        return tasks | self.counters.stats | {name: self.events[name] for name in EVENT_STATS}
+        stats = tasks | self.counters.stats | {name: self.events[name] for name in EVENT_STATS}
+        return stats | {name: stats.get(name, 0) + count for name, count in self.step_stats.items()}
 
     def status(self, state: JobStateName = "running", waiting_for: str = "") -> JobStatus:
         # Outputs that were lost after every reducer had read them are no work to do.
@@ -264,4 +280,6 @@ class JobState:
             waiting_for,
             self.stopped.error if self.stopped else "",
             description=self.plan.description,
+            is_workflow=self.plan.is_workflow,
+            workflow=self.plan.workflow,
         )

@@ -1,11 +1,9 @@
 """A job's lifecycle: admission, start or resumption, cancellation, and the final publish or discard task."""
 
-from typing import Literal
-
 from msgspec.structs import replace
 
-from aiomr.protocol.journal_entries import EndedEntry, StoppedEntry
-from aiomr.protocol.model import JobPlan, tasks_at_once
+from aiomr.protocol.journal_entries import EndedEntry, StepEndedEntry, StoppedEntry
+from aiomr.protocol.model import JobPlan, JobStatus, Outcome, Stats, tasks_at_once
 from aiomr.protocol.orders import Forget
 from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.commands import JobEnded
@@ -27,8 +25,10 @@ def refusal(cluster: ClusterState, plan: JobPlan) -> str | None:
         return f"A task cannot take {plan.task_cpus:,} slots and {plan.task_gpus:,} GPUs."
     if plan.split_places and len(plan.split_places) != maps:
         return f"The job has {maps:,} splits, but places for {len(plan.split_places):,}."
+    if plan.workflow is not None and (closed := _why_no_more_steps(cluster, plan)):
+        return closed
     ours = plan.output.rstrip("/") + "/"
-    for job in cluster.jobs.values():
+    for job in (job for job in cluster.jobs.values() if not (job.plan.is_workflow or plan.is_workflow)):
         theirs = job.plan.output.rstrip("/") + "/"
         if ours.startswith(theirs) or theirs.startswith(ours):
             overlap = "" if ours == theirs else f", which overlaps {plan.output}"
@@ -39,12 +39,27 @@ def refusal(cluster: ClusterState, plan: JobPlan) -> str | None:
     return None
 
 
+def _why_no_more_steps(cluster: ClusterState, step: JobPlan) -> str | None:
+    workflow = cluster.jobs.get(step.workflow or "")
+    if workflow is None or workflow.stopped or not workflow.plan.is_workflow:
+        return f"The workflow {step.workflow} has been cancelled or has ended, so it cannot run {step.name}."
+    if any(workflow.attempt_id(t, step.main_attempt) not in workflow.open for t in workflow.current.tasks):
+        return f"The workflow {step.workflow} has been started again elsewhere."
+    return None
+
+
 def begin(cluster: ClusterState, job: JobState) -> None:
     """Queue what the job's journal leaves to do, which for a new job is everything."""
     cluster.jobs[job.id] = job
-    for attempt in list(job.open):
-        cluster.record(job, EndedEntry(attempt, "lost", reason="the coordinator restarted"))
-    for task in (*job.maps.tasks, *job.reduces.tasks, *job.phases["rewrite"].tasks):
+    if job.plan.workflow in cluster.jobs:
+        cluster.jobs[job.plan.workflow].steps[job.id] = job
+    for attempt, start in list(job.open.items()):
+        if attempt.kind == "main":  # its worker goes on running it
+            job.awaited[start.worker] = [job.task(attempt)]
+        else:
+            cluster.record(job, EndedEntry(attempt, "lost", reason="the coordinator restarted"))
+    mains = [] if job.open else job.phases["main"].tasks
+    for task in (*job.maps.tasks, *job.reduces.tasks, *job.phases["rewrite"].tasks, *mains):
         if not task.accepted or task.accepted.output_corrupt:
             cluster.enqueue(job, task)
         elif task.kind == "map" and job.plan.reducers:
@@ -58,6 +73,12 @@ def begin(cluster: ClusterState, job: JobState) -> None:
 
 def stop_awaiting(cluster: ClusterState, job: JobState, name: str) -> None:
     """Queue the maps that this worker held before the restart, and has not reported since."""
+    if job.plan.is_workflow:
+        for task in job.awaited.pop(name, ()):
+            attempt = job.attempt_id(task, task.started - 1)
+            cluster.record(job, EndedEntry(attempt, "lost", reason=f"it did not come back with {name}"))
+            cluster.enqueue(job, task)
+        return
     missing = [task for task in job.awaited.pop(name, ()) if task not in job.outputs.holder]
     for task in missing:
         if not task.attempts:
@@ -85,10 +106,10 @@ def cancel(cluster: ClusterState, job: JobState, why: str) -> None:
         stop(cluster, job, "cancelled", why)
 
 
-def stop(cluster: ClusterState, job: JobState, state: Literal["failed", "cancelled"], error: str) -> None:
+def stop(cluster: ClusterState, job: JobState, state: Outcome, error: str) -> None:
     if not job.stopped:
         cluster.record(job, StoppedEntry(job.id, state, error))
-        _start_closing(cluster, job, "the job failed" if state == "failed" else "the job was cancelled")
+        _start_closing(cluster, job, "the job was cancelled" if state == "cancelled" else f"the job {state}")
 
 
 def _start_closing(cluster: ClusterState, job: JobState, reason: str) -> None:
@@ -100,6 +121,9 @@ def _start_closing(cluster: ClusterState, job: JobState, reason: str) -> None:
 
 def advance(cluster: ClusterState, job: JobState) -> None:
     """Start the job's publish or discard task when it is ready, and end the job when that is over."""
+    if job.plan.is_workflow:
+        _advance_workflow(cluster, job)
+        return
     if job.closing_since is None:
         if not job.last_writers.complete:
             return
@@ -120,6 +144,19 @@ def advance(cluster: ClusterState, job: JobState) -> None:
         and (worker := _worker_for_last_task(cluster, job, task))
     ):
         cluster.start(job, task, worker)
+
+
+def _advance_workflow(cluster: ClusterState, workflow: JobState) -> None:
+    """A step is of no use without the `main` that is waiting for it. The workflow ends after its steps."""
+    main = workflow.current
+    is_over = workflow.stopped or (main.tasks and main.complete)
+    if is_over or main.waiting:
+        why = "its workflow has ended" if is_over else "its workflow's main has been lost"
+        for step in workflow.steps.values():
+            if not step.late_cancel:
+                cancel(cluster, step, f"The job was cancelled, because {why}.")
+    if is_over and not workflow.steps:
+        _end(cluster, workflow)
 
 
 def _cannot_discard(cluster: ClusterState, job: JobState, task: TaskState) -> bool:
@@ -152,6 +189,10 @@ def _worker_for_last_task(cluster: ClusterState, job: JobState, task: TaskState)
 def _end(cluster: ClusterState, job: JobState) -> None:
     del cluster.jobs[job.id]
     status = job.status(job.stopped.state if job.stopped else "succeeded")
+    if workflow := cluster.jobs.get(job.plan.workflow or ""):
+        del workflow.steps[job.id]
+        cluster.record(workflow, StepEndedEntry(workflow.id, _as_step(status)))
+        cluster.offer_all = True
     maps, reduces = ([] if job.stopped else phase.reports() for phase in (job.maps, job.reduces))
     cpus, gpus = job.needs("map")
     slots = sum(
@@ -159,3 +200,13 @@ def _end(cluster: ClusterState, job: JobState) -> None:
     )
     cluster.commands.append(JobEnded(replace(status, counters=job.final_counters()), maps, reduces, slots))
     cluster.commands.extend(Forget(worker.info.id, job.id) for worker in job.workers)
+
+
+def _as_step(status: JobStatus) -> Stats:
+    stats = status.stats
+    cached = stats.get("cached_maps", 0) + stats.get("cached_reduces", 0)
+    is_cached = 0 < cached == stats["map_tasks"] + stats["reduce_tasks"]
+    return {name: count for name, count in stats.items() if count} | {
+        "steps": 1,
+        "cached_steps": int(is_cached),
+    }

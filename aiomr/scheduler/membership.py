@@ -1,7 +1,7 @@
 """Cluster membership: workers joining, draining, timing out and leaving."""
 
 from aiomr.protocol.model import AttemptId
-from aiomr.protocol.orders import Dismiss, Forget
+from aiomr.protocol.orders import Dismiss, Forget, Kill
 from aiomr.scheduler import failures, lifecycle
 from aiomr.scheduler.cluster_state import ClusterState
 from aiomr.scheduler.events import WorkerJoined
@@ -20,6 +20,13 @@ def join(cluster: ClusterState, event: WorkerJoined) -> None:
     cluster.pool.add(worker)
     cluster.offer_all = True
     adopted = sum(_adopt_output(cluster, worker, attempt) for attempt in event.holds)
+    for attempt in event.mains:
+        job = cluster.jobs.get(attempt.job)
+        if job and attempt in job.open and not job.task(attempt).attempts and not job.stopped:
+            job.awaited.clear()
+            cluster.occupy(job, attempt, worker)
+        else:
+            cluster.commands.append(Kill(info.id, attempt))
     for id in dict.fromkeys([*event.jobs, *(attempt.job for attempt in event.holds)]):
         if id in cluster.jobs:
             cluster.jobs[id].workers[worker] = None

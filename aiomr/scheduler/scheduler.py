@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from aiomr.protocol.journal_entries import JournalEntry, SubmittedEntry, job_of
 from aiomr.protocol.model import Failure, JobPlan, JobStatus, Progress, Report, WorkerStatus
 from aiomr.scheduler import (
     events,
     failures,
     lifecycle,
+    live_status,
     membership,
     placement,
     speculation,
@@ -42,7 +45,7 @@ class Scheduler:
                 jobs[job_of(entry)].apply(entry)
         for job in jobs.values():
             cluster.rejoin_deadline = cluster.time + max(cluster.worker_timeout, REJOIN_WAIT)
-            cluster.note("The coordinator restarted, and resumes the job.", job)
+            cluster.note(f"The coordinator restarted, and resumes the {job.noun}.", job)
             self._begin(job)
         self._advance_all()
         return self._take_commands()
@@ -72,10 +75,10 @@ class Scheduler:
     def status(self, job: str) -> JobStatus | None:
         """A job counts as running until its JobEnded."""
         found = self._cluster.jobs.get(job)
-        return found.status(waiting_for=self._waiting_for(found)) if found else None
+        return self._status(found) if found else None
 
     def jobs(self) -> list[JobStatus]:
-        return [job.status(waiting_for=self._waiting_for(job)) for job in self._cluster.jobs.values()]
+        return list(map(self._status, self._cluster.jobs.values()))
 
     def workers(self) -> list[WorkerStatus]:
         return [worker.status() for worker in self._cluster.pool.by_id.values()]
@@ -85,8 +88,18 @@ class Scheduler:
         phases = found.phases.values() if found else ()
         return [Progress(a.id, a.done, a.total) for phase in phases for a in phase.running.values()]
 
+    def _status(self, job: JobState) -> JobStatus:
+        status = job.status(waiting_for=self._waiting_for(job))
+        if not job.steps:
+            return live_status.with_progress(job, status, self._cluster.time)
+        step = self._status(next(reversed(job.steps.values())))
+        shown = {name: getattr(step, name) for name in ("maps", "reduces", "waiting_for", "held_up_by")}
+        return replace(status, step=step.name, **shown)
+
     def _waiting_for(self, job: JobState) -> str:
-        if any(phase.running for phase in job.phases.values()):
+        if any(phase.running for phase in job.phases.values()) or (
+            job.plan.is_workflow and not job.wants_slot
+        ):
             return ""
         if not self._cluster.pool.usable:
             return "a worker"
@@ -156,7 +169,11 @@ class Scheduler:
                 self._begin(job)
                 failures.reinstate(cluster)
             case events.JobCancelled(id) if id in cluster.jobs:
-                lifecycle.cancel(cluster, cluster.jobs[id], "The job was cancelled.")
+                lifecycle.cancel(cluster, cluster.jobs[id], f"The {cluster.jobs[id].noun} was cancelled.")
+            case events.WorkflowEnded(id, outcome, error) if (
+                id in cluster.jobs and cluster.jobs[id].plan.is_workflow
+            ):
+                lifecycle.stop(cluster, cluster.jobs[id], outcome, error)
             case events.ClientJoined(client):
                 self._leases.joined(client)
             case events.ClientExpected(client):
@@ -175,7 +192,9 @@ class Scheduler:
         for client in self._leases.pop_ended(cluster.time):
             for job in cluster.jobs.values():
                 if job.plan.client == client:
-                    lifecycle.cancel(cluster, job, "The job was cancelled, because its client has gone.")
+                    lifecycle.cancel(
+                        cluster, job, f"The {job.noun} was cancelled, because its client has gone."
+                    )
             cluster.commands.append(LeaseEnded(client))
 
     def _tick(self) -> None:
@@ -195,6 +214,7 @@ class Scheduler:
         for job in cluster.jobs.values():
             speculation.start_backups(cluster, job)
             placement.prefetch(cluster, job)
+            live_status.sample_rate(job, cluster.time)
 
     def _advance_all(self) -> None:
         for job in list(self._cluster.jobs.values()):

@@ -31,7 +31,7 @@ class Pace(NamedTuple):
 
 def sample(cluster: ClusterState, attempt: AttemptState, report: Report) -> None:
     """Add an accepted attempt's duration to its phase's samples."""
-    if attempt.task.kind not in SLOT_KINDS or report.is_cached:
+    if attempt.task.kind not in SLOT_KINDS:
         return
     job = cluster.job_of(attempt)
     phase, seconds = job.phases[attempt.task.kind], cluster.time - attempt.started

@@ -39,7 +39,10 @@ def succeeded(cluster: ClusterState, attempt: AttemptState, report: Report) -> N
         cluster.note(f"{task} gave other output when it ran again, so every reducer starts afresh.", job)
         _begin_next_epoch(cluster, job)
     cluster.finish(job, task, attempt.worker)
-    speculation.sample(cluster, attempt, report)
+    if report.is_cached:  # it says nothing of how long the other tasks will take
+        job.rate.restart()
+    else:
+        speculation.sample(cluster, attempt, report)
     failures.record_success(cluster, attempt)
 
 

@@ -85,8 +85,15 @@ class AttemptState:
     opened: float | None = None  # the time of its first report with its input ready
     fraction: float = 0.0
     first_seen: tuple[float, int] | None = None  # the time and `done` of its first report of work done
+    records: int = 0
+    pairs: int = 0
+    key: str = ""
+    key_since: float = 0.0
 
     def observe(self, progress: Progress, time: float) -> None:
+        self.records, self.pairs = progress.records, progress.pairs
+        if progress.key != self.key:
+            self.key, self.key_since = progress.key, time
         if (progress.done, progress.total) != (self.done, self.total):
             self.done, self.total, self.advanced = progress.done, progress.total, time
             self.fraction = min(self.done / self.total, 1.0) if self.total > 0 else 0.0
@@ -116,7 +123,7 @@ class WorkerState(Struct, eq=False):
         return needs.slots <= self.free and needs.gpus <= self.free_gpus
 
     def status(self) -> WorkerStatus:
-        running = sum(max(attempt.holds.slots, 1) for attempt in self.attempts.values())
+        running = sum(max(a.holds.slots, 1) for a in self.attempts.values() if a.task.kind != "main")
         if self.drain_deadline is not None:
             return WorkerStatus(self.info, "draining", running)
         return WorkerStatus(self.info, "working" if self.aside_until is None else "set aside", running)

@@ -117,6 +117,14 @@ class Output:
             )
         return manifest, dict(zip(names, backend.locate(files), strict=True))
 
+    def older_settings(self) -> dict[str, Any]:
+        """The settings in the manifest of whichever job has published here. Empty if none has."""
+        backend = self._backend
+        with suppress(OSError, DataError):
+            if manifest := manifests.load(backend, backend.stat(join(self.url, manifests.SUCCESS))):
+                return dict(manifest.get("settings", {}))
+        return {}
+
     def parts(self) -> list[File]:
         """The parts of the main output, in order."""
         return [file for name, file in self.published()[1].items() if not manifests.side_output_of(name)]

@@ -30,6 +30,8 @@ from aiomr.units import MiB
 _SINGLE_INPUT_TYPES = (str, os.PathLike, Input, BaseResult)
 _INPUTS_FOR_TYPES = 16  # a shell may have expanded one glob into thousands
 
+module_origins: dict[Path, Path] = {}  # where a detached workflow's copies of local modules came from
+
 
 class NoInputs(list[str]):
     """A command line's inputs. If empty, the job's own `inputs` apply; any other empty list is no data."""
@@ -164,6 +166,9 @@ def defining_directory(job: Job, attribute: str) -> Path | None:
         return None
     owner = next(owner for owner in type(job).__mro__ if attribute in vars(owner))
     file = getattr(sys.modules.get(owner.__module__), "__file__", None)
+    for copy, origin in module_origins.items():
+        if file and Path(file).is_relative_to(copy):
+            file = origin / Path(file).relative_to(copy)
     return Path(file).absolute().parent if file else None
 
 

@@ -2,14 +2,16 @@
 
 import inspect
 import json
+import linecache
 import os
 import sys
 import types
 import typing
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from importlib.util import decode_source
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import msgspec
@@ -33,9 +35,16 @@ _BOOLEANS = {
 }
 
 
-def load(target: str, assignments: Sequence[str] = ()) -> Job | Workflow:
+class FileCopy(NamedTuple):
+    """A job's file and its local modules, as they have been shipped to another host."""
+
+    source: bytes
+    modules: Path
+
+
+def load(target: str, assignments: Sequence[str] = (), copy: FileCopy | None = None) -> Job | Workflow:
     path, name = split_target(target)
-    module = run_file(Path(path))
+    module = run_file(Path(path), copy)
     selected = _select(module, path, name)
     texts = dict(map(_parse_assignment, assignments))
     if isinstance(selected, type):
@@ -48,10 +57,10 @@ def split_target(target: str) -> Sequence[str]:
     return (target, "") if os.path.exists(target) or ":" not in target else target.rsplit(":", 1)
 
 
-def run_file(path: Path) -> types.ModuleType:
+def run_file(path: Path, copy: FileCopy | None = None) -> types.ModuleType:
     """Like a script, the file may import its neighbours; unlike one, it is not `__main__`."""
     try:
-        source = path.read_bytes()
+        source = copy.source if copy else path.read_bytes()
     except OSError as error:
         hint = "Check the path. The job's file comes first, then its inputs."
         raise UsageError(f"Cannot read the job file {path}: {error.strerror}.", hint) from None
@@ -61,7 +70,10 @@ def run_file(path: Path) -> types.ModuleType:
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = os.path.abspath(path)
     cloudpickle.register_pickle_by_value(module)  # no other process can import it
-    sys.path.insert(0, str(path.resolve().parent))
+    sys.path.insert(0, str(copy.modules if copy else path.resolve().parent))
+    if copy:  # with no mtime, these lines are never checked against the file
+        lines = decode_source(source).splitlines(keepends=True)
+        linecache.cache[module.__file__] = (0, None, lines, module.__file__)
     try:
         exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:

@@ -53,6 +53,9 @@ class TaskProgress(Struct, frozen=True, tag=True):
     total: int
     work: int  # changes whenever the attempt makes any progress
     stack: str
+    records: int = 0
+    pairs: int = 0
+    key: str = ""
 
 
 def worker_fault(error: OSError, assignment: Assignment) -> Failure:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from aiomr.folds import Fold
 from aiomr.protocol.diagnosis import Evidence
 from aiomr.protocol.model import AttemptId, Failure, Report
 from aiomr.runs import CorruptRun
@@ -70,6 +71,10 @@ class TaskAttempt:
                     return self._rewrite()
                 case "discard":
                     self._discard()
+                case "main":
+                    from aiomr.tasks.main_task import run_main
+
+                    run_main(self._loader.spec, self._assignment)
             return Report()
         except BaseException as error:
             raise AttemptFailed(self._explain(error)) from error
@@ -88,6 +93,15 @@ class TaskAttempt:
         if context:
             work += hash(tuple(context._counters.copy().values())) % 2**32 + context._work
         return done, total, work
+
+    def counts(self) -> tuple[int, int, str]:
+        """The records and pairs so far, and the key that `reduce` has. Safe to call from any thread."""
+        task = self._task
+        if not isinstance(task, ReduceTask):
+            return (task.records, task.pairs, "") if task else (0, 0, "")
+        calls = task.calls
+        is_reducing = calls.hook == "reduce" and calls.in_record and not isinstance(task.job.reduce, Fold)
+        return task.groups.groups, task.pairs, evidence.shown_key(calls.key) if is_reducing else ""
 
     def awaiting(self) -> str:
         """The stack of its oldest async call, if it has any. Safe to call from any thread."""

@@ -40,7 +40,7 @@ def of_reduce(timed: Evidence, task: ReduceTask) -> Evidence:
     return replace(
         timed,
         size=sum(run.length for run in task.runs),
-        top_key=_shown(key) if values else "",
+        top_key=shown_key(key) if values else "",
         top_values=values,
         routing=_routing(job),
         pinned=job.reducers is not None,
@@ -57,7 +57,7 @@ def _whole_file(spec: JobSpec, program: Program, index: int) -> str:
     return file.name if most and not can_split(program.input_formats[format], file.name) else ""
 
 
-def _shown(key: Any) -> str:
+def shown_key(key: Any) -> str:
     text = sendable(brief(key))
     return text if len(text) <= MAX_KEY else text[: MAX_KEY - 3] + "..."
 

@@ -88,7 +88,14 @@ class RestoreStage(Struct, frozen=True):
     totals: Totals
 
 
-Stage = MainStage | SampleStage | SaveStage | ScanStage | RestoreStage
+class WorkflowStage(Struct, frozen=True):
+    """A detached workflow. Its task runs `module`, for which `request` is meant."""
+
+    module: str
+    request: bytes
+
+
+Stage = MainStage | SampleStage | SaveStage | ScanStage | RestoreStage | WorkflowStage
 
 
 class CacheKeys(Struct, frozen=True):

@@ -49,7 +49,8 @@ class AttemptSupervisor:
 
     @property
     def progress(self) -> Progress:
-        return Progress(self._start.attempt, self._runner.progress.done, self._runner.progress.total)
+        last = self._runner.progress
+        return Progress(self._start.attempt, last.done, last.total, last.records, last.pairs, last.key)
 
     async def run(self) -> Report | Failure:
         outcome = None

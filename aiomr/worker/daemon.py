@@ -25,6 +25,7 @@ from aiomr.units import plural
 from aiomr.version import PYTHON
 from aiomr.worker.local_jobs import LocalJobs
 from aiomr.worker.process_pool import ProcessPool
+from aiomr.worker.running_attempts import RunningAttempts
 from aiomr.worker.session import CoordinatorSession
 from aiomr.worker.shared_path_probe import stat_files
 from aiomr.worker.shuffle_fetcher import PeerConnections
@@ -86,6 +87,8 @@ class Worker:
                 self._work_dir, options.bundles or options.coordinator, self._peers, processes
             )
             stack.push_async_callback(self._jobs.close)
+            self._attempts = RunningAttempts(self._jobs)
+            stack.push_async_callback(self._attempts.kill_all)
             stack.push_async_callback(self._stop_listening)
             if self._chunks:
                 stack.push_async_callback(self._chunks.close)
@@ -189,7 +192,8 @@ class Worker:
         )
         jobs = self._jobs.by_id
         holds = [attempt for job in jobs.values() for attempt in job.holds()]
-        register = Register(info, PYTHON, self._work_dir.identity, holds, list(jobs), self._drained.is_set())
+        identity, mains = self._work_dir.identity, self._attempts.mains()
+        register = Register(info, PYTHON, identity, holds, list(jobs), self._drained.is_set(), mains)
         welcome: Welcome = await connection.ask(register, Welcome)
         self._name, self._peers.timeout = welcome.name, welcome.timeout
         size = plural(options.slots, "slot") + (f" and {plural(info.gpus, 'GPU')}" if info.gpus else "")
@@ -202,7 +206,9 @@ class Worker:
     async def _work(self, connection: Connection, info: WorkerInfo, welcome: Welcome) -> NoReturn:
         identity = f"{self._work_dir.identity}@{info.host}"  # hosts may be made from one disk image
         peer = Peer(identity, welcome.name, info.host, info.address, "")
-        self._session = CoordinatorSession(connection, welcome, self._jobs, self._chunks, self._drained.set)
+        self._session = CoordinatorSession(
+            connection, welcome, self._jobs, self._attempts, self._chunks, self._drained.set
+        )
         self.registered.set()
         if self._draining:
             self._session.drain()

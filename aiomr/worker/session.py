@@ -1,20 +1,17 @@
-"""A worker's one connection to the coordinator. Its attempts end with it, but its data does not."""
+"""A worker's one connection to the coordinator. Its jobs' attempts end with it, but its data does not."""
 
 import asyncio
-import logging
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from aiomr.dfs.protocol import ChunkOrder, Peer
-from aiomr.errors import ClusterError
 from aiomr.net.background import BackgroundTasks, restarting
 from aiomr.net.connection import Connection, Disconnected
-from aiomr.protocol.messages import AttemptOutcome, Done, Drain, Heartbeat, TaskOutput, Welcome
-from aiomr.protocol.model import AttemptId, Failure, Progress
+from aiomr.protocol.messages import Done, Drain, Heartbeat, Welcome
+from aiomr.protocol.model import Progress
 from aiomr.protocol.orders import Announce, Dismiss, Forget, Kill, Prefetch, Start
-from aiomr.worker.attempt_supervisor import AttemptSupervisor
 from aiomr.worker.local_jobs import LocalJobs
+from aiomr.worker.running_attempts import RunningAttempts
 
 if TYPE_CHECKING:
     from aiomr.dfs.chunks.coordinator_link import CoordinatorLink
@@ -24,8 +21,6 @@ _Incoming = TaskOrder | Dismiss | ChunkOrder | Done
 
 CHECKS_PER_HEARTBEAT = 4
 
-log = logging.getLogger("aiomr.worker")
-
 
 class CoordinatorSession:
     def __init__(
@@ -33,6 +28,7 @@ class CoordinatorSession:
         connection: Connection,
         welcome: Welcome,
         jobs: LocalJobs,
+        attempts: RunningAttempts,
         chunks: "CoordinatorLink | None",
         on_drained: Callable[[], None],
     ) -> None:
@@ -41,7 +37,8 @@ class CoordinatorSession:
         self._jobs = jobs
         self._chunks = chunks
         self._on_drained = on_drained
-        self._running: dict[AttemptId, tuple[AttemptSupervisor, asyncio.Task[None]]] = {}
+        self._attempts = attempts
+        attempts.report_to(connection)
 
     async def run(self, peer: Peer) -> NoReturn:
         """Raises ClusterError when the session ends."""
@@ -60,7 +57,7 @@ class CoordinatorSession:
                     await self._dismissed(order)
         finally:
             self._connection.close()  # first: these attempts are lost, not killed on request
-            await asyncio.gather(background.stop(), self._kill_all())
+            await asyncio.gather(background.stop(), self._attempts.kill_all(but_mains=True))
 
     def drain(self) -> None:
         self._connection.send(Drain())
@@ -70,11 +67,8 @@ class CoordinatorSession:
             raise Disconnected(f"It dropped this worker: {order.reason}")
         for job in order.forget:
             self._execute(Forget(order.worker, job))
-        await self._kill_all()
+        await self._attempts.kill_all()
         self._on_drained()
-
-    async def _kill_all(self) -> None:
-        await asyncio.gather(*map(self._kill, list(self._running)), return_exceptions=True)
 
     async def _send_heartbeats(self) -> None:
         """Send early when progress has changed, so that the scheduler finds stragglers sooner."""
@@ -82,7 +76,7 @@ class CoordinatorSession:
         while True:
             for _ in range(CHECKS_PER_HEARTBEAT):
                 await asyncio.sleep(self._welcome.heartbeat_interval / CHECKS_PER_HEARTBEAT)
-                progress = [supervisor.progress for supervisor, _ in self._running.values()]
+                progress = self._attempts.progress()
                 if progress != last_sent:
                     break
             self._connection.send(Heartbeat(last_sent := progress))
@@ -90,53 +84,12 @@ class CoordinatorSession:
     def _execute(self, order: TaskOrder) -> None:
         match order:
             case Start():
-                self._start(order)
-            case Kill(attempt=attempt) if attempt in self._running:
-                self._kill(attempt)
+                self._attempts.start(order, self._welcome.name)
+            case Kill(attempt=attempt):
+                self._attempts.kill(attempt.__eq__)
             case Announce(job=job, epoch=epoch, outputs=outputs):
                 self._jobs.get(job).shuffle.announce(epoch, outputs)
             case Prefetch(job=job, partitions=partitions):
                 self._jobs.get(job).shuffle.prefetch(partitions)
             case Forget(job=job):
-                self._jobs.forget(
-                    job, [self._kill(attempt) for attempt in self._running if attempt.job == job]
-                )
-
-    def _start(self, start: Start) -> None:
-        attempt = start.attempt
-        supervisor = AttemptSupervisor(
-            start,
-            self._jobs.get(attempt.job),
-            self._jobs.processes,
-            self._welcome.name,
-            self._jobs.work_dir.setting,
-            printed=lambda text: self._connection.send(TaskOutput(attempt, text)),
-        )
-        task = asyncio.create_task(self._supervise(attempt, supervisor))
-        task.add_done_callback(partial(self._ended, attempt))
-        self._running[attempt] = supervisor, task
-
-    async def _supervise(self, attempt: AttemptId, supervisor: AttemptSupervisor) -> None:
-        try:
-            outcome = await supervisor.run()
-        except ClusterError as error:
-            outcome = Failure("worker", f"{self._welcome.name} cannot fetch the job. {error.message}")
-        except Exception as error:
-            log.exception("Cannot run %s of job %s.", attempt, attempt.job)
-            outcome = Failure("worker", f"{self._welcome.name} cannot run tasks: {error!r}")
-        if isinstance(outcome, Failure) and outcome.declined:
-            log.info("Declined %s of job %s: this worker %s.", attempt, attempt.job, outcome.declined.reason)
-        elif isinstance(outcome, Failure) and outcome.cause != "killed":
-            log.warning("%s of job %s failed: %s", attempt, attempt.job, outcome.message.partition("\n")[0])
-        self._connection.send(AttemptOutcome(attempt, outcome))
-
-    def _ended(self, attempt: AttemptId, task: asyncio.Task[None]) -> None:
-        del self._running[attempt]
-        if task.cancelled():
-            self._connection.send(AttemptOutcome(attempt, Failure("killed")))
-
-    def _kill(self, attempt: AttemptId) -> asyncio.Task[None]:
-        _, task = self._running[attempt]
-        if not task.cancelling():  # a second cancel would interrupt the clean-up
-            task.cancel()
-        return task
+                self._jobs.forget(job, self._attempts.kill(lambda attempt: attempt.job == job))

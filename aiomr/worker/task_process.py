@@ -100,7 +100,7 @@ class _Reporter:
             with self._lock:
                 if attempt := self._attempt:
                     stack = user_stack(sys._current_frames()[self._main]) or attempt.awaiting()
-                    self._send(TaskProgress(*attempt.progress(), stack))
+                    self._send(TaskProgress(*attempt.progress(), stack, *attempt.counts()))
 
     def _send(self, message: Struct) -> None:
         try:

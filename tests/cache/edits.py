@@ -331,6 +331,8 @@ class Project:
             shuffled.shuffle(members), shuffled.shuffle(definitions)
         if not choices["reduces"]:
             choices |= {"shuffle": "pass", "combine": "None"}
+        if "sort" in choices["shuffle"]:
+            choices["combine"] = "None"
         is_plain = choices["combine"] == "aiomr.Max" or "sort" in choices["shuffle"] or not choices["reduces"]
         fields = self.values | choices
         fields |= {"comment": self.comment, "package": self.package, "in_map": shown(self.in_map)}

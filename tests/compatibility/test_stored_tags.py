@@ -29,6 +29,14 @@ REPORT = {"counters": {"n": 1}, "stats": {"spills": 2}, "digest": "d", "receipt"
 CAUSES = "error", "fatal", "crash", "timeout", "worker", "unreachable", "bad-run", "killed"
 FINDINGS = "hot-key", "skew", "no-combiner", "useless-combiner", "spills", "unsplittable", "idle-slots"
 PROFILE = [["map", "job.py", 3, 10, 0.5, 0.75]]
+DESCRIPTION = {
+    "inputs": ["a"],
+    "input_count": 2,
+    "parameters": {"n": "3"},
+    "destination": "temporary",
+    "cache_misses": "new: a",
+    "file": "/flow.py",
+}
 PHASE = {"tasks": 4, "done": 2, "running": 1, "fraction": 0.5}
 
 
@@ -53,6 +61,12 @@ ENTRIES = [
     {"type": "spoilt", "attempt": ATTEMPT, "message": "m"},
     {"type": "epoch", "job": JOB, "epoch": 1},
     *({"type": "stopped", "job": JOB, "state": state, "error": "e"} for state in ("failed", "cancelled")),
+    # Those of version 2:
+    {"type": "submitted", "plan": PLAN | {"is_workflow": True, "description": DESCRIPTION}},
+    {"type": "submitted", "plan": PLAN | {"workflow": JOB, "main_attempt": 1}},
+    {"type": "started", "attempt": [JOB, "main", 0, 1], "worker": "w0"},
+    {"type": "stopped", "job": JOB, "state": "succeeded", "error": ""},
+    {"type": "step", "job": JOB, "stats": {"steps": 1}},
 ]
 RECORDS = [
     {"type": "cluster", "id": "0" * 24},

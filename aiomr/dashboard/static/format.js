@@ -25,3 +25,8 @@ export function duration(seconds) {
   if (minutes < 60) return `${minutes} min ${Math.round(seconds) % 60} s`;
   return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
+
+export function timeLeft({ seconds_left: left }) {
+  const seconds = Math.ceil(left);
+  return left !== null && `about ${seconds < 60 ? `${seconds} s` : duration(10 * Math.round(seconds / 10))} left`;
+}

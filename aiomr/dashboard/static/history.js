@@ -1,8 +1,11 @@
 // A job's attempts, built up from its journal's events.
 
+import { interpret, plain } from "./terminal.js";
+
 export const MAX_ATTEMPTS = 250000;
 const SLOW_FACTOR = 3; // how many times longer than its peers a straggler takes, for its size
 const SLOW_SECONDS = 1;
+const MAX_GIST = 300;
 
 const median = values => Float64Array.from(values).sort()[(values.length - 1) >> 1];
 
@@ -70,29 +73,30 @@ export class History {
 
   // How long an attempt should take, going by the accepted ones. A merely larger task is no straggler.
   #pace(kind, measure) {
-    const peers = this.attempts.filter(attempt => attempt.kind === kind && attempt.verdict === "accepted");
+    const peers = this.attempts.filter(attempt => attempt.kind === kind && attempt.verdict === "accepted" && !attempt.cached);
     const seconds = median(peers.map(peer => peer.seconds));
     const rate = median(peers.map(peer => peer.seconds / Math.max(peer[measure], 1)));
     return attempt => Math.max(seconds, rate * attempt[measure]); // NaN if its size is not known yet
   }
 }
 
-function category({ verdict, kind, straggler, backup }) {
+function category({ verdict, kind, straggler, backup, cached }) {
   if (verdict === "failed" || verdict === "lost") return verdict;
   if (backup) return "backup";
   if (straggler) return "straggler";
   if (["killed", "outrun", "declined"].includes(verdict)) return "stopped";
+  if (cached) return "cached";
   return kind === "map" || kind === "reduce" ? kind : "closing";
 }
 
 export const isNotable = attempt =>
   attempt.rerun || ["failed", "lost", "backup", "straggler"].includes(attempt.category);
 
-export function story({ verdict, cause, why, backup, original, straggler, rerun }) {
+export function story({ verdict, cause, why, backup, original, straggler, rerun, cached }) {
   const outcome = {
     running: "Running.",
-    accepted: "Accepted.",
-    failed: `Failed (${cause}): ${why?.trim().split("\n").at(-1)}`,
+    accepted: cached ? "Taken from the cache." : "Accepted.",
+    failed: `Failed (${cause}): ${gist(why ?? "")}`,
     lost: `Lost: ${why}.`,
     declined: `Declined: ${why}.`,
   };
@@ -104,4 +108,13 @@ export function story({ verdict, cause, why, backup, original, straggler, rerun 
   ]
     .filter(Boolean)
     .join(" ");
+}
+
+// An error's type and message, which follow the last frame of its traceback and may have several lines.
+function gist(error) {
+  const lines = error.trim().split("\n").map(line => plain(interpret(line)));
+  const frame = lines.findLastIndex(line => /^ {2}File "/.test(line));
+  const start = lines.findIndex((line, at) => at > frame && /^\S/.test(line));
+  const text = lines.slice(Math.max(start, 0)).join(" ").replace(/\s+/g, " ");
+  return text.length > MAX_GIST ? `${text.slice(0, MAX_GIST)}…` : text;
 }

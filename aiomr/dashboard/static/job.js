@@ -1,91 +1,57 @@
-// One job, live or past.
+// What a job's page has besides its title and log.
 
-import { badge, h, heading, meter, region, set, table } from "./dom.js";
-import { count, date, duration, percent, plural, size } from "./format.js";
+import { h, heading, keyed, meter, region, set, table } from "./dom.js";
+import { count, duration, percent, plural, size, timeLeft } from "./format.js";
 import { History, isNotable, story } from "./history.js";
-import { Log } from "./log.js";
+import { logAddress } from "./log.js";
 import { darkMode, swatch } from "./paint.js";
 import { Partitions } from "./partitions.js";
+import { terminalText } from "./terminal.js";
 import { Timeline } from "./timeline.js";
 
 const MAX_NOTABLE = 200;
 const MAX_ERRORS = 20;
-const MISHAPS = {
-  failed_attempts: "failed attempt",
-  lost_attempts: "lost attempt",
-  backup_attempts: "backup attempt",
-  rerun_maps: "rerun map",
-  skipped_records: "skipped record",
-};
 
-let redraw = () => {};
-addEventListener("resize", () => redraw());
-darkMode.addEventListener("change", () => redraw());
+export class JobBody {
+  history = new History();
+  #heldUp = region("section.card.held-up", text => text && h("p.warning", text));
+  #findings = region("section.card.findings", drawFindings);
+  #phases = region("div.tiles", drawPhases);
+  #partitions = new Partitions(this.history);
+  #counters = region("section.card.counters", drawCounters);
+  #profile = region("section.card.profile", drawProfile);
+  #errors = region("section.card.errors", drawErrors);
+  #loading = h("p.muted", "Reading the job's history…");
 
-export function jobView(id) {
-  const history = new History();
-  const log = new Log();
-  const pick = name => log.pick(name);
-  const [timeline, partitions] = [new Timeline(history, pick), new Partitions(history)];
-  const title = region("div.title", drawTitle);
-  const about = region("p.muted.about", (output, submitted) => [h("code", id), ` · submitted ${date(submitted)} · output `, h("code", output)]);
-  const failure = region("section.card.failure", (state, error) => error && [heading(state === "cancelled" ? "Cancelled" : "Why it failed"), h("pre", error)]);
-  const findings = region("section.card.findings", drawFindings);
-  const phases = region("div.tiles", drawPhases);
-  const notable = region("section.card.notable", (attempts, total) => drawNotable(attempts, total, pick));
-  const counters = region("section.card.counters", rows => rows.length > 0 && [heading("Counters"), table(["Name.name", "Value.number"], rows)]);
-  const profile = region("section.card.profile", drawProfile);
-  const errors = region("section.card.errors", drawErrors);
-  const loading = h("p.muted", "Reading the job's history…");
-  const body = set(h("div.view", timeline.element, h("div.pair", partitions.element, counters), notable, errors, profile, log.element), { hidden: true });
-  const element = h("div.view", h("div", title, about), failure, findings, phases, loading, body);
-  let [entry, line] = [0, 0];
-
-  function draw({ job, now, progress, more }) {
-    const ended = job.ended ?? now;
-    document.title = `${job.name}: ${job.state}`;
-    title.show(job.name, job.state, duration(ended - job.submitted), job.waiting_for, job.stats);
-    about.show(job.output, job.submitted);
-    failure.show(job.state, job.error);
-    findings.show(job.diagnosis.findings ?? []);
-    phases.show(job.maps, job.reduces, job.stats);
-    if (more) return;
-    [loading.hidden, body.hidden] = [true, false];
-    history.classify(ended, progress);
-    counters.show(job.counters);
-    timeline.show(job.submitted, ended);
-    partitions.show(job.reduces.tasks);
-    const unusual = history.attempts.filter(isNotable);
-    const rows = unusual.slice(0, MAX_NOTABLE).map(a => [a.name, a.category, a.worker, duration(a.seconds), story(a)]);
-    notable.show(rows, unusual.length, darkMode.matches);
-    errors.show([...Map.groupBy(unusual.filter(a => a.cause && a.why), a => a.why)].slice(0, MAX_ERRORS).map(summarise));
-    profile.show(job.diagnosis.profile ?? [], job.diagnosis.task_seconds);
-    log.show();
+  constructor(id) {
+    this.timeline = new Timeline(this.history, name => (location.hash = logAddress(id, name)));
+    this.notable = region("section.card.notable", (attempts, total) => drawNotable(attempts, total, id));
+    const pair = h("div.pair", this.#partitions.element, this.#counters);
+    this.details = set(h("div.view", this.timeline.element, pair, this.notable, this.#errors, this.#profile), { hidden: true });
+    this.element = h("div.view", this.#heldUp, this.#findings, this.#phases, this.#loading, this.details);
   }
 
-  return {
-    element,
-    path: () => `api/jobs/${id}?entry=${entry}&line=${line}`,
-    take(reply) {
-      ({ entry, line } = reply);
-      reply.events.forEach(event => history.add(event));
-      reply.log.forEach(line => log.add(line));
-      redraw = () => element.isConnected && draw(reply);
-      redraw();
-      return reply.job.ended !== null && !reply.more;
-    },
-  };
+  show({ job, now, progress, more }) {
+    const ended = job.ended ?? now;
+    this.#heldUp.show(job.held_up_by);
+    this.#findings.show(job.diagnosis.findings ?? []);
+    this.#phases.show(job.maps, job.reduces, job.stats);
+    if (more) return;
+    [this.#loading.hidden, this.details.hidden] = [true, false];
+    this.history.classify(ended, progress);
+    this.#counters.show(job.counters);
+    this.timeline.show(job.submitted, ended);
+    this.#partitions.show(job.reduces.tasks);
+    const unusual = this.history.attempts.filter(isNotable);
+    const rows = unusual.slice(0, MAX_NOTABLE).map(a => [a.name, a.category, a.worker, duration(a.seconds), story(a)]);
+    this.notable.show(rows, unusual.length, darkMode.matches);
+    this.#errors.show([...Map.groupBy(unusual.filter(a => a.cause && a.why), a => a.why)].slice(0, MAX_ERRORS).map(summarise));
+    this.#profile.show(job.diagnosis.profile ?? [], job.diagnosis.task_seconds);
+  }
 }
 
-function drawTitle(name, state, took, waitingFor, stats) {
-  const mishaps = Object.entries(MISHAPS).filter(([stat]) => stats[stat]);
-  return [
-    h("h1", name),
-    badge(state),
-    h("span.took", took),
-    waitingFor && h("span.warning", `waiting for ${waitingFor}`),
-    h("span.muted.mishaps", mishaps.map(([stat, noun]) => plural(stats[stat], noun)).join(" · ")),
-  ];
+function drawCounters(rows) {
+  return rows.length > 0 && [heading("Counters"), table(["Name.name", "Value.number"], rows, rows.map(([name]) => name))];
 }
 
 function drawFindings(findings) {
@@ -94,11 +60,14 @@ function drawFindings(findings) {
 }
 
 function drawPhases(maps, reduces, stats) {
-  const phase = (label, { tasks, done, running, fraction }, figures) =>
-    h(`div.card.tile.${label.toLowerCase()}-phase`,
-      heading(label, h("span.muted", `${count(done)} of ${plural(tasks, "task")}`, running > 0 && `, ${count(running)} running`)),
+  const phase = (label, status, figures) => {
+    const { tasks, done, running, fraction } = status;
+    const notes = [`${count(done)} of ${plural(tasks, "task")}`, running > 0 && `${count(running)} running`, timeLeft(status)];
+    return h(`div.card.tile.${label.toLowerCase()}-phase`,
+      heading(label, h("span.muted", notes.filter(Boolean).join(", "))),
       h("span.progress", h("b", percent(fraction)), meter(fraction, label.toLowerCase())),
       h("p.muted", figures));
+  };
   const read = `${plural(stats.map_input_records, "record")} in (${size(stats.input_bytes)})`;
   const spills = stats.spills > 0 && `, ${plural(stats.spills, "spill")}`;
   return [
@@ -110,15 +79,15 @@ function drawPhases(maps, reduces, stats) {
   ];
 }
 
-function drawNotable(attempts, total, pick) {
+function drawNotable(attempts, total, id) {
   const rows = attempts.map(([name, category, ...rest]) => [
-    set(h("button.link", name), { title: "Show its lines of the log", onclick: () => pick(name) }),
+    set(h("a", name), { title: "Show its lines of the log", href: logAddress(id, name) }),
     swatch(category),
     ...rest,
   ]);
   return total > 0 && [
     heading("Unusual attempts", total > rows.length && h("span.muted", `The first ${rows.length} of ${count(total)}`)),
-    table(["Attempt", "Kind", "Worker", "Time.number", "What happened.story"], rows),
+    table(["Attempt", "Kind", "Worker", "Time.number", "What happened.story"], rows, attempts.map(([name]) => name)),
   ];
 }
 
@@ -130,7 +99,7 @@ function summarise([message, attempts]) {
 function drawErrors(errors) {
   return errors.length > 0 && [
     heading("Errors", errors.length === MAX_ERRORS && h("span.muted", `The first ${MAX_ERRORS} that differ`)),
-    errors.map(([who, message], at) => set(h("details", h("summary", who), h("pre", message)), { open: at < 2 })),
+    errors.map(([who, message], at) => keyed(message, set(h("details", h("summary", who), h("pre", terminalText(message))), { open: at < 2 }))),
   ];
 }
 

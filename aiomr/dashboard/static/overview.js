@@ -1,7 +1,8 @@
 // The cluster at a glance: jobs, workers and the store.
 
-import { badge, h, heading, meter, region, set, table } from "./dom.js";
+import { badge, h, heading, meter, region, table } from "./dom.js";
 import { count, date, duration, plural, size } from "./format.js";
+import { named, progress } from "./listing.js";
 
 export function overview() {
   document.title = "aiomr";
@@ -15,9 +16,9 @@ export function overview() {
     path: () => "api/cluster?",
     take(cluster) {
       const live = cluster.jobs.filter(job => job.state === "running");
-      tiles.show(live.length, cluster.workers, cluster.address, cluster.version);
-      running.show(live.map(job => ({ ...job, ended: cluster.now })));
-      workers.show(cluster.workers);
+      tiles.show(live.length + cluster.waiting.length, cluster.workers, cluster.address, cluster.version);
+      running.show(live, cluster.waiting, cluster.now);
+      workers.show(cluster.workers, cluster.worker_command);
       store.show(cluster.store);
       past.show(cluster.jobs.filter(job => job.state !== "running"));
     },
@@ -26,7 +27,6 @@ export function overview() {
 
 const tile = (label, figure, note) => h("div.card.tile", h("h2", label), h("b", figure), h("p.muted", note));
 const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
-const link = job => set(h("a.name", job.name), { href: `#${job.id}` });
 
 function drawTiles(running, workers, address, version) {
   const slots = sum(workers, worker => worker.info.slots);
@@ -38,41 +38,38 @@ function drawTiles(running, workers, address, version) {
   ];
 }
 
-function progress(phase, kind) {
-  if (!phase.tasks) return h("span.muted", "none");
-  return h("span.progress", meter(phase.fraction, kind), `${count(phase.done)}/${count(phase.tasks)}`);
-}
-
-function drawRunning(jobs) {
-  const rows = jobs.map(job => [
-    [link(job), job.waiting_for && h("div.warning", `waiting for ${job.waiting_for}`)],
-    h("code", job.id),
-    progress(job.maps, "map"),
-    progress(job.reduces, "reduce"),
-    duration(job.ended - job.submitted),
-  ]);
+function drawRunning(jobs, waiting, now) {
+  const rows = [
+    ...waiting.map(({ name, since }) => [[h("span.name", name), h("div.warning", "waiting for a worker")], "", "", "", duration(now - since)]),
+    ...jobs.map(job => [named(job), h("code", job.id), progress(job.maps, "map"), progress(job.reduces, "reduce"), duration(now - job.submitted)]),
+  ];
   return [
     heading("Running jobs"),
-    jobs.length
-      ? table(["Job", "Id.wide", "Map", "Reduce", "Time.number"], rows)
+    rows.length
+      ? table(["Job", "Id", "Map", "Reduce", "Time.number"], rows, [...waiting.map(job => job.since), ...jobs.map(job => job.id)])
       : h("p.muted", "None. Start one with ", h("code", "aiomr submit"), "."),
   ];
 }
 
 function drawPast(jobs) {
   const rows = jobs.map(job => [
-    [link(job), job.findings > 0 && h("span.badge.advice", plural(job.findings, "finding"))],
+    named(job),
     h("code", job.id),
     badge(job.state),
     date(job.submitted),
-    count(job.maps.tasks + job.reduces.tasks),
+    tasks(job.stats),
     duration(job.ended - job.submitted),
   ]);
-  const columns = ["Job", "Id.wide", "State", "Submitted.wide", "Tasks.number.wide", "Time.number"];
-  return jobs.length > 0 && [heading("Past jobs"), table(columns, rows)];
+  const columns = ["Job", "Id", "State", "Submitted", "Tasks.number", "Time.number"];
+  return jobs.length > 0 && [heading("Past jobs"), table(columns, rows, jobs.map(job => job.id))];
 }
 
-function drawWorkers(workers) {
+function tasks({ map_tasks = 0, reduce_tasks = 0, cached_maps = 0, cached_reduces = 0 }) {
+  const cached = cached_maps + cached_reduces;
+  return count(map_tasks + reduce_tasks) + (cached ? ` (${count(cached)} cached)` : "");
+}
+
+function drawWorkers(workers, command) {
   const rows = workers.map(({ info, state, running }) => [
     h("span.name", info.name),
     info.host,
@@ -84,8 +81,8 @@ function drawWorkers(workers) {
   return [
     heading("Workers"),
     workers.length
-      ? table(["Name", "Host.wide", "Address.wide", "State", "Busy slots", "Memory a slot.number.wide"], rows)
-      : h("p.warning", "None, so jobs will wait. Start one with ", h("code", "aiomr worker --connect"), "."),
+      ? table(["Name", "Host", "Address", "State", "Busy slots", "Memory a slot.number"], rows, workers.map(w => w.info.name))
+      : h("p.warning", "None, so jobs will wait. Start one with: ", h("code.command", command)),
   ];
 }
 

@@ -1,10 +1,11 @@
 // Draws attempts. Each unusual category has its own sign and texture, so none depends on colour alone.
 
-import { h } from "./dom.js";
+import { h, keyed } from "./dom.js";
 
 export const CATEGORIES = {
   map: { label: "map" },
   reduce: { label: "reduce" },
+  cached: { label: "from the cache", hollow: true },
   closing: { label: "publish or clean up" },
   straggler: { label: "straggler", sign: "…", texture: "upright" },
   backup: { label: "backup", sign: "»", texture: "dotted" },
@@ -50,8 +51,11 @@ export class Painter {
 
   text(text, x, y, colour, { align = "left", font = "11px", room = Infinity } = {}) {
     Object.assign(this.context, { font: `${font} ${this.family}`, textAlign: align, fillStyle: this.colour(colour) });
-    while (text.length > 2 && this.context.measureText(text).width > room) text = `${text.slice(0, -2)}…`;
-    this.context.fillText(text, x, y);
+    let shown = text;
+    for (let kept = text.length >> 1; kept > 0 && this.context.measureText(shown).width > room; kept--) {
+      shown = `${text.slice(0, kept - 1)}…${text.slice(-kept)}`; // names of hosts differ at their ends
+    }
+    this.context.fillText(shown, x, y);
   }
 
   // A running attempt is pale beyond the `fraction` that it has done.
@@ -99,24 +103,47 @@ export function swatch(category) {
   const painter = new Painter(canvas, 32, 16);
   painter.bar(category, 0, 2, CATEGORIES[category].sign ? 24 : 32, 12);
   if (CATEGORIES[category].sign) painter.sign(category, 24, 8);
-  return h("span.category", canvas, CATEGORIES[category].label);
+  return keyed(`${category} ${darkMode.matches}`, h("span.category", canvas, CATEGORIES[category].label));
 }
 
 export const darkMode = matchMedia("(prefers-color-scheme: dark)");
 
-// A tip that follows the pointer over a canvas. `describe(x, y)` gives its lines, or nothing.
-export function withTip(canvas, describe) {
-  const tip = Object.assign(h("div.tip"), { hidden: true });
-  const show = event => {
-    const lines = describe(event.offsetX, event.offsetY);
-    tip.hidden = !lines;
-    if (!lines) return;
+// A canvas with a tip, which follows the pointer or the arrow keys. `chart` has these methods:
+// `at(x, y)` gives the item there, `describe(item)` the lines of its tip, `place(item)` its [x, y],
+// `move(item, key)` the item that a key leads to, if any, and `press(item, key)` acts on any other key.
+export function withTip(canvas, chart) {
+  const tip = Object.assign(h("div.tip"), { hidden: true, ariaLive: "polite" });
+  const marker = Object.assign(h("div.marker"), { hidden: true });
+  let chosen;
+  const show = (item, x, y, isMarked = false) => {
+    [tip.hidden, marker.hidden] = [!item, !item || !isMarked];
+    if (!item) return;
+    const lines = chart.describe(item);
     tip.replaceChildren(h("b", lines[0]), ...lines.slice(1).filter(Boolean).map(line => h("div", line)));
-    tip.style.left = `${Math.max(0, Math.min(event.offsetX + 12, canvas.clientWidth - tip.offsetWidth))}px`;
-    tip.style.top = `${event.offsetY + 18}px`;
+    tip.style.left = `${Math.max(0, Math.min(x + 12, canvas.clientWidth - tip.offsetWidth))}px`;
+    tip.style.top = `${y + 18}px`;
+    Object.assign(marker.style, { left: `${x}px`, top: `${y}px` });
   };
-  canvas.addEventListener("pointermove", show);
-  canvas.addEventListener("pointerdown", show);
-  canvas.addEventListener("pointerleave", () => (tip.hidden = true));
-  return h("div.chart", canvas, tip);
+  const point = ({ offsetX: x, offsetY: y }) => show(chart.at(x, y), x, y);
+  const choose = item => (chosen = item) && show(item, ...chart.place(item), true);
+  canvas.tabIndex = 0;
+  canvas.addEventListener("pointermove", point);
+  canvas.addEventListener("pointerdown", point);
+  canvas.addEventListener("pointerleave", () => show(null));
+  canvas.addEventListener("blur", () => show(null));
+  canvas.addEventListener("focus", () => canvas.matches(":focus-visible") && choose(chosen ?? chart.move(null, "Home")));
+  canvas.addEventListener("keydown", event => {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const next = chart.move(chosen, event.key);
+    if (!next && !(chosen && chart.press?.(chosen, event.key))) return;
+    event.preventDefault();
+    choose(next ?? chosen);
+  });
+  return h("div.chart", canvas, marker, tip);
+}
+
+// The item of a list that a key leads to, from the one at index `at`.
+export function along(items, at, key) {
+  const index = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: items.length - 1 }[key];
+  return items[Math.max(0, Math.min(index, items.length - 1))];
 }

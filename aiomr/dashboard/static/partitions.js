@@ -2,20 +2,28 @@
 
 import { h, heading, set } from "./dom.js";
 import { count, plural, size } from "./format.js";
-import { Painter, withTip } from "./paint.js";
+import { along, Painter, withTip } from "./paint.js";
 
 const HEIGHT = 130;
 const AXIS = 18;
 
 export class Partitions {
-  #canvas = set(h("canvas"), { role: "img", ariaLabel: "Pairs for each reducer" });
+  #canvas = set(h("canvas"), { role: "application", ariaLabel: "Pairs for each reducer. The arrow keys move between reducers." });
   #note = h("span.muted");
   #caption = h("p.muted.lines");
   #columns = []; // where there are more reducers than fit, each column shows the largest of its own
 
   constructor(history) {
     this.history = history;
-    const chart = withTip(this.#canvas, x => describe(this.#columns[Math.floor(x / this.pitch)]));
+    const chart = withTip(this.#canvas, {
+      at: x => this.#columns[Math.floor(x / this.pitch)],
+      describe,
+      place: ({ index }) => [((index + 0.5) * this.#canvas.clientWidth) / this.reducers, HEIGHT - AXIS],
+      move: (attempt, key) => {
+        const known = [...history.partitions.values()].sort((a, b) => a.index - b.index);
+        return along(known, known.findIndex(other => other.index === attempt?.index), key);
+      },
+    });
     this.element = h("section.card.partitions", heading("Partitions", this.#note), chart, this.#caption);
   }
 
@@ -31,6 +39,7 @@ export class Partitions {
 
     const width = this.#canvas.clientWidth;
     const columns = Math.min(reducers, Math.floor(width / 2));
+    this.reducers = reducers;
     this.pitch = width / columns;
     this.#columns = [];
     for (const attempt of known) this.#columns[Math.floor((attempt.index * columns) / reducers)] = attempt;
@@ -58,4 +67,4 @@ const topKey = ({ topKey, topValues, read }) =>
   topValues > Math.max(1, read / 100) ? `Its largest key, ${topKey}, has ${count(topValues)} values.` : "";
 
 const describe = attempt =>
-  attempt && [`Reducer ${attempt.index}`, plural(attempt.read, "pair"), attempt.bytes && size(attempt.bytes), topKey(attempt)];
+  [`Reducer ${attempt.index}`, plural(attempt.read, "pair"), attempt.bytes && size(attempt.bytes), topKey(attempt)];

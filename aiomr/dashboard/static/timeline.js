@@ -3,15 +3,16 @@
 import { h, heading, region, set } from "./dom.js";
 import { count, duration, percent, plural, size } from "./format.js";
 import { MAX_ATTEMPTS, story } from "./history.js";
-import { CATEGORIES, darkMode, Painter, swatch, withTip } from "./paint.js";
+import { along, CATEGORIES, darkMode, Painter, swatch, withTip } from "./paint.js";
 
 const AXIS = 22;
 const GAP = 10; // between workers
 const MARGIN = 10;
+const TITLE = 16;
 const STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600];
 
 export class Timeline {
-  #canvas = set(h("canvas"), { role: "img" });
+  #canvas = set(h("canvas"), { role: "application" });
   #legend = region("div.legend", categories => categories.map(swatch));
   #note = h("span.muted");
   #reset = set(h("button", "Show all"), { hidden: true, onclick: () => this.#zoomTo(null) });
@@ -21,7 +22,18 @@ export class Timeline {
 
   constructor(history, onPick) {
     this.history = history;
-    const chart = withTip(this.#canvas, (x, y) => describe(this.#at(x, y)));
+    const chart = withTip(this.#canvas, {
+      at: (x, y) => this.#at(x, y),
+      describe,
+      place: attempt => this.#place(attempt),
+      move: (attempt, key) => this.#move(attempt, key),
+      press: (attempt, key) => {
+        if (key === "Enter") onPick(attempt.name);
+        else if (key === "+") this.#zoomTo([attempt.start - attempt.seconds, attempt.start + Math.max(2 * attempt.seconds, 0.01)]);
+        else if (key === "-") this.#zoomTo(null);
+        return ["Enter", "+", "-"].includes(key);
+      },
+    });
     this.element = h("section.card.timeline", heading("Timeline", this.#note, this.#reset), chart, this.#legend);
     this.#canvas.onpointerdown = event => {
       this.#canvas.setPointerCapture(event.pointerId);
@@ -46,7 +58,7 @@ export class Timeline {
     const { attempts, workers, cut } = this.history;
     this.whole = [began, Math.max(ended, began + 0.01)];
     const summary = `${plural(attempts.length, "attempt")} on ${plural(workers.size, "worker")}`;
-    this.#canvas.ariaLabel = summary;
+    this.#canvas.ariaLabel = `${summary}. The arrow keys move between attempts, Enter shows the log, and + and - zoom.`;
     this.#note.textContent = `${cut ? `The first ${count(MAX_ATTEMPTS)} attempts` : summary}. Drag to zoom.`;
     const used = new Set(attempts.map(attempt => attempt.category));
     this.#legend.show(Object.keys(CATEGORIES).filter(category => used.has(category)), darkMode.matches);
@@ -74,18 +86,35 @@ export class Timeline {
     return x >= this.left ? (within(0) ?? within(7)) : undefined;
   }
 
+  #place(attempt) {
+    const { top } = this.#rows.find(row => row.lane.includes(attempt));
+    const middle = this.#x(attempt.start + attempt.seconds / 2);
+    return [Math.min(Math.max(middle, this.left), this.right), top + this.pitch / 2];
+  }
+
+  // Left and right go along a lane, and up and down to the next lane's attempt that began nearest in time.
+  #move(attempt, key) {
+    const at = Math.max(0, this.#rows.findIndex(row => row.lane.includes(attempt)));
+    const step = { ArrowUp: -1, ArrowDown: 1 }[key];
+    const { lane } = this.#rows[at + (step ?? 0)] ?? this.#rows[at];
+    if (!step || !attempt) return along(lane, lane.indexOf(attempt), key);
+    const distance = other => Math.abs(other.start - attempt.start);
+    return lane.reduce((nearest, other) => (distance(other) < distance(nearest) ? other : nearest));
+  }
+
   #draw() {
     const width = this.#canvas.clientWidth;
     const workers = [...this.history.workers].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
     const lanes = workers.reduce((total, [, own]) => total + own.length, 0);
     const [from, to] = this.#zoom ?? this.whole;
     const longest = Math.max(...workers.map(([name]) => name.length));
-    const left = Math.min(7.5 * longest + 16, width / 4);
+    const title = 7.5 * longest + 16 > width / 4 ? TITLE : 0; // a long name stands above its lanes
+    const left = title ? MARGIN : 7.5 * longest + 16;
     const right = width - MARGIN;
     const pitch = Math.max(3, Math.min(24, Math.floor(640 / lanes)));
     Object.assign(this, { from, left, right, pitch, scale: (right - left) / (to - from) });
 
-    const bandHeight = own => Math.max(own.length * pitch, 12) + GAP;
+    const bandHeight = own => title + Math.max(own.length * pitch, 12) + GAP;
     const height = workers.reduce((total, [, own]) => total + bandHeight(own), AXIS);
     const painter = new Painter(this.#canvas, width, height);
     this.#drawAxis(painter, to, height);
@@ -93,8 +122,8 @@ export class Timeline {
     let top = AXIS;
     for (const [name, own] of workers) {
       painter.box(0, top, width, 1, "line");
-      painter.text(name, 0, top + bandHeight(own) / 2, "text", { font: "12px", room: left - 8 });
-      this.#rows.push(...own.map((lane, at) => ({ lane, top: top + GAP / 2 + at * pitch + 1 })));
+      painter.text(name, 0, top + (title ? title - 4 : bandHeight(own) / 2), "text", { font: "12px", room: title ? width : left - 8 });
+      this.#rows.push(...own.map((lane, at) => ({ lane, top: top + title + GAP / 2 + at * pitch + 1 })));
       top += bandHeight(own);
     }
     this.#drawAttempts(painter);
@@ -153,7 +182,7 @@ function tick(seconds) {
 }
 
 function describe(attempt) {
-  return attempt && [
+  return [
     `${attempt.name} on ${attempt.worker}`,
     [duration(attempt.seconds), attempt.bytes && size(attempt.bytes), attempt.end === null && `${percent(attempt.fraction)} done`]
       .filter(Boolean)

@@ -59,7 +59,7 @@ class SparkRunner(Runner):
         context, self._context = self._context, None
         await in_thread(lambda: release(context, self._spark))
 
-    async def capacity(self, listener: JobListener) -> Capacity:
+    async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
         if not self._executors_checked:
             await self._check_executors(listener)
             self._executors_checked = True
