@@ -1,7 +1,6 @@
 """The output of `aiomr jobs`, `workers` and `status`, as text and as JSON."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -66,7 +65,7 @@ def print_status(job: JobListing, steps: list[JobListing], as_json: bool) -> Non
     if status.is_workflow:
         rows += [("file", status.description.file), *_step_rows(steps)]
     else:
-        rows += stat_rows(Counter(status.stats) + Counter(status.running_stats), status.counters)
+        rows += stat_rows(status.stats_so_far, status.counters)
     rows += ("held up", status.held_up_by), ("cache", cache_use(status)), ("output", job.destination)
     rows = [(label, text) for label, text in rows if text]
     if status.waiting_for:

@@ -63,8 +63,8 @@ class Client:
             self._has_begun = True
         return self
 
-    async def __aexit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
-        await self._close(error)
+    async def __aexit__(self, *_: object) -> None:
+        await self._close(next((item for item in _ if isinstance(item, BaseException)), None))
 
     async def run(
         self,

@@ -5,7 +5,6 @@ coordinator's loop for long, and the coordinator keeps no state for each browser
 """
 
 import time
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -64,7 +63,7 @@ def job(dispatcher: Dispatcher, listing: JobListing, entry: int, line: int) -> V
             "output": listing.destination,
             "description": status.description,
             "error": status.error,
-            "stats": dict(Counter(status.stats) + Counter(status.running_stats)),
+            "stats": status.stats_so_far,
             # As text, since JavaScript would round a large one.
             "counters": [(name, f"{count:,}") for name, count in sorted(status.counters.items())],
             "diagnosis": status.diagnosis,

@@ -187,6 +187,10 @@ class JobStatus(Struct, frozen=True):
     step: str = ""  # the name of its latest running step
     workflow: str | None = None  # of which it is a step
 
+    @property
+    def stats_so_far(self) -> Stats:
+        return self.stats | {name: self.stats.get(name, 0) + n for name, n in self.running_stats.items()}
+
 
 class WorkerStatus(Struct, frozen=True):
     info: WorkerInfo

@@ -10,7 +10,7 @@ from aiomr.protocol.orders import Start
 from aiomr.tasks.assignment import Assignment, worker_fault
 from aiomr.worker.local_jobs import LocalJob
 from aiomr.worker.process_pool import ProcessPool
-from aiomr.worker.task_log import TaskLog
+from aiomr.worker.task_log import MAIN_OUTPUT_LIMIT, OUTPUT_LIMIT, TaskLog
 from aiomr.worker.task_runner import TaskRunner
 from aiomr.worker.work_dir import remove
 
@@ -30,7 +30,7 @@ class AttemptSupervisor:
         self._start = start
         self._job = job
         self._pool = pool
-        self._task_log = TaskLog(printed)
+        self._task_log = TaskLog(printed, MAIN_OUTPUT_LIMIT if attempt.kind == "main" else OUTPUT_LIMIT)
         self._scratch = job.scratch / str(attempt)
         self._runner = TaskRunner(pool, self._scratch, start.timeout, self._task_log, start.gpus)
         self._assignment = Assignment(

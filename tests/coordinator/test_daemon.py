@@ -17,7 +17,7 @@ from aiomr.net.address import Address
 from aiomr.protocol.journal_entries import OutputCorruptEntry
 from aiomr.protocol.model import AttemptId, JobStatus, PhaseStatus
 from aiomr.worker.daemon import Worker, WorkerOptions
-from aiomr.worker.session import CoordinatorSession
+from aiomr.worker.running_attempts import RunningAttempts
 from aiomr.worker.startup import ForkServer
 
 
@@ -37,7 +37,7 @@ BUGS = {
     "a diagnosis rule": (dispatcher, "diagnose", 0),
     "joining the store": (CoordinatorLink, "_send_inventory", 0),
     "the store's session": (ChunkDirectory, "space", 1),
-    "an order": (CoordinatorSession, "_start", 0),
+    "an order": (RunningAttempts, "start", 0),
 }
 
 
@@ -88,7 +88,7 @@ def test_the_history_is_bounded_in_bytes(tmp_path, monkeypatch):
                 history.append(status.id, OutputCorruptEntry(AttemptId(status.id, "map", 0, 0), "x" * size))
                 history.end_job(status)
                 history.commit()
-            return len(history.jobs())
+            return len(history.jobs("entries"))
 
     assert kept_after(100, 100_000) == 30
     assert (tmp_path / "journal.db").stat().st_size < 4_000_000

@@ -45,5 +45,11 @@ def chromium():
         browser.close()
 
 
+def photograph(page, name):
+    """With AIOMR_TEST_SCREENSHOTS set, pictures are left in that directory."""
+    if directory := os.environ.get("AIOMR_TEST_SCREENSHOTS"):
+        page.screenshot(path=os.path.join(directory, f"{name}.png"), full_page=True)
+
+
 if __name__ == "__main__":
     print(install())

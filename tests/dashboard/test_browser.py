@@ -1,14 +1,12 @@
-"""The page in real Chromium. With AIOMR_TEST_SCREENSHOTS set, pictures of it are left in that directory."""
+"""A job's page and the overview, in real Chromium."""
 
-import os
 import re
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.cluster import aiomr, wait_until, write_job
-from tests.dashboard.browser import chromium
+from tests.dashboard.browser import photograph
 from tests.dashboard.helpers import PAST_JOB, start, write_past_job
 
 pytestmark = pytest.mark.servers
@@ -56,32 +54,6 @@ class Eventful(Job):
 
 Eventful.__name__ = {NAME!r}
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a script's error, a breach of the page's policy, a dialog or an outside request."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 900}), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on(
-        "console", lambda m: m.type == "error" and "Failed to load" not in m.text and faults.append(m.text)
-    )
-    page.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
-    yield page
-    page.close()
-    assert not faults
-
-
-def photograph(page, name):
-    if directory := os.environ.get("AIOMR_TEST_SCREENSHOTS"):
-        page.screenshot(path=Path(directory) / f"{name}.png", full_page=True)
 
 
 def unusual(page, kind):
@@ -148,6 +120,9 @@ def test_a_job_with_a_killed_worker_a_backup_and_html_in_its_text(cluster, page,
     expect(page.locator("#trouble")).to_contain_text("not answering")
     assert start(cluster, address=dashboard.address) == dashboard
     expect(page.locator("#trouble")).to_be_empty()
+    expect(page.locator(".past-jobs .mishap")).to_contain_text(
+        ["1 failed attempt", "lost attempt", "backup attempt"]
+    )
     photograph(page, "overview-after")
     page.locator(".past-jobs a").click()
     check_finished(page)

@@ -43,7 +43,7 @@ def test_health_needs_no_token(dashboard):
 def test_it_only_reads_and_serves_only_its_own_files(dashboard):
     for method in "POST", "PUT", "DELETE":
         assert dashboard.request(f"/api/jobs/{PAST_JOB}?token={dashboard.token}", method).status == 405
-    for path in "/static/..%2Fserver.py", "/static/nothing.js", "/api/jobs/0123", "/api/jobs/ffffffffffff":
+    for path in "/static/..%2Fserver.py", "/static/nothing.js", "/api/jobs/0124", "/api/jobs/ffffffffffff":
         assert dashboard.get(path).status == 404
     for query in "entry=-1", "line=x", f"entry={10**19}", "entry=%C2%B2":
         assert dashboard.get(f"/api/jobs/{PAST_JOB}?{query}").status == 400

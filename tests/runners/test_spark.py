@@ -15,6 +15,7 @@ from aiomr.storage import expand
 from aiomr.submit.inputs import NoInputs, ResolvedInput
 from aiomr.submit.job_file import load
 from tests import cluster
+from tests.cache.helpers import Count, counted, reused, write_days
 from tests.cluster import EXAMPLES, manifest, wait_until, write_job
 from tests.datasets import exchange
 from tests.datasets.helpers import files, values
@@ -59,6 +60,14 @@ class TestInALiveSession:
         async with aiomr.connect(spark=session) as client:
             yield client
         assert not session.sparkContext._jsc.sc().isStopped()
+
+    async def test_a_cache_gives_whole_steps_and_single_maps(self, spark, tmp_path):
+        seen = []
+        for days in [1, 2], [], [3]:
+            result = await spark.run(Count(), write_days(tmp_path, days), cache=tmp_path / "cache")
+            assert dict(result) == counted(tmp_path / "in")
+            seen.append(reused(result))
+        assert seen == ["0/2 0/1", "2/2 1/1", "2/3 0/1"]
 
     @pytest.mark.parametrize("example", SOUND[:: 1 if os.environ.get("AIOMR_TEST_THOROUGH") else 3], ids=str)
     async def test_sound_examples_give_the_same_bytes(self, spark, client, example, tmp_path):

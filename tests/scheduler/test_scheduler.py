@@ -10,6 +10,7 @@ from aiomr.protocol.model import AttemptId, Failure, JobPlan, Progress, Report, 
 from aiomr.scheduler import commands, events
 from aiomr.scheduler.limits import MAX_FREE_RETRIES, MAX_MAPS, MAX_REDUCERS
 from aiomr.scheduler.scheduler import Scheduler
+from tests.scheduler.transcript import Player, parse
 
 
 def begin(maps, reducers=0, slots=1):
@@ -117,6 +118,7 @@ def test_a_stored_journal_still_restores():
         {"type": "started", "attempt": ["j", "map", 0, 1], "worker": "a", "backup": false, "local": true},
         {"type": "ended", "attempt": ["j", "map", 0, 1], "verdict": "failed", "charge": "attempt",
          "failure": {"type": "Failure", "cause": "fatal", "message": "bad key"}},
+        {"type": "step", "job": "j", "stats": {}},
         {"type": "stopped", "job": "j", "state": "failed", "error": "bad key"}
     ]"""
     journal = msgspec.json.decode(stored, type=list[JournalEntry])
@@ -131,3 +133,18 @@ def test_a_stored_journal_still_restores():
 def test_commit_messages_too_large_for_a_message_fail_the_job(maps, state):
     status = run(lambda _: Report(commit_message=bytes(1 << 20)), maps)
     assert (status.state, "too many parts" in status.error) == (state, state == "failed")
+
+
+def test_the_time_left_goes_by_bytes_and_leaves_out_cached_tasks():
+    player = Player()
+    player.join("a")
+    player.submit(sizes="9000,3000,1000")
+    player.wait(1)
+    attempt = parse("map-0.0")
+    cached = Report(stats={"input_bytes": 9000, "cached_maps": 1})
+    player._tell(events.AttemptEnded(player.runs_on[attempt], attempt, cached))
+    player.runs("map-1.0", 100, of=3000)
+    player.wait(1)
+    assert player.scheduler.status("j").maps.seconds_left is None
+    player.wait(19)
+    assert player.scheduler.status("j").maps.seconds_left == pytest.approx(20, abs=3)

@@ -87,11 +87,12 @@ class Player:
             if text := describe(command):
                 self.replies.append(prefix + text)
 
-    def join(self, *names, slots=1, gpus=0, holds="", jobs=""):
+    def join(self, *names, slots=1, gpus=0, holds="", jobs="", mains=""):
         for name in names:
             id = self.ids[name] = self.heartbeating[name] = self.ids.get(name, name) + "'"
             info = WorkerInfo(id, name, f"host-{name}", name, int(slots), 0, int(gpus))
-            self._tell(events.WorkerJoined(info, [parse(a) for a in holds.split(",") if a], list(jobs)))
+            held, running = ([parse(a) for a in text.split(",") if a] for text in (holds, mains))
+            self._tell(events.WorkerJoined(info, held, list(jobs), running))
 
     def lose(self, name):
         self._tell(events.WorkerLost(self.heartbeating.pop(name)))
@@ -120,6 +121,19 @@ class Player:
         plan = JobPlan(job, job, sizes, int(reducers), f"/{job}", client, places, skip_bad_records=int(skip))
         plan = replace(plan, task_cpus=int(cpus), task_gpus=int(gpus))
         self._tell(events.JobSubmitted(replace(plan, checked_workers=checked and checked.split(","))))
+
+    def workflow(self, job, client=None):
+        self._tell(events.JobSubmitted(JobPlan(job, job, [], 0, "", client, is_workflow=True)))
+
+    def step(self, job, of, main=0):
+        plan = JobPlan(job, job, [100], 0, f"/{job}", workflow=of, main_attempt=int(main))
+        if refusal := self.scheduler.refusal(plan):
+            self.replies.append(f"refused: {refusal}")
+        else:
+            self._tell(events.JobSubmitted(plan))
+
+    def returns(self, workflow):
+        self._tell(events.WorkflowEnded(workflow, "succeeded", ""))
 
     def cancel(self, job="j"):
         self._tell(events.JobCancelled(job))

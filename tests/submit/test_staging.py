@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.cli.test_relfreq import bigram_counts, frequencies, parse
-from tests.cluster import EXAMPLES, Cluster, aiomr, manifest, read_parts, rows, wait_until
+from tests.cluster import EXAMPLES, Cluster, aiomr, manifest, read_parts, rows, wait_until, write_job
 from tests.namespaces import Network
 
 pytestmark = pytest.mark.servers
@@ -113,3 +113,29 @@ def test_what_was_staged_goes_with_its_client(site):
     (site.files / "large.txt").write_text("word\n" * 300_000)
     assert site.run("submit", EXAMPLES / "wordcount.py", "large.txt").stdout == "word\t300000\n"
     wait_until(lambda: not chunks(), "the staged chunks to be deleted")
+
+
+@pytest.mark.parametrize("cache", ["aiomr://cache", "local-cache"])
+def test_a_cache_keeps_the_tasks_of_a_failed_job_and_a_whole_job(site, cache):
+    (days := site.files / f"days-{len(cache)}-{cache[0]}").mkdir()
+    job = write_job(site.files, "\nclass Add(Job):\n reduce = Sum\n def map(self, _, n): yield 0, int(n)")
+    (days / "a").write_text("1\n")
+    (days / "b").write_text("two\n")
+    site.run("submit", job.name, days.name, "--cache", cache, expect=1)
+    (days / "b").write_text("2\n")
+    for said in "1 of 2 map tasks came from the cache", "all of it came from the cache":
+        done = site.run("submit", job.name, days.name, "--cache", cache)
+        assert (done.stdout, said in done.stderr) == ("0\t3\n", True)
+    assert f"cannot see {days.name}" not in done.stderr and "input files" not in done.stderr
+
+
+def test_a_detached_workflow_brings_its_file_and_modules(site):
+    shutil.copytree(EXAMPLES, site.files / "examples")
+    flow = "submit", "examples/pagerank.py", "-p", "iterations=2"
+    assert (
+        "Cannot --detach"
+        in site.run(*flow, "examples/data/ferries.txt", "--detach", "-o", "aiomr://r", expect=2).stderr
+    )
+    site.run("fs", "put", "examples/data/ferries.txt", "aiomr://graph")
+    site.run("wait", site.run(*flow, "aiomr://graph", "--detach", "-o", "aiomr://ranks").stdout.strip())
+    assert site.run("fs", "cat", "aiomr://ranks").stdout == site.run(*flow).stdout
