@@ -105,6 +105,10 @@ class _Execution:
             manifest, parts = ({}, {}) if options.detach else await in_thread(output.published)
             if temporary:
                 unless_kept.pop_all()
+            elif options.cache:
+                from aiomr.submit.cache.file_versions import note_published
+
+                note_published(parts.values())
             return ExecutedJob(status, output, manifest, parts, temporary)
 
     async def _was_written_by_lost_main(self, output: Output) -> bool:

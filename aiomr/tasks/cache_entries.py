@@ -1,4 +1,4 @@
-"""The cache's folder of entries, each of which is one finished task. docs/cache.md describes the bytes."""
+"""The cache's folder of entries, each of which is one finished task. docs/file-formats.md has the bytes."""
 
 import struct
 from collections.abc import Callable, Iterator

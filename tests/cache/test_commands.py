@@ -138,3 +138,14 @@ def test_ls_and_prune_go_by_last_use_and_touch_only_the_caches_own_files(tmp_pat
     assert entries(cache) == list((cache / "Used").iterdir()) == [cache / "Used/notes.task"]
     assert "not a length of time" in aiomr("cache", "prune", cache, "--older-than", 30, expect=2).stderr
     assert "There is no cache" in aiomr("cache", "ls", tmp_path / "none", expect=2).stderr
+
+
+def test_what_old_bytecode_gave_inline_is_not_kept_for_the_new_source(tmp_path):
+    write_days(tmp_path, [1])
+    job = write_job(tmp_path, "\nimport helper\nclass Uses(Job):\n def map(self, k, v): yield 0, helper.f()")
+    printed = []
+    for value, place in (1, "--inline"), (2, "--inline"), (2, "--local"):
+        (tmp_path / "helper.py").write_text(f"def f(): return {value}")
+        os.utime(tmp_path / "helper.py", (10**9, 10**9))
+        printed.append(aiomr("submit", job, "in", place, "--cache", "c", cwd=tmp_path).stdout[2])
+    assert printed == ["1", "1", "2"]

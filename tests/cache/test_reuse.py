@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import importlib
 import itertools
+import os
 import sys
 
 import pyarrow as pa
@@ -278,3 +279,16 @@ def test_a_cache_that_cannot_be_written_costs_only_a_notice(run, tmp_path, capsy
     (tmp_path / "cache/Count").write_text("in the way")
     assert dict(run(Count(), days := write_days(tmp_path, [1]))) == counted(days)
     assert "Cannot write to the cache" in capsys.readouterr().err
+
+
+def test_a_step_that_names_an_earlier_steps_output_by_its_path_is_reused(run, tmp_path):
+    days, seen = write_days(tmp_path, [1]), []
+    for is_edited in False, False, True:
+        run(Count(), days, output=tmp_path / "step", overwrite=True)
+        if is_edited:
+            before = (part := tmp_path / "step/part-00000").stat()
+            part.write_text(part.read_text().upper())
+            os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
+        result = run(Count(), tmp_path / "step")
+        seen.append((reused(result), "ALL" in dict(result)))
+    assert seen == [("0/1 0/1", False), ("1/1 1/1", False), ("0/1 0/1", True)]

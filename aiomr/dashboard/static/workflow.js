@@ -39,7 +39,7 @@ function drawSteps(workflow, listed, now) {
       sentence(step.cache),
     ];
   });
-  const columns = ["Step.number", "Job", "State", "When", "Time.number", ...(listed.some(step => step.cache) ? ["Cache.story"] : [])];
+  const columns = ["Step", "Job", "State", "When", "Time.number", ...(listed.some(step => step.cache) ? ["Cache.story"] : [])];
   return [
     heading("Steps", h("span.muted", steps(workflow), dropped > 0 && `. The first ${count(dropped)} are no longer kept.`)),
     rows.length ? table(columns, rows.map(row => row.slice(0, columns.length)), listed.map(step => step.id)) : h("p.muted", "None yet."),

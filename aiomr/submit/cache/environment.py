@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
+from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -128,7 +129,7 @@ def imported_state(origins: Mapping[str, str]) -> dict[str, str]:
 
 
 def _state_of(module: ModuleType) -> Iterator[tuple[str, str]]:
-    may_be_edited = os.stat(module.__file__).st_ctime > _process_start() if module.__file__ else False
+    may_be_edited = _may_differ_from_file(module)
     constants = initial_values(source_of(module))
     for name, value in sorted(vars(module).items()):
         is_as_written = isinstance(value, FunctionType | type) or name in constants
@@ -140,6 +141,16 @@ def _state_of(module: ModuleType) -> Iterator[tuple[str, str]]:
             with suppress(Exception):  # such as a connection, whose other end the cache cannot see either
                 by_value = [module.__name__] if may_be_edited else []
                 yield name, Fingerprinter(by_value, lambda _: False).of(value)
+
+
+def _may_differ_from_file(module: ModuleType) -> bool:
+    """Python also takes old bytecode for a file that was saved again within a second, at the same size."""
+    loader = getattr(module, "__loader__", None)
+    if not isinstance(loader, SourceFileLoader):
+        return False
+    if os.stat(loader.path).st_ctime > _process_start():
+        return True
+    return loader.get_code(loader.name) != loader.source_to_code(loader.get_data(loader.path), loader.path)
 
 
 @cache

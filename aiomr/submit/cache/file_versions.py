@@ -1,6 +1,7 @@
 """What identifies the contents of an input file, or of side data."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,17 @@ from aiomr.filesystem import settled_identity
 from aiomr.storage import File, StorageContext, is_local, open_file
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.tasks.cache_entries import copy_bytes
+
+MAX_REMEMBERED = 100_000
+
+_published: dict[str, File] = {}  # by URL
+
+
+def note_published(parts: Iterable[File]) -> None:
+    """A later step may name these by their path. They are written anew in each run, as a result is."""
+    if len(_published) > MAX_REMEMBERED:
+        _published.clear()
+    _published.update((part.url, part) for part in parts)
 
 
 def file_versions(input: ResolvedInput, storage: StorageContext) -> list[tuple[Any, ...]]:
@@ -25,6 +37,8 @@ def path_versions(members: list[Path]) -> list[tuple[Any, ...]]:
 
 
 def _stored_version(file: File, storage: StorageContext) -> tuple[Any, ...]:
+    if (part := _published.get(file.url)) and file.version and part.version == file.version:
+        return _checksum(file if is_local(file.url) else part, storage)
     if is_local(file.url):
         return file.url, file.version, _local_version(file.url)
     return file.url, file.version or _unknown()
