@@ -172,16 +172,17 @@ def connect(
     Its jobs reuse finished work from the directory `cache`, else from the one in AIOMR_CACHE.
     With a `name`, a coordinator shows them as the steps of one workflow.
     """
-    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+    config = RunnerConfig(address, local, inline, workers, slots, memory, key, spark)
+    return Client(config, RunOptions(cache=chosen_cache(cache), trust_cache=trust_cache), _workflow(name))
+
+
+def _workflow(name: object) -> tuple[str, Description] | None:
+    if name is None:
+        return None
+    if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise UsageError(f"{name!r:.80} cannot name a workflow.", "Give a line of text.")
     script = getattr(sys.modules.get("__main__"), "__file__", None)
-    workflow = (
-        None
-        if name is None
-        else (name, Description(file=sendable(os.path.abspath(script)) if script else ""))
-    )
-    config = RunnerConfig(address, local, inline, workers, slots, memory, key, spark)
-    return Client(config, RunOptions(cache=chosen_cache(cache), trust_cache=trust_cache), workflow)
+    return name, Description(file=sendable(os.path.abspath(script)) if script else "")
 
 
 def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
@@ -190,10 +191,11 @@ def run(job: Job, inputs: Any = None, **keywords: Any) -> Result:
     A temporary result lasts until it is garbage collected.
     """
     config = RunnerConfig(**{name: keywords.pop(name) for name in RunnerConfig._fields if name in keywords})
+    workflow = _workflow(keywords.pop("name", None))
 
     async def run_once() -> Result:
         session = await Session.connect(config, default_listener(), may_block=True)
-        async with Client(session, RunOptions(cache=chosen_cache(None))) as client:
+        async with Client(session, RunOptions(cache=chosen_cache(None)), workflow) as client:
             result = await client.run(job, inputs, **keywords)
             await session.release(result)
             return result

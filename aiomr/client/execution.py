@@ -207,7 +207,7 @@ class _Execution:
                 options.speculation,
                 options.task_timeout or DEFAULT_TASK_TIMEOUT,
                 detach,
-                describe(prepared, is_pass, cache_misses),
+                await in_thread(partial(describe, prepared, is_pass, cache_misses)),
             )
             return await self._runner.run(submission, self._listener)
 

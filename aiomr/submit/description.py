@@ -9,6 +9,7 @@ from aiomr.job import parameters
 from aiomr.protocol.model import Description
 from aiomr.submit.preparation import PreparedJob
 from aiomr.tasks.failures import brief, sendable
+from aiomr.tasks.inputs import Input
 
 MAX_INPUTS = 10
 MAX_PARAMETERS = 100
@@ -37,10 +38,15 @@ def described(
     """The value of a parameter that is named like a secret is left out."""
     names = list(dict.fromkeys(inputs))
     shown = {
-        name: "(hidden)" if _SECRET.search(name) else sendable(brief(str(v) if isinstance(v, Path) else v))
+        name: "(hidden)" if _SECRET.search(name) else sendable(_shown(v))
         for name, v in list(values.items())[:MAX_PARAMETERS]
     }
     misses = cache_misses and sendable(cache_misses)
     return Description(
         list(map(sendable, names[:MAX_INPUTS])), len(names), shown, sendable(destination), misses
     )
+
+
+def _shown(value: Any) -> str:
+    source = value.path if isinstance(value, Input) else value
+    return str(source) if isinstance(source, Path) else brief(source)
