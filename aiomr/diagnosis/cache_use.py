@@ -3,6 +3,8 @@
 from aiomr.protocol.model import JobStatus
 from aiomr.units import plural
 
+TRUSTED = "trusted despite a change to"
+
 
 def cache_use(status: JobStatus) -> str:
     """Empty for a job without a cache. It has no capital or full stop, so that a name can precede it."""
@@ -15,7 +17,7 @@ def cache_use(status: JobStatus) -> str:
     if status.state != "succeeded" and not any(cached for cached, _ in counts.values()):
         return why and f"not all of it is in the cache ({why})"
     if all(cached == tasks for cached, tasks in counts.values()):
-        return "all of it came from the cache"
+        return "all of it came from the cache" + (f" ({why})" if why.startswith(TRUSTED) else "")
     shares = [
         f"{cached:,} of {plural(tasks, f'{kind} task')}" for kind, (cached, tasks) in counts.items() if cached
     ]

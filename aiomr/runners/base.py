@@ -87,9 +87,13 @@ class Runner(Protocol):
         """Also called if `open` has failed."""
 
 
+_PLAIN_CANCELLATIONS = "The job was cancelled.", "The workflow was cancelled."
+
+
 def require_success(status: JobStatus) -> JobStatus:
     if status.state == "failed":
         raise JobFailed(f"{status.name} failed. {status.error}")
     if status.state == "cancelled":
-        raise JobFailed(f"{status.name} was cancelled. {status.error}".rstrip())
+        why = "" if status.error in _PLAIN_CANCELLATIONS else status.error
+        raise JobFailed(f"{status.name} was cancelled. {why}".rstrip())
     return status

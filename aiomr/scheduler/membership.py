@@ -71,11 +71,12 @@ def remove(cluster: ClusterState, worker: WorkerState, reason: str) -> None:
     for job in cluster.jobs.values():
         running = sum(attempt.live and attempt.id.job == job.id for attempt in attempts)
         outputs = cluster.lose_outputs(job, worker)
-        if running or (outputs and job.needs_maps):
-            cluster.note(
-                f"Lost {plural(running, 'attempt')} and {plural(outputs, 'map output')} with {worker.name}.",
-                job,
-            )
+        if running and job.plan.is_workflow:
+            cluster.note(f"Lost main with {worker.name}. It starts again from the top.", job)
+        elif running or (outputs and job.needs_maps):
+            lost = f"{plural(running, 'attempt')} and {plural(outputs, 'map output')}"
+            owner = f" of {job.plan.name}" if job.plan.workflow else ""
+            cluster.note(f"Lost {lost}{owner} with {worker.name}.", job)
         job.forget(worker)
     excused = expected or cluster.time < cluster.excused_until
     for attempt in attempts:

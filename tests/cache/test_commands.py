@@ -54,7 +54,7 @@ def test_what_changed_is_said_and_what_does_not_matter_is_not(tmp_path):
         done = aiomr("submit", job, "in", "--slots", 1, *flags, cwd=tmp_path, env=environment)
         return done.stderr.splitlines()[1].removeprefix("Sessions: "), done.stdout
 
-    assert said(seed=1)[0] == "nothing came from the cache (this is its first run)."
+    assert said(seed=1)[0] == "nothing came from the cache (it has no earlier run there)."
     edit(job, "class Kind", "# A comment.\n\n\nclass Kind")
     edit(helper, "def words", "# Another.\ndef words")
     assert said(seed=2)[0] == "all of it came from the cache."
@@ -86,10 +86,12 @@ class Buggy(Job):
 def test_trust_waives_only_the_code_and_only_for_that_run(tmp_path):
     write_days(tmp_path, [1, 2, 3])
 
+    said = []
+
     def submit(*flags, expect=0):
-        return aiomr(
-            "submit", job, "in", "--inline", "--cache", "c", *flags, cwd=tmp_path, expect=expect
-        ).stdout
+        done = aiomr("submit", job, "in", "--inline", "--cache", "c", *flags, cwd=tmp_path, expect=expect)
+        said.append(done.stderr)
+        return done.stdout
 
     job = write_job(tmp_path, BUGGY)
     submit(expect=1)
@@ -97,6 +99,29 @@ def test_trust_waives_only_the_code_and_only_for_that_run(tmp_path):
     assert submit("--trust-cache") == "v1\t13.0\nv2\t8.0\n"
     assert submit("--trust-cache", "-p", "scale=2") == "v2\t42.0\n"
     assert submit() == "v2\t21.0\n"
+    assert "(trusted despite a change to: the code of map)" in said[1]
+    assert "(the last run trusted older code)" in said[3]
+
+
+def test_what_a_module_computes_as_it_is_imported_counts(tmp_path):
+    write_days(tmp_path, [1])
+    (tmp_path / "helper.py").write_text("import os\nRATE = open('rate').read()\nUNIT = os.environ['UNIT']")
+    job = write_job(
+        tmp_path, "\nimport helper\nclass Uses(Job):\n def map(self, k, v): yield helper.RATE, helper.UNIT"
+    )
+    for rate, unit, why in ("1", "m", "no earlier run"), ("2", "m", "helper.RATE"), ("2", "s", "helper.UNIT"):
+        (tmp_path / "rate").write_text(rate)
+        done = aiomr("submit", job, "in", "--cache", "c", cwd=tmp_path, env=os.environ | {"UNIT": unit})
+        assert (done.stdout[:3], why in done.stderr) == (f"{rate}\t{unit}", True)
+
+
+def test_a_module_that_is_imported_by_a_call_counts(tmp_path):
+    write_days(tmp_path, [1])
+    (tmp_path / "outer.py").write_text("import importlib\ndef f(): return importlib.import_module('inner').V")
+    job = write_job(tmp_path, "\nclass Uses(Job):\n def map(self, k, v): yield 0, __import__('outer').f()")
+    for value in 1, 22:
+        (tmp_path / "inner.py").write_text(f"V = {value}")
+        assert aiomr("submit", job, "in", "--cache", "c", cwd=tmp_path).stdout.startswith(f"0\t{value}\n")
 
 
 def test_another_version_of_a_package_is_a_change(tmp_path):

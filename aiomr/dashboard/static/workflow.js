@@ -41,7 +41,7 @@ function drawSteps(workflow, listed, now) {
   });
   const columns = ["Step", "Job", "State", "When", "Time.number", ...(listed.some(step => step.cache) ? ["Cache.story"] : [])];
   return [
-    heading("Steps", h("span.muted", steps(workflow), dropped > 0 && `. The first ${count(dropped)} are no longer kept.`)),
+    heading("Steps", h("span.muted", steps(workflow), ended < listed.length && ` ended, and ${count(listed.length - ended)} running`, dropped > 0 && `. The first ${count(dropped)} are no longer kept.`)),
     rows.length ? table(columns, rows.map(row => row.slice(0, columns.length)), listed.map(step => step.id)) : h("p.muted", "None yet."),
   ];
 }

@@ -2,8 +2,11 @@
 
 import dis
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from types import CodeType
 from typing import Any
+
+IMPORT_FUNCTIONS = frozenset(("import_module", "__import__"))
 
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 _USES_GLOBAL = frozenset(
@@ -27,8 +30,13 @@ def global_names(code: CodeType) -> set[str]:
 
 def imported_by(code: CodeType, module: str) -> Iterator[str]:
     """The modules that it imports. A relative import counts as `module`, which is the code's own."""
-    instructions = dis.get_instructions(code) if _IMPORT_NAME in code.co_code[::2] else ()
-    operands = [step for step in instructions if step.opname != "EXTENDED_ARG"]
+    may_import = _IMPORT_NAME in code.co_code[::2] or not IMPORT_FUNCTIONS.isdisjoint(code.co_names)
+    instructions = dis.get_instructions(code) if may_import else ()
+    operands = [step for step in instructions if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    for function, name in pairwise(operands):
+        is_import = function.opcode in dis.hasname and function.argval in IMPORT_FUNCTIONS
+        if is_import and name.opname == "LOAD_CONST" and isinstance(name.argval, str):
+            yield name.argval
     for level, step in zip(operands, operands[2:], strict=False):
         if step.opcode == _IMPORT_NAME:
             yield module if level.argval else step.argval

@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from aiomr.submit.bundle.bytecode import IMPORT_FUNCTIONS
 from aiomr.tasks.assignment import ENGINE_DIRECTORY
 from aiomr.units import MiB
 
@@ -127,7 +128,15 @@ def imports_in(source: bytes) -> list[str]:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
         return []  # if the job does import it, that import reports the error
-    plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return plain + [
-        node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level
-    ]
+    return [name for node in nodes for name in _imported_by(node)]
+
+
+def _imported_by(node: ast.AST) -> list[str]:
+    match node:
+        case ast.Import(aliases):
+            return [alias.name for alias in aliases]
+        case ast.ImportFrom(str(module), _, 0):
+            return [module]
+        case ast.Call(ast.Name(function) | ast.Attribute(_, function), [ast.Constant(str(module)), *_]):
+            return [module] if function in IMPORT_FUNCTIONS else []
+    return []

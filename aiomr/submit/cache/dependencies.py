@@ -72,9 +72,8 @@ class DependencyFinder:
             maps.code |= {f"the module {name}": file.digest for name, file in modules.items()}
             for function, (module, name, value) in writer.pickler.module_changes:
                 maps.code[f"the global {module}.{name}"] = self._of((function, value))
-            if is_inline:
-                state = environment.imported_state(origins)
-                maps.code |= {f"the imported module {name}": digest for name, digest in state.items()}
+            for label, digest in environment.imported_state(origins, is_inline):
+                maps.code[label] = digest_of(maps.code.get(label), digest)
             self._modules.update(
                 *(imports_in(data) for name, data in sources.items() if name.endswith(".py"))
             )
@@ -104,7 +103,7 @@ class DependencyFinder:
         fingerprints.code["the identity of a class"] = digest_of(_ids(reach.classes))
         for owner, obj in reach.side_data:
             if id(obj) in self._writer.side_data:  # a default that has been overridden is not shipped
-                label = f"the side data of {owner.removeprefix('the code of ')}"
+                label = f"the side data of {owner.removeprefix('the code of ').removeprefix('the value of ')}"
                 fingerprints.settings[label] = digest_of(
                     fingerprints.settings.get(label), self._side_data(obj)
                 )
@@ -113,12 +112,13 @@ class DependencyFinder:
     def _settings(self, program: Program) -> dict[str, str]:
         pickler = self._writer.pickler
         lines = chain.from_iterable(pickler.source_lines.values())
-        settings = environment.process_settings(lines, pickler.can_send, pickler.modules)
-        return {
+        settings: dict[str, str] = {}
+        for label, value in environment.process_settings(lines, pickler.can_send, pickler.modules):
+            settings[label] = digest_of(settings.get(label), self._of(value))
+        return settings | {
             "the release of aiomr": digest_of(VERSION, FORMAT),
             "the version of Python": digest_of(PYTHON),
             "the kind of its hooks": digest_of(tuple(hooks_of(self._job))),
-            "a setting of the process": self._of(list(settings)),
             "side_outputs": self._of(sorted(program.side_outputs.items())),
         }
 

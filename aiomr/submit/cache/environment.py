@@ -93,20 +93,32 @@ def _if_owner(info: Path, name: str) -> str:
     return ""
 
 
-def process_settings(source_lines: Iterable[str], can_send: Any, modules: set[str]) -> Iterator[Any]:
-    """The settings that travel with a job and can change its results, where they are not the defaults."""
+def process_settings(
+    source_lines: Iterable[str], can_send: Any, modules: set[str]
+) -> Iterator[tuple[str, Any]]:
+    """The settings that travel with a job and can change its results, where they are not the defaults.
+
+    Each comes after a label, which several may share.
+    """
     for function, arguments in (
         *settings_before_loading(source_lines),
         *settings_after_loading(can_send, modules),
     ):
-        if function is apply.set_decimal_contexts:
-            yield from (found for found in map(_decimal_settings, arguments) if found != _DECIMAL_DEFAULTS)
+        if function is apply.set_environment:
+            yield from ((f"the environment variable {name}", value) for name, value in arguments[0].items())
+        elif function is apply.set_decimal_contexts:
+            contexts = list(map(_decimal_settings, arguments))
+            if any(found != _DECIMAL_DEFAULTS for found in contexts):
+                yield "the decimal context", contexts
         elif function is apply.set_warning_filters:
-            yield from (rule for rule in arguments[0] if rule[0] == "error" and rule[1] is None)
+            errors = (rule for rule in arguments[0] if rule[0] == "error" and rule[1] is None)
+            yield from (("the warning filters", rule) for rule in errors)
         elif function is apply.call_setter:
-            yield from () if arguments[-1] else [arguments]
+            module, setter, value, is_default = arguments
+            if not is_default:
+                yield f"the setting {module}.{setter}", value
         elif function not in (apply.extend_import_path, apply.set_logger) and not _is_logging(function):
-            yield function, arguments
+            yield f"the setting {getattr(function, 'func', function).__name__}", (function, arguments)
 
 
 def _is_logging(function: Any) -> bool:
@@ -118,29 +130,31 @@ def _decimal_settings(context: Any) -> tuple[Any, ...]:
     return context.prec, context.rounding, context.Emin, context.Emax, context.capitals, context.clamp, traps
 
 
-def imported_state(origins: Mapping[str, str]) -> dict[str, str]:
-    """For a job that runs inline: what its local modules hold here that their files may not show."""
+def imported_state(origins: Mapping[str, str], is_inline: bool) -> Iterator[tuple[str, str]]:
+    """Labelled fingerprints of what the local modules hold here that their source does not show.
+
+    That is whatever they computed as they were imported, such as a table that they read from a file. An
+    inline job also runs the code as it was imported, which may be older than the file.
+    """
     tops = {name.removesuffix(".py") for name in origins}
-    found = {}
     for name, module in sorted(sys.modules.items()):
-        if name.partition(".")[0] in tops and (state := list(_state_of(module))):
-            found[name] = digest_of(state)
-    return found
+        if name.partition(".")[0] in tops:
+            yield from _state_of(module, is_inline and _may_differ_from_file(module))
 
 
-def _state_of(module: ModuleType) -> Iterator[tuple[str, str]]:
-    may_be_edited = _may_differ_from_file(module)
-    constants = initial_values(source_of(module))
+def _state_of(module: ModuleType, may_be_edited: bool) -> Iterator[tuple[str, str]]:
+    constants, by_value = initial_values(source_of(module)), [module.__name__] if may_be_edited else []
     for name, value in sorted(vars(module).items()):
         is_as_written = isinstance(value, FunctionType | type) or name in constants
-        if (
-            not name.startswith("__")
-            and not isinstance(value, ModuleType)
-            and (may_be_edited or not is_as_written)
-        ):
-            with suppress(Exception):  # such as a connection, whose other end the cache cannot see either
-                by_value = [module.__name__] if may_be_edited else []
-                yield name, Fingerprinter(by_value, lambda _: False).of(value)
+        if name.startswith("__") or isinstance(value, ModuleType) or (is_as_written and not may_be_edited):
+            continue
+        label = (
+            f"the imported module {module.__name__}"
+            if is_as_written
+            else f"the global {module.__name__}.{name}"
+        )
+        with suppress(Exception):  # such as a connection, whose other end the cache cannot see either
+            yield label, digest_of(name, Fingerprinter(by_value, lambda _: False).of(value))
 
 
 def _may_differ_from_file(module: ModuleType) -> bool:

@@ -1,5 +1,6 @@
 """Says why some of a job's tasks are not in the cache, by comparing it with the most similar earlier run."""
 
+from aiomr.diagnosis.cache_use import TRUSTED
 from aiomr.submit.cache.fingerprint import digest_of
 from aiomr.submit.cache.history import Plan
 from aiomr.units import plural
@@ -14,7 +15,7 @@ def name_digest(name: str) -> str:
 def explain(plan: Plan, names: list[str], earlier: list[Plan]) -> str:
     """`names` are those of the plan's input files, and the latest earlier plan comes first."""
     if not earlier:
-        return "this is its first run"
+        return "it has no earlier run there"
     files = [file for cut in plan.cuts for file in cut.files]
     ours, our_names = set(files), set(plan.names)
     closest = max(
@@ -30,12 +31,20 @@ def explain(plan: Plan, names: list[str], earlier: list[Plan]) -> str:
         dict.fromkeys(name for name, file in zip(names, files, strict=True) if file not in known_files)
     )
     gone = len(known_names - our_names)
+    changes = _changes(plan, closest)
+    is_trusted = closest.codes["reduce"][0] in plan.codes["reduce"][1:]
     reasons = {
-        "changed": _changes(plan, closest) + [name for name in unknown if name_digest(name) in known_names],
+        TRUSTED: changes if is_trusted else [],
+        "changed": ([] if is_trusted else changes)
+        + [name for name in unknown if name_digest(name) in known_names],
         "new": [name for name in unknown if name_digest(name) not in known_names],
     }
     text = "; ".join(f"{word}: {_some(items)}" for word, items in reasons.items() if items)
-    return text or (f"removed: {plural(gone, 'file')}" if gone else "not finished before, or pruned since")
+    if text or gone:
+        return text or f"removed: {plural(gone, 'file')}"
+    if len(closest.codes["reduce"]) > len(plan.codes["reduce"]):
+        return "the last run trusted older code"
+    return "not finished before, or pruned since"
 
 
 def _changes(plan: Plan, other: Plan) -> list[str]:

@@ -102,7 +102,8 @@ class JobDefinition:
             add(settings, name, self._settings.pop(name))
         while wanted := sorted(self._pending.keys() & (roots | self._named())):
             for name in wanted:
-                label = "the class" if name.startswith("__") else f"the code of {name}"
+                kind = "code" if _is_method(name, self._pending[name]) else "value"
+                label = "the class" if name.startswith("__") else f"the {kind} of {name}"
                 earlier = code.get(label)
                 add(code, label, (earlier, name, self._pending.pop(name)))
         if self._is_reflective():

@@ -45,8 +45,11 @@ def prune(
             goes = is_old or not file.last_used or (max_size is not None and size > max_size)
         (removed if goes else left).append(file)
         size -= file.size * goes
+    emptied = {file.job for file in removed} - {file.job for file in left if file.kind != "history"}
+    removed += (file for file in left if file.job in emptied)
+    left = [file for file in left if file.job not in emptied]
     backend.for_each(lambda file: backend.remove(file.url), removed)
-    for job in {file.job for file in removed} if is_local(url) else ():
+    for job in emptied if is_local(url) else ():
         with suppress(OSError):  # it is not empty
             os.rmdir(os.path.join(url, job))
     return removed, left
