@@ -38,3 +38,7 @@ def format_size(size: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def some_of(items: list[str], named: int = 3) -> str:
+    return ", ".join(items[:named]) + (f" and {len(items) - named:,} more" if len(items) > named else "")

@@ -174,3 +174,12 @@ def test_what_old_bytecode_gave_inline_is_not_kept_for_the_new_source(tmp_path):
         os.utime(tmp_path / "helper.py", (10**9, 10**9))
         printed.append(aiomr("submit", job, "in", place, "--cache", "c", cwd=tmp_path).stdout[2])
     assert printed == ["1", "1", "2"]
+
+
+def test_a_job_that_looks_up_its_globals_by_name_is_reused(tmp_path):
+    write_days(tmp_path, [1])
+    source = (
+        "\nclass Unit: name = 'm'\nclass Uses(Job):\n def map(self, k, v): yield 0, globals()['Unit'].name"
+    )
+    for said in "nothing came", "all of it came":
+        assert said in aiomr("submit", write_job(tmp_path, source), "in", "--cache", "c", cwd=tmp_path).stderr

@@ -3,9 +3,7 @@
 from aiomr.diagnosis.cache_use import TRUSTED
 from aiomr.submit.cache.fingerprint import digest_of
 from aiomr.submit.cache.history import Plan
-from aiomr.units import plural
-
-_NAMED = 3
+from aiomr.units import plural, some_of
 
 
 def name_digest(name: str) -> str:
@@ -39,7 +37,7 @@ def explain(plan: Plan, names: list[str], earlier: list[Plan]) -> str:
         + [name for name in unknown if name_digest(name) in known_names],
         "new": [name for name in unknown if name_digest(name) not in known_names],
     }
-    text = "; ".join(f"{word}: {_some(items)}" for word, items in reasons.items() if items)
+    text = "; ".join(f"{word}: {some_of(items)}" for word, items in reasons.items() if items)
     if text or gone:
         return text or f"removed: {plural(gone, 'file')}"
     if len(closest.codes["reduce"]) > len(plan.codes["reduce"]):
@@ -48,17 +46,12 @@ def explain(plan: Plan, names: list[str], earlier: list[Plan]) -> str:
 
 
 def _changes(plan: Plan, other: Plan) -> list[str]:
-    ours, theirs = (
-        p.maps.settings | p.maps.code | p.reduces.settings | p.reduces.code for p in (plan, other)
-    )
-    changes = [label for label in ours | theirs if ours.get(label) != theirs.get(label)]
+    ours, theirs = ((p.maps.settings, p.maps.code, p.reduces.settings, p.reduces.code) for p in (plan, other))
+    labels = dict.fromkeys(label for group in (*ours, *theirs) for label in group)
+    changes = [label for label in labels if [g.get(label) for g in ours] != [g.get(label) for g in theirs]]
     shape = {
         "the split size": plan.split_size != other.split_size,
         "the number of reducers": plan.reducers != other.reducers,
         "the ranges of its keys": plan.key_cuts != other.key_cuts,
     }
     return changes or [label for label, differs in shape.items() if differs][:1]
-
-
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:_NAMED]) + (f" and {len(items) - _NAMED:,} more" if len(items) > _NAMED else "")

@@ -63,6 +63,7 @@ class Fingerprinter(DefinitionPickler):
         self._is_side_data = is_side_data
         self._seen: MutableMapping[int, tuple[str, Any]] = {}  # each keeps its object, and so its id, alive
         self._is_ordering = False
+        self._follows_lookups = True
 
     def stand_in(self, obj: Any, name: str) -> None:
         """Count this object by a name, since the caller fingerprints its contents."""
@@ -182,7 +183,7 @@ class Fingerprinter(DefinitionPickler):
             used |= {name: variables[name] for name in global_names(code) & variables.keys()}
             self.modules.update(imported_by(code, function.__module__))
             self.names.update(code.co_names if is_users else ())
-            if is_users and looks_up_by_name(code):
+            if is_users and self._follows_lookups and looks_up_by_name(code):
                 used |= (reachable := self._picklable_globals(variables))
                 self.orders.append(list(reachable))
         return (
@@ -198,11 +199,14 @@ class Fingerprinter(DefinitionPickler):
         )
 
     def _picklable_globals(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """Really pickling them would give their classes random ids."""
         found = {}
         for name, value in script_globals(variables).items():
             with suppress(Exception):
                 if not self._is_side_data(value):
-                    DefinitionPickler(io.BytesIO(), self._by_value).dump(value)
+                    trial = Fingerprinter(self._by_value, self._is_side_data)
+                    trial._follows_lookups = False
+                    trial.of(value)
                     found[name] = value
         return found
 
