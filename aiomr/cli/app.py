@@ -12,6 +12,7 @@ from aiomr.version import VERSION
 _MODULES = {
     "submit": "submit",
     "check": "check",
+    **dict.fromkeys(["up", "down", "key"], "launch"),
     **dict.fromkeys(["coordinator", "worker"], "daemons"),
     **dict.fromkeys(["jobs", "workers", "status", "wait", "logs", "cancel"], "jobs"),
     "streaming": "streaming",
@@ -53,7 +54,6 @@ def _root(
 
     \b
     On one machine:  aiomr submit job.py books/ -o counts
-    On several:      aiomr coordinator --listen 0.0.0.0
-                     aiomr worker --connect HOST
-                     aiomr submit job.py books/ -o counts --connect HOST
+    On several:      aiomr up node-1 node-2 node-3
+                     aiomr submit job.py books/ -o counts
     """

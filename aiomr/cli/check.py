@@ -16,6 +16,7 @@ def check(
     ] = None,
     encoding: o.Encoding = None,
     errors: o.Errors = None,
+    requirements: o.Requirements = None,
 ) -> None:
     """Find out whether a job's result depends on how it is run.
 
@@ -27,6 +28,10 @@ def check(
     aiomr check examples/mean.py:V2
     aiomr check examples/relfreq.py books/
     """
+    from aiomr.cli.job_environment import enter_environment
+
+    _environment = enter_environment(job, requirements)  # it is kept while this refers to it
+
     from aiomr.checker.jobs import check_job
     from aiomr.checker.sample import DEFAULT_RECORDS, Sampler
     from aiomr.checker.workflows import check_workflow

@@ -49,6 +49,7 @@ def coordinator(
         Path | None, Option(metavar="FILE", help="Start an empty --state-dir from a backup or a snapshot.")
     ] = None,
     key: o.KeyFile = None,
+    allocation: Annotated[str, Option(hidden=True)] = "",  # for `aiomr up`, inside that Slurm job
 ) -> None:
     """Run the cluster's coordinator. Stopped or killed, and started again, it resumes its jobs."""
     import socket
@@ -75,7 +76,7 @@ def coordinator(
 
     async def serve() -> None:
         async with daemon, _dashboard(daemon, dashboard, state_dir) as dashboard_notes:
-            with announce(daemon.address, cluster_key.path) as announced:
+            with announce(daemon.address, cluster_key.path, allocation) as announced:
                 address = daemon.address
                 log.info("Listening on %s.", address)
                 if address.is_wildcard:
@@ -126,9 +127,8 @@ def worker(
     connect: Annotated[str, Option(metavar="HOST[:PORT]", envvar="AIOMR_CONNECT", help="The coordinator.")],
     slots: o.Slots = None,
     memory: o.Memory = None,
-    gpus: Annotated[
-        str | None, Option(metavar="0,1", help="The devices for --task-gpus. Default: CUDA_VISIBLE_DEVICES.")
-    ] = None,
+    gpus: o.Gpus = None,
+    max_memory: o.MaxMemory = None,
     work_dir: Annotated[
         Path | None, Option(metavar="DIR", help="On a fast local disk. Default: under AIOMR_HOME/workers.")
     ] = None,
@@ -139,6 +139,10 @@ def worker(
     advertise: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Where other hosts reach this worker, as behind NAT.")
     ] = None,
+    coordinator_timeout: Annotated[
+        float | None,
+        Option(metavar="SECONDS", min=1, help="Exit after so long without a coordinator. Default: never."),
+    ] = None,
     key: o.KeyFile = None,
 ) -> None:
     """Run a worker. SIGTERM lets it finish its work and leave; Ctrl-C stops it at once."""
@@ -148,7 +152,14 @@ def worker(
     from aiomr.net.cluster_key import Key
     from aiomr.worker.daemon import Worker, WorkerOptions
     from aiomr.worker.resources import parse_gpus, visible_gpus
-    from aiomr.worker.startup import ForkServer, budget, check_slots, default_slots, require_files
+    from aiomr.worker.startup import (
+        ForkServer,
+        budget,
+        check_slots,
+        default_slots,
+        memory_limit,
+        require_files,
+    )
 
     if name is not None and not (name.isprintable() and 0 < len(name) <= 100):
         raise UsageError(f"{name!r:.120} cannot name a worker.", "Use 1 to 100 printable characters.")
@@ -162,6 +173,8 @@ def worker(
         Address.parse(listen, default_port=0) if listen else None,
         Address.parse(advertise, default_port=0) if advertise else None,
         gpus=visible_gpus() if gpus is None else parse_gpus(gpus),
+        max_memory=memory_limit(max_memory),
+        coordinator_timeout=coordinator_timeout or float("inf"),
     )
     _prepare_daemon()
     require_files(slots)

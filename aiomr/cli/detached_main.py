@@ -5,15 +5,20 @@ import pickle
 import sys
 from pathlib import Path
 
+import msgspec
+
 from aiomr.cli.process import allow_many_files
 from aiomr.cli.run_job import WorkflowFile, run_command
 from aiomr.client.detached_workflow import MainRequest
 from aiomr.errors import AiomrError
+from aiomr.protocol.packages import Environment
 from aiomr.runners.base import MainAttempt
+from aiomr.runners.cluster import ClusterRunner
 from aiomr.runners.select import RunnerConfig
 from aiomr.storage.schemes import absolute
 from aiomr.submit.inputs import module_origins
 from aiomr.submit.job_file import FileCopy, load
+from aiomr.tasks.assignment import ENVIRONMENT_FILE
 from aiomr.tasks.bundle import MODULES, Bundle
 from aiomr.tasks.failures import sendable
 from aiomr.tasks.spec import WorkflowStage
@@ -33,6 +38,10 @@ def run(bundle: Path, attempt: int, scratch: Path) -> None:
     module_origins.update({bundle / MODULES / name: Path(origin) for name, origin in request.origins.items()})
     allow_many_files()
     runner = RunnerConfig().runner()
+    if (bundle / ENVIRONMENT_FILE).exists():  # its steps need the same
+        assert isinstance(runner, ClusterRunner)
+        runner.uploaded = msgspec.json.decode((bundle / ENVIRONMENT_FILE).read_bytes(), type=Environment)
+        runner.packages = runner.uploaded.packages
     runner.workflow = MainAttempt(spec.id, attempt)
     file = WorkflowFile(request.target, request.assignments)
     main = load(*file, FileCopy(request.source, bundle / MODULES))

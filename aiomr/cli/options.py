@@ -59,3 +59,14 @@ Quiet = Annotated[bool, Option("-q", "--quiet", help="Show only errors, and what
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Also show the coordinator's decisions.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 JobId = Annotated[str, Argument(metavar="JOB", help="The id of a job or a workflow, or the start of it.")]
+
+Requirements = Annotated[
+    Path | None, Option(metavar="FILE", help="Packages for the job, besides those in its PEP 723 block.")
+]
+
+Gpus = Annotated[
+    str | None, Option(metavar="0,1", help="The devices for --task-gpus. Default: CUDA_VISIBLE_DEVICES.")
+]
+MaxMemory = Annotated[
+    str | None, Option(metavar="SIZE", help="Kill the largest task when a worker and its tasks hold more.")
+]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import msgspec
@@ -25,15 +26,17 @@ from aiomr.formats.base import derives_from, takes_rows
 from aiomr.formats.parts import can_concatenate, file_format, part_writer
 from aiomr.job import Job
 from aiomr.protocol.model import Description, JobStatus
-from aiomr.runners.base import Runner
+from aiomr.runners.base import JobListener, Runner
 from aiomr.storage import Output, StorageContext, expand, is_stream, open_file
 from aiomr.storage.schemes import absolute
+from aiomr.submit.bundle.local_modules import imports_in, local_files
 from aiomr.submit.description import described
 from aiomr.submit.inputs import NoInputs, refuse_unawaited
 from aiomr.submit.job_file import Workflow, split_target
 from aiomr.submit.plan import RunOptions, new_job_id
 from aiomr.submit.result_location import location_of
 from aiomr.submit.staging import cannot_detach
+from aiomr.submit.threads import in_thread
 from aiomr.tasks.failures import sendable, user_traceback
 from aiomr.twins import all_compiled
 
@@ -131,6 +134,13 @@ async def _run(
             terminal.say(f"The workflow's id is {main.workflow}.")
         if not all_compiled():
             terminal.say("The data path is pure Python, which is several times slower than the compiled one.")
+        if (
+            file
+            and not isinstance(work, Job)
+            and session.runner.outlives_client
+            and (is_new or options.detach)
+        ):
+            await session.on_engine(partial(_check_packages, file, session.runner))
         if options.detach:
             if isinstance(work, Job):
                 job_id = await session.start(work, inputs, options)
@@ -160,6 +170,18 @@ async def _run(
         terminal.say(
             summary(location.job_name, result.stats, result.counters, seconds, options.output, sides)
         )
+
+
+async def _check_packages(file: WorkflowFile, runner: Runner, listener: JobListener) -> None:
+    """Which of them only `main` needs is not known until each job starts, so this refuses nothing."""
+
+    def imported() -> list[str]:
+        modules = imports_in(Path(split_target(file.target)[0]).read_bytes())
+        local = (path for _, paths in local_files(modules).values() for path in paths if path.suffix == ".py")
+        return [*modules, *(name for path in local for name in imports_in(path.read_bytes()))]
+
+    await runner.capacity(file.name, listener)
+    await runner.check_packages(file.name, await in_thread(imported), (), listener)
 
 
 async def _run_workflow(

@@ -56,6 +56,10 @@ def submit(
     profile: Annotated[
         bool, Option("--profile", help="Show where the job's own functions spend their time.")
     ] = False,
+    requirements: o.Requirements = None,
+    min_workers: Annotated[
+        int | None, Option(metavar="N", help="Wait until the cluster has so many workers.")
+    ] = None,
     detach: o.Detach = False,
     connect: o.Connect = None,
     key: o.KeyFile = None,
@@ -74,12 +78,16 @@ def submit(
     aiomr submit examples/wordcount.py books/ -o counts
     aiomr submit examples/cooccur_pairs.py 'logs/*.gz' -p window=3 | head
     """
+    from aiomr.cli.job_environment import enter_environment
     from aiomr.cli.process import allow_many_files, reserved_stdout
     from aiomr.runners.select import RunnerConfig
 
+    environment = enter_environment(job, requirements, quiet) if spark is None else requirements
     allow_many_files()
     with reserved_stdout() as stdout:
-        runner = RunnerConfig(connect, local, inline, workers, slots, memory, key, spark).runner()
+        runner = RunnerConfig(
+            connect, local, inline, workers, slots, memory, key, spark, min_workers, environment
+        ).runner()
 
         from aiomr.cli.run_job import WorkflowFile, run_command
         from aiomr.cli.spawned_child import let_children_find

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NoReturn, Self, TypeVar
@@ -164,6 +164,8 @@ def connect(
     cache: OutputPath | bool | None = None,
     trust_cache: bool = False,
     name: str | None = None,
+    min_workers: int | None = None,
+    requirements: str | os.PathLike[str] | Sequence[str] | None = None,
 ) -> Client:
     """A client of the coordinator at `address`, else at AIOMR_CONNECT, else on this machine.
 
@@ -171,8 +173,12 @@ def connect(
     With `inline`, tasks run in this process, and with `spark` on that master or SparkSession.
     Its jobs reuse finished work from the directory `cache`, else from the one in AIOMR_CACHE.
     With a `name`, a coordinator shows them as the steps of one workflow.
+    The first job waits until the cluster has `min_workers`. Tasks get the packages in `requirements`, which
+    is a requirements file, a script with a PEP 723 block, or a list.
     """
-    config = RunnerConfig(address, local, inline, workers, slots, memory, key, spark)
+    config = RunnerConfig(
+        address, local, inline, workers, slots, memory, key, spark, min_workers, requirements
+    )
     return Client(config, RunOptions(cache=chosen_cache(cache), trust_cache=trust_cache), _workflow(name))
 
 

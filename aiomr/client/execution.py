@@ -85,7 +85,11 @@ class _Execution:
                 overwrite = options.overwrite or await self._was_written_by_lost_main(destination)
                 await stack.enter_async_context(_staging_area(destination, overwrite, files, owned))
 
-            capacity = await self._runner.capacity(type(self._prepared.program.job).__name__, self._listener)
+            name, writer = type(self._prepared.program.job).__name__, self._prepared.bundle_writer
+            capacity = await self._runner.capacity(name, self._listener)
+            if self._runner.outlives_client:
+                imported = await in_thread(lambda: writer.imported)
+                await self._runner.check_packages(name, imported, writer.pickler.required, self._listener)
             if destination and await stager.can_write(
                 destination, self._listener.notice, detached=options.detach
             ):

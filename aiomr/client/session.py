@@ -143,7 +143,9 @@ class Session:
     async def _prepare(self, preparation: Preparation) -> PreparedJob:
         if preparation.names_pyarrow():
             self.runner.expect_pyarrow()
-        prepare = partial(preparation.run, self.storage, self._side_data_lock, self.runner.blocks)
+        prepare = partial(
+            preparation.run, self.storage, self._side_data_lock, self.runner.blocks, self.runner.packages
+        )
         if self._may_block or preparation.needs_callers_thread():
             return prepare()
         async with self._preparing:

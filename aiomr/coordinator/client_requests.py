@@ -13,8 +13,7 @@ from aiomr.coordinator.worker_sessions import require_same_python
 from aiomr.filesystem import sync_path
 from aiomr.machine import remedy
 from aiomr.net.connection import Connection, Rejected
-from aiomr.net.disk import off_loop
-from aiomr.net.file_transfer import receive_file, send_range
+from aiomr.net.file_transfer import receive_file, send_file
 from aiomr.protocol.messages import (
     JOB_ID,
     Cancel,
@@ -26,7 +25,6 @@ from aiomr.protocol.messages import (
     Lease,
     ListJobs,
     ListWorkers,
-    Payload,
     Submit,
     Update,
     Watch,
@@ -81,9 +79,7 @@ class ClientRequests:
         upload = dispatcher.bundles / f"{plan.id}.{os.urandom(4).hex()}"
         try:
             dispatcher.bundles.mkdir(mode=0o700, parents=True, exist_ok=True)  # a temp cleaner may have come
-            await receive_file(connection, upload, submit.bundle_size)
-            if self._sync:
-                await off_loop(sync_path)(upload)
+            await receive_file(connection, upload, submit.bundle_size, sync=self._sync)
             if not dispatcher.jobs("prefix", plan.id):
                 if refusal := dispatcher.scheduler.refusal(plan):
                     raise Rejected(refusal)
@@ -138,9 +134,7 @@ class ClientRequests:
 
     async def _send_bundle(self, connection: Connection, job: str) -> None:
         try:
-            size = (self._dispatcher.bundles / job).stat().st_size
-            connection.send(Payload(size))
-            await send_range(connection, self._dispatcher.bundles / job, 0, size)
+            await send_file(connection, self._dispatcher.bundles / job)
         except FileNotFoundError:
             raise Rejected(f"The coordinator no longer has the job {job}.") from None
 

@@ -8,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from aiomr.coordinator import wheel_store
 from aiomr.coordinator.client_requests import ClientRequest, ClientRequests
 from aiomr.coordinator.dispatcher import Dispatcher
 from aiomr.coordinator.journal import Journal
+from aiomr.coordinator.wheel_store import WheelRequest
 from aiomr.coordinator.worker_sessions import WorkerSessions
 from aiomr.dfs.protocol import DfsRequest, Health
 from aiomr.errors import ClusterError, UsageError
@@ -21,13 +23,13 @@ from aiomr.net.background import BackgroundTasks, restarting
 from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Rejected
 from aiomr.net.endpoints import Listener
-from aiomr.protocol.messages import GetHost, Register
+from aiomr.protocol.messages import GetHost, Register, Relay
 from aiomr.scheduler.events import TICK_INTERVAL, Tick
 
 if TYPE_CHECKING:
     from aiomr.coordinator.dfs_service import DfsOptions, DfsService
 
-_Request = GetHost | Register | ClientRequest | DfsRequest
+_Request = GetHost | Register | Relay | ClientRequest | WheelRequest | DfsRequest
 
 JOURNAL_CHECK_INTERVAL = 1.0
 
@@ -160,6 +162,10 @@ class Coordinator:
                     connection.send(self._workers.host(connection))
                 elif isinstance(message, ClientRequest):
                     await self._requests.answer(connection, message)
+                elif isinstance(message, Relay):
+                    await self._workers.relay(connection, message.address)
+                elif isinstance(message, WheelRequest):
+                    await wheel_store.answer(self._state_dir / "wheels", connection, message)
                 elif self._dfs:
                     await self._dfs.answer(connection, message)
                 else:

@@ -1,5 +1,6 @@
 """The coordinator's end of each worker's session, which carries both task and chunk server messages."""
 
+import asyncio
 import itertools
 import logging
 import socket
@@ -14,7 +15,7 @@ from aiomr.dfs.protocol import ChunkServerMessage
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key
-from aiomr.net.connection import Connection, Rejected
+from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.endpoints import Listener, dial
 from aiomr.net.interfaces import external_host
 from aiomr.protocol.messages import (
@@ -106,6 +107,23 @@ class WorkerSessions:
             if self._live.get(info.name) is register:
                 del self._live[info.name]
             self._dispatcher.tell(WorkerLost(info.id))
+
+    async def relay(self, client: Connection, address: str) -> None:
+        """Join a client that cannot reach a worker to it, until either hangs up. No other host is dialled."""
+        if not self._key or all(live.info.address != address for live in self._live.values()):
+            raise Rejected(f"The coordinator has no worker at {address}.")
+        try:
+            worker = await dial(Address.parse(address), self._key, DIAL_BACK_TIMEOUT)
+        except Disconnected as error:
+            raise Rejected(error.message) from None
+        client.send(Done())
+        requests = asyncio.create_task(client.forward_to(worker))
+        requests.add_done_callback(lambda _: worker.close())
+        try:
+            await worker.forward_to(client)  # to its end, since a worker may reply and hang up
+        finally:
+            requests.cancel()
+            await asyncio.gather(requests, return_exceptions=True)
 
     def _on_message(self, worker: WorkerInfo, message: _TaskMessage) -> None:
         match message:

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from msgspec import Struct
 
@@ -16,6 +16,7 @@ from aiomr.protocol.messages import Refusal
 from aiomr.units import KiB, MiB
 
 SILENCE_TIMEOUT = 30.0  # seconds that a peer may stay silent while we wait for it
+RELAY_TIMEOUT = 600.0  # for a relay, whose two ends have timeouts of their own
 # With TLS's overhead, one data frame fits in one read of the event loop, and in a core's cache.
 DATA_FRAME_SIZE = 240 * KiB
 _MAX_BACKLOG = 4 * MiB  # reading pauses when this much is received and not yet consumed
@@ -90,6 +91,14 @@ class Connection(asyncio.Protocol):
                 raise ProtocolError(f"{self.peer} sent more data than it announced.")
             size -= len(frame.body)
             yield memoryview(frame.body)
+
+    async def forward_to(self, other: "Connection") -> NoReturn:
+        """Pass on every frame without decoding it. Raises when either connection ends."""
+        while True:
+            kind, body = await self._next_frame(None)
+            if other.is_open:
+                other._transport.writelines((frames.header(kind, len(body)), body))
+            await other.drain(RELAY_TIMEOUT)
 
     async def ask(self, request: Struct, expected: Any, timeout: float = SILENCE_TIMEOUT) -> Any:
         self.send(request)

@@ -8,7 +8,10 @@ from typing import Any
 
 import aiofiles
 
+from aiomr.filesystem import sync_path
 from aiomr.net.connection import DATA_FRAME_SIZE, SILENCE_TIMEOUT, Connection, Rejected
+from aiomr.net.disk import off_loop
+from aiomr.protocol.messages import Payload
 
 Opener = Callable[[Any, Any], AbstractAsyncContextManager[Any]]  # `aiofiles.open`, or `RunIO.open`
 
@@ -31,6 +34,12 @@ async def send_range(
             await connection.send_data(piece)
 
 
+async def send_file(connection: Connection, path: Path) -> None:
+    """Send a Payload, and the whole file."""
+    connection.send(Payload(size := path.stat().st_size))
+    await send_range(connection, path, 0, size)
+
+
 async def receive_range(
     connection: Connection,
     path: Path,
@@ -46,12 +55,14 @@ async def receive_range(
             await file.write(piece)
 
 
-async def receive_file(connection: Connection, path: Path, size: int) -> None:
+async def receive_file(connection: Connection, path: Path, size: int, *, sync: bool = False) -> None:
     """Write the next `size` bytes as a new file, which appears whole or not at all."""
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         draft.touch()
         await receive_range(connection, draft, 0, size)
+        if sync:
+            await off_loop(sync_path)(draft)
         draft.rename(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key
 from aiomr.net.connection import Connection, Disconnected
 from aiomr.net.endpoints import HANDSHAKE_TIMEOUT, dial
+from aiomr.protocol.messages import Done, Relay
 
 CONNECTIONS_PER_PEER = 4
 IDLE_CONNECTIONS = 64
@@ -28,7 +29,9 @@ class PeerSemaphores:
 class ConnectionPool:
     """Connections for requests and their replies: kept for reuse, and few to any one peer."""
 
-    def __init__(self, key: Key, per_peer: int = CONNECTIONS_PER_PEER) -> None:
+    def __init__(self, key: Key, per_peer: int = CONNECTIONS_PER_PEER, relay: Address | None = None) -> None:
+        """With a `relay`, the peers are workers, which are reached through that coordinator."""
+        self._relay = relay
         self._key = key
         self._peer_limits = PeerSemaphores(per_peer)
         self._idle: list[tuple[Address, Connection]] = []  # the longest unused first
@@ -37,7 +40,7 @@ class ConnectionPool:
     async def borrow(self, address: Address, timeout: float = HANDSHAKE_TIMEOUT) -> AsyncIterator[Connection]:
         """Lend a connection. The borrower must read every reply before returning it, or else raise."""
         async with self._peer_limits[address]:
-            connection = self._take(address) or await dial(address, self._key, timeout)
+            connection = self._take(address) or await self._dial(address, timeout)
             try:
                 yield connection
             except BaseException as error:
@@ -49,6 +52,16 @@ class ConnectionPool:
             self._idle.append((address, connection))
             if len(self._idle) > IDLE_CONNECTIONS:
                 self._idle.pop(0)[1].close()
+
+    async def _dial(self, address: Address, timeout: float) -> Connection:
+        connection = await dial(self._relay or address, self._key, timeout)
+        if self._relay:
+            try:
+                await connection.ask(Relay(str(address)), Done, timeout)
+            except BaseException:
+                connection.abort()
+                raise
+        return connection
 
     def _take(self, address: Address) -> Connection | None:
         self._idle = [entry for entry in self._idle if entry[1].is_open]

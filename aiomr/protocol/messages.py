@@ -136,6 +136,12 @@ class FetchBundle(Message, frozen=True):
     job: JobId
 
 
+class Relay(Message, frozen=True):
+    """Answered with Done, after which the connection carries its frames to and from the worker there."""
+
+    address: str
+
+
 class Lease(Message, frozen=True):
     """Answered with Done. The lease lasts while this connection is open; a Done from the client ends it."""
 

@@ -76,6 +76,7 @@ class WorkerInfo(Struct, frozen=True):
     slots: int
     memory: int
     gpus: int = 0
+    platform: str = ""  # which decides the wheels that it can install
 
 
 def tasks_at_once(slots: int, gpus: int, task_cpus: int, task_gpus: int) -> int:

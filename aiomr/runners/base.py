@@ -1,6 +1,7 @@
 """The `Runner` interface, the `Submission` that a runner executes, and the listener that it reports to."""
 
 import sys
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 from aiomr.errors import JobFailed
 from aiomr.protocol.messages import LogLine
 from aiomr.protocol.model import Description, JobStatus, Outcome
+from aiomr.protocol.packages import Environment
 from aiomr.submit.bundle.writer import BundleWriter
 from aiomr.submit.plan import Capacity
 from aiomr.submit.staging import Stager
@@ -44,9 +46,9 @@ class Submission(Struct, frozen=True):
     detach: bool
     description: Description
 
-    def write_bundle(self) -> Path:
+    def write_bundle(self, environment: Environment | None = None) -> Path:
         path = self.scratch / f"{self.spec.id}.zip"
-        self.bundle_writer.write(path, self.spec)
+        self.bundle_writer.write(path, self.spec, environment)
         return path
 
 
@@ -63,6 +65,7 @@ class Runner(Protocol):
     stager: Stager
     blocks: bool = False  # whether `run` blocks the event loop, which is then the caller's own
     workflow: MainAttempt | None = None  # whose steps its jobs are
+    packages: Sequence[str] = ()  # of the environment that its tasks run in, if the user has named one
 
     async def open(self) -> None: ...
 
@@ -72,6 +75,12 @@ class Runner(Protocol):
 
     async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
         """The slots and memory available. Waits until there is at least one slot."""
+
+    async def check_packages(
+        self, name: str, modules: Iterable[str], required: Collection[str], listener: JobListener
+    ) -> None:
+        """Warn of modules that workers lack, and refuse a job if each lacks one that is `required`."""
+        return None
 
     async def begin_workflow(self, name: str, description: Description, listener: JobListener) -> None:
         """Later jobs are the steps of one workflow. That matters only where there is a history."""

@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import time
 from bisect import bisect_right
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from aiomr.errors import ClusterError, UsageError
 from aiomr.net.address import Address
@@ -20,13 +23,15 @@ from aiomr.protocol.messages import (
     FilesFound,
     Lease,
     ListWorkers,
-    StatFiles,
+    Message,
     WaitingJob,
     Workers,
 )
 from aiomr.protocol.model import Description, JobPlan, JobStatus, Outcome, WorkerInfo
+from aiomr.protocol.packages import Environment, ModulesFound
 from aiomr.runners.base import JobListener, MainAttempt, QuietListener, Runner, Submission
 from aiomr.runners.coordinator_client import RECONNECT_DELAY, CoordinatorClient
+from aiomr.runners.package_check import PackageCheck
 from aiomr.storage import StorageContext
 from aiomr.submit.plan import Capacity, new_job_id
 from aiomr.submit.shared_path_probe import SharedPathProbe
@@ -34,9 +39,15 @@ from aiomr.submit.staging import DfsStager
 from aiomr.submit.threads import in_thread
 from aiomr.tasks.spec import JobSpec, WorkflowStage
 
+if TYPE_CHECKING:
+    from aiomr.packages.environments import LocalEnvironment
+
 CANCEL_TIMEOUT = 15.0
+MIN_WORKERS_TIMEOUT = 600.0
 WORKER_POLL_INTERVAL = 0.1
 PROBE_TIMEOUT = 5.0
+
+T = TypeVar("T")
 
 
 class ClusterRunner(Runner):
@@ -44,14 +55,22 @@ class ClusterRunner(Runner):
 
     outlives_client = True
 
-    def __init__(self, address: Address, key: Key) -> None:
+    def __init__(
+        self, address: Address, key: Key, min_workers: int = 1, environment: "LocalEnvironment | None" = None
+    ) -> None:
+        self.packages = environment.packages if environment else ()
+        self.uploaded: Environment | None = None  # whose wheels the coordinator has
+        self._environment = environment
+        self._uploading = asyncio.Lock()
+        self._min_workers = min_workers
+        self._package_check = PackageCheck(lambda worker, request: self._ask(worker, ModulesFound, request))
         self.description = f"on the cluster at {address}"
         self.coordinator = CoordinatorClient(address, key)
         self._client_id = os.urandom(8).hex()
         self._lease: Connection | None = None
         self._workers: list[WorkerInfo] = []
         self._probe = SharedPathProbe()
-        self._probe_connections = ConnectionPool(key)
+        self._probe_connections = ConnectionPool(key, relay=address)  # this host may reach no other
         storage = StorageContext(str(address), key.path)
         self.stager = self._stager = DfsStager(storage, self._probe, self._client_id)
         self._background = BackgroundTasks()
@@ -75,25 +94,35 @@ class ClusterRunner(Runner):
         self._probe_connections.close()
 
     async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
+        """Only the first job waits for more than one worker, so that losing one does not halt a workflow."""
         waiting = WaitingJob(job_name, self._client_id, self.workflow and self.workflow.workflow)
-        notified = False
+        deadline, notified = time.monotonic() + MIN_WORKERS_TIMEOUT, None
         while True:
             reply: Workers = await self.coordinator.retry(
                 lambda _: self.coordinator.ask(ListWorkers(waiting), Workers), listener
             )
-            if workers := [worker.info for worker in reply.workers if worker.state != "draining"]:
-                self._workers = workers
-                self._probe.targets = {info.id: partial(self._stat_files, info.address) for info in workers}
-                sizes = [(info.slots, info.gpus) for info in workers]
-                return Capacity(
-                    sum(info.slots for info in workers), min(info.memory for info in workers), sizes
+            workers = [worker.info for worker in reply.workers if worker.state != "draining"]
+            if len(workers) >= (wanted := self._min_workers):
+                break
+            if wanted > 1 and time.monotonic() > deadline:
+                raise ClusterError(
+                    f"After {MIN_WORKERS_TIMEOUT:g} s there are {len(workers):,} of {wanted:,} workers.",
+                    "Start more, or lower --min-workers.",
                 )
-            if not notified:
-                listener.notice(
-                    f"Waiting for a worker. Start one with: aiomr worker --connect {self.coordinator.address}"
-                )
-            notified = True
+            if notified != (notified := len(workers)):
+                whom = "a worker" if wanted == 1 else f"{wanted:,} workers, with {len(workers):,} so far"
+                command = f"aiomr worker --connect {self.coordinator.address}"
+                listener.notice(f"Waiting for {whom}. Start one with: {command}")
             await asyncio.sleep(WORKER_POLL_INTERVAL)
+        self._workers, self._min_workers = workers, 1
+        self._probe.targets = {info.id: partial(self._ask, info, FilesFound) for info in workers}
+        sizes = [(info.slots, info.gpus) for info in workers]
+        return Capacity(sum(info.slots for info in workers), min(info.memory for info in workers), sizes)
+
+    async def check_packages(
+        self, name: str, modules: Iterable[str], required: Collection[str], listener: JobListener
+    ) -> None:
+        await self._package_check.run(name, modules, required, self.packages, self._workers, listener.notice)
 
     async def begin_workflow(self, name: str, description: Description, listener: JobListener) -> None:
         plan = JobPlan(
@@ -119,7 +148,8 @@ class ClusterRunner(Runner):
 
     async def run(self, submission: Submission, listener: JobListener) -> JobStatus:
         plan = self._plan(submission)
-        bundle = await in_thread(submission.write_bundle)
+        await self._upload_environment(listener)
+        bundle = await in_thread(partial(submission.write_bundle, self.uploaded))
         try:
             try:
                 await self.coordinator.retry(lambda _: self.coordinator.submit(plan, bundle), listener)
@@ -132,9 +162,19 @@ class ClusterRunner(Runner):
             await self._cancel(plan.id, listener)
             raise
 
-    async def _stat_files(self, worker: str, request: StatFiles) -> FilesFound:
-        async with self._probe_connections.borrow(Address.parse(worker), PROBE_TIMEOUT) as connection:
-            reply: FilesFound = await connection.ask(request, FilesFound, PROBE_TIMEOUT)
+    async def _upload_environment(self, listener: JobListener) -> None:
+        platforms = {info.platform for info in self._workers}
+        async with self._uploading:
+            if self._environment and not (self.uploaded and platforms <= self.uploaded.wheels.keys()):
+                from aiomr.runners.wheel_upload import upload_environment
+
+                self.uploaded = await upload_environment(
+                    self._environment, platforms, self.coordinator, listener
+                )
+
+    async def _ask(self, worker: WorkerInfo, expected: type[T], request: Message) -> T:
+        async with self._probe_connections.borrow(Address.parse(worker.address), PROBE_TIMEOUT) as connection:
+            reply: T = await connection.ask(request, expected, PROBE_TIMEOUT)
             return reply
 
     def _plan(self, submission: Submission) -> JobPlan:

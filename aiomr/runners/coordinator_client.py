@@ -38,11 +38,13 @@ class CoordinatorClient:
             return await connection.ask(request, expected)
 
     async def submit(self, plan: JobPlan, bundle: Path | None) -> None:
-        size = bundle.stat().st_size if bundle else 0
-        async with self._watches.borrow(self.address) as connection:  # the watch will reuse it
-            connection.send(Submit(plan, PYTHON, size))
-            if bundle:
-                await send_range(connection, bundle, 0, size)
+        await self.upload(Submit(plan, PYTHON, bundle.stat().st_size if bundle else 0), bundle)
+
+    async def upload(self, request: Message, file: Path | None) -> None:
+        async with self._watches.borrow(self.address) as connection:  # a job's watch will reuse it
+            connection.send(request)
+            if file:
+                await send_range(connection, file, 0, file.stat().st_size)
             await connection.receive(Done)
 
     async def watch(self, job: str, listener: JobListener, *, follow: bool = True) -> JobStatus:

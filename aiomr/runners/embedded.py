@@ -32,7 +32,16 @@ logging.getLogger("aiomr").propagate = False
 
 
 class EmbeddedRunner(Runner):
-    def __init__(self, fork_server: ForkServer, key: Key, workers: int, slots: int, memory: int) -> None:
+    def __init__(
+        self,
+        fork_server: ForkServer,
+        key: Key,
+        workers: int,
+        slots: int,
+        memory: int,
+        environment: object = None,
+    ) -> None:
+        self._environment = environment  # that of the fork server, which lasts while it is referred to
         self.description = (
             f"on an embedded cluster of {plural(workers, 'worker')} with {plural(slots, 'slot')}"
         )

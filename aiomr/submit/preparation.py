@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,8 +64,17 @@ class Preparation:
         """Make `run`, in its thread, stop reading a generator or a pipe."""
         self._cancelled.set()
 
-    def run(self, storage: StorageContext, side_data_lock: threading.Lock, is_inline: bool) -> PreparedJob:
-        """The lock is for jobs that share side data from an iterator, which the first of them reads."""
+    def run(
+        self,
+        storage: StorageContext,
+        side_data_lock: threading.Lock,
+        is_inline: bool,
+        packages: Sequence[str] = (),
+    ) -> PreparedJob:
+        """The lock is for jobs that share side data from an iterator, which the first of them reads.
+
+        `packages` are those of the environment in which the tasks will run.
+        """
         job, options = self._job, self._options
         validate(job)
         check_reducers(job, options.reducers)
@@ -91,7 +101,7 @@ class Preparation:
             if finder and options.uses_cache and options.profile:
                 prepared = prepared._replace(cache_obstacle="a profile needs every task to run")
             elif finder and options.uses_cache:
-                found = finder.find(program, inputs, writer, is_inline)
+                found = finder.find(program, inputs, writer, is_inline, packages)
                 prepared = prepared._replace(dependencies=found, cache_obstacle=finder.obstacle)
             on_failure.pop_all()
         return prepared

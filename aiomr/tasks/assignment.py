@@ -14,6 +14,7 @@ STACK_FILE = "stack"
 CURSOR_FILE = "cursor"  # 8 bytes: the number of the record being mapped, from 1; or 0
 
 PRELOAD_FILE = "preload"  # in a bundle whose tasks are best forked from a process that has imported pyarrow
+ENVIRONMENT_FILE = "environment"  # in the bundle of a job that names its packages
 
 ENGINE_DIRECTORY = f"{Path(__file__).parent.parent}/"
 

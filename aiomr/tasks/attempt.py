@@ -215,7 +215,10 @@ class TaskAttempt:
             failure = describe(error, task.where(), None if in_combiner else task.calls.results)
         else:
             failure = describe(error, f"{self._step} failed", None)
-        return Failure(failure.cause, self._loader.as_submitted(failure.message))
+        message = self._loader.as_submitted(failure.message)
+        if assignment.may_decline and isinstance(error, ModuleNotFoundError) and error.name:
+            return visibility.missing_module(error.name, message, self._id.kind if task else None)
+        return Failure(failure.cause, message)
 
 
 def _find_corrupt_run(error: BaseException | None) -> CorruptRun | None:

@@ -87,7 +87,8 @@ def _as_bytes(value: Any) -> bytes:
 
 def is_skippable(error: BaseException) -> bool:
     """A DataError is a mistake in the job that the engine found, not a bad record."""
-    return isinstance(error, Exception) and not isinstance(error, DataError) and not stems_from_machine(error)
+    is_elsewhere = isinstance(error, DataError | ModuleNotFoundError)  # another worker may have the module
+    return isinstance(error, Exception) and not is_elsewhere and not stems_from_machine(error)
 
 
 def open_cursor(assignment: Assignment) -> memoryview:

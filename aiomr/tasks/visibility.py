@@ -16,6 +16,10 @@ from aiomr.tasks.spec import JobSpec
 
 MAX_FILES_SURVEYED = 10_000  # for one decline; the worker finds out about the others when it gets them
 
+INSTALL_HINT = (
+    "Name the job's packages in a PEP 723 block or with --requirements, or install them on the workers."
+)
+
 
 def require_inputs(spec: JobSpec, index: int) -> None:
     """Decline this map task if it cannot read its split, together with the others that could not."""
@@ -45,6 +49,12 @@ def require_output(output: Output, kinds: list[TaskKind]) -> None:
         )
         scope = Declined(reason, kinds=kinds)
         raise AttemptFailed(Failure("declined", message, declined=scope))
+
+
+def missing_module(name: str, message: str, kind: TaskKind | None) -> Failure:
+    """Decline the tasks of this kind, or all of the job's own if it could not even be loaded."""
+    scope = Declined(sendable(f"has no module {name}"), [kind] if kind else ["map", "reduce"])
+    return Failure("declined", f"{message}\n{INSTALL_HINT}", declined=scope)
 
 
 def _obstacle(file: File) -> tuple[str, str] | None:

@@ -1,13 +1,17 @@
 """Supervises one attempt: fetches its bundle and input, runs it in a task process, and cleans up."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
+from aiomr.net.connection import Rejected
 from aiomr.net.disk import off_loop
-from aiomr.protocol.model import Failure, Progress, Report
+from aiomr.packages.installer import BuildFailed
+from aiomr.protocol.model import Declined, Failure, Progress, Report
 from aiomr.protocol.orders import Start
-from aiomr.tasks.assignment import Assignment, worker_fault
+from aiomr.tasks.assignment import ENVIRONMENT_FILE, Assignment, worker_fault
+from aiomr.worker.environments import Environments
 from aiomr.worker.local_jobs import LocalJob
 from aiomr.worker.process_pool import ProcessPool
 from aiomr.worker.task_log import MAIN_OUTPUT_LIMIT, OUTPUT_LIMIT, TaskLog
@@ -21,6 +25,7 @@ class AttemptSupervisor:
         start: Start,
         job: LocalJob,
         pool: ProcessPool,
+        environments: Environments,
         worker: str,
         setting: str,
         printed: Callable[[str], None],
@@ -30,6 +35,7 @@ class AttemptSupervisor:
         self._start = start
         self._job = job
         self._pool = pool
+        self._environments = environments
         self._task_log = TaskLog(printed, MAIN_OUTPUT_LIMIT if attempt.kind == "main" else OUTPUT_LIMIT)
         self._scratch = job.scratch / str(attempt)
         self._runner = TaskRunner(pool, self._scratch, start.timeout, self._task_log, start.gpus)
@@ -82,6 +88,15 @@ class AttemptSupervisor:
 
     async def _run(self) -> Report | Failure:
         assignment = msgspec.structs.replace(self._assignment, bundle=str(await self._job.bundle()))
+        environment = Path(assignment.bundle, ENVIRONMENT_FILE)
+        if assignment.attempt.kind != "discard" and environment.exists():
+            try:
+                self._runner.fork_server = await self._environments.fork_server(self._job.id, environment)
+            except (BuildFailed, Rejected) as error:
+                scope = Declined(
+                    "cannot build the job's environment", ["map", "reduce", "rewrite", "publish"]
+                )
+                return Failure("declined", f"Building its environment failed:\n{error}", declined=scope)
         if assignment.attempt.kind == "reduce":
             return await self._run_reduce(assignment)
         return await self._runner.run(assignment)

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
+import time
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import NoReturn
@@ -19,10 +21,14 @@ from aiomr.net.connection import Connection, Disconnected, Rejected
 from aiomr.net.disk import off_loop
 from aiomr.net.endpoints import Listener, dial
 from aiomr.net.pool import ConnectionPool
+from aiomr.packages.distributions import describe_module
+from aiomr.packages.platforms import Platform
 from aiomr.protocol.messages import Done, FetchRuns, GetHost, Host, Identify, Register, StatFiles, Welcome
 from aiomr.protocol.model import WorkerInfo
+from aiomr.protocol.packages import FindModules, ModulesFound
 from aiomr.units import plural
 from aiomr.version import PYTHON
+from aiomr.worker.environments import Environments
 from aiomr.worker.local_jobs import LocalJobs
 from aiomr.worker.process_pool import ProcessPool
 from aiomr.worker.running_attempts import RunningAttempts
@@ -36,7 +42,7 @@ from aiomr.worker.work_dir import WorkDir
 REDIAL_DELAYS = 0.05, 1.0  # the first and the longest
 WORK_DIR_CHECK_INTERVAL = 1.0
 
-_PeerRequest = FetchRuns | Identify | StatFiles | ChunkRequest
+_PeerRequest = FetchRuns | Identify | StatFiles | FindModules | ChunkRequest
 
 log = logging.getLogger("aiomr.worker")
 
@@ -52,6 +58,8 @@ class WorkerOptions(Struct, frozen=True):
     keeps_chunks: bool = True
     bundles: Path | None = None  # the coordinator's own directory, if it runs in this process
     gpus: tuple[str, ...] = ()
+    max_memory: int | None = None  # of the worker and all its processes
+    coordinator_timeout: float = math.inf  # after which it gives up on a coordinator that it cannot reach
 
 
 class Worker:
@@ -83,8 +91,11 @@ class Worker:
                 self._chunks = CoordinatorLink(self._key, self._work_dir.path / "chunks")
             stack.callback(self._peers.pool.close)
             processes = ProcessPool(self._forks, options.slots, options.gpus)
+            environments = Environments(
+                self._work_dir.path, self._forks, options.coordinator, self._peers.pool
+            )
             self._jobs = LocalJobs(
-                self._work_dir, options.bundles or options.coordinator, self._peers, processes
+                self._work_dir, options.bundles or options.coordinator, self._peers, processes, environments
             )
             stack.push_async_callback(self._jobs.close)
             self._attempts = RunningAttempts(self._jobs)
@@ -93,11 +104,13 @@ class Worker:
             if self._chunks:
                 stack.push_async_callback(self._chunks.close)
             await processes.fork_ahead()
-            tasks = (
-                asyncio.create_task(self._keep_dialling()),
-                asyncio.create_task(self._leave_once_drained()),
-                asyncio.create_task(self._keep_work_dir()),
-            )
+            duties = [self._keep_dialling(), self._leave_once_drained(), self._keep_work_dir()]
+            duties.append(environments.expire())
+            if options.max_memory:
+                from aiomr.worker.memory_guard import guard_memory
+
+                duties.append(guard_memory(options.max_memory))
+            tasks = list(map(asyncio.create_task, duties))
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 done.pop().result()
@@ -136,8 +149,10 @@ class Worker:
             await listener.close()
 
     async def _keep_dialling(self) -> NoReturn:
-        delay, last_error = REDIAL_DELAYS[0], ""
+        delay, last_error, self._last_contact = REDIAL_DELAYS[0], "", time.monotonic()
         while True:
+            if time.monotonic() - self._last_contact > (timeout := self.options.coordinator_timeout):
+                raise ClusterError(f"Gave up on the coordinator after {timeout:g} s. {last_error}")
             if self._draining:  # its attempts ended with its session
                 self._drained.set()
             try:
@@ -189,6 +204,7 @@ class Worker:
             options.slots,
             options.memory,
             len(options.gpus),
+            str(Platform.here()),
         )
         jobs = self._jobs.by_id
         holds = [attempt for job in jobs.values() for attempt in job.holds()]
@@ -215,7 +231,7 @@ class Worker:
         try:
             await self._session.run(peer)
         finally:
-            self._session = None
+            self._session, self._last_contact = None, time.monotonic()
 
     async def _serve_peer(self, connection: Connection) -> None:
         while True:
@@ -230,6 +246,13 @@ class Worker:
                     raise Rejected(f"Another worker, {self._name}, answers there.")
                 case StatFiles() as request:
                     connection.send(await off_loop(stat_files)(request))
+                case FindModules() as request:
+                    connection.send(await off_loop(_find_modules)(request))
                 case request if self._chunks:
                     await self._chunks.answer(connection, request)
             await connection.drain()  # or replies pile up for a peer that asks without reading
+
+
+def _find_modules(request: FindModules) -> ModulesFound:
+    directories = list(map(os.fsdecode, request.other_directories))
+    return ModulesFound([describe_module(top, directories) for top in request.modules])

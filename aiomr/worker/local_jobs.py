@@ -13,6 +13,7 @@ from aiomr.net.disk import off_loop
 from aiomr.net.file_transfer import receive_file
 from aiomr.protocol.messages import FetchBundle, Payload
 from aiomr.protocol.model import AttemptId
+from aiomr.worker.environments import Environments
 from aiomr.worker.process_pool import ProcessPool
 from aiomr.worker.shuffle_fetcher import PeerConnections, ShuffleFetcher
 from aiomr.worker.work_dir import WorkDir, remove
@@ -109,8 +110,14 @@ class LocalJob:
 
 class LocalJobs:
     def __init__(
-        self, work_dir: WorkDir, bundles: Address | Path, peers: PeerConnections, processes: ProcessPool
+        self,
+        work_dir: WorkDir,
+        bundles: Address | Path,
+        peers: PeerConnections,
+        processes: ProcessPool,
+        environments: Environments,
     ) -> None:
+        self.environments = environments
         self.processes = processes
         self.work_dir = work_dir
         self._bundles = bundles
@@ -136,10 +143,12 @@ class LocalJobs:
         self.processes.retire_idle()  # they exit while the files are deleted
         await self._cleanups.finish()
         await asyncio.gather(self.processes.close(), *(job.close() for job in self.by_id.values()))
+        await self.environments.close()
 
     async def _clean_up(self, job: str, attempts: list[asyncio.Task[None]]) -> None:
         await asyncio.gather(*attempts, return_exceptions=True)
         self.processes.forget(job)
+        self.environments.release(job)
         if local := self.by_id.pop(job, None):
             await local.close()
             await off_loop(remove)(local.path)

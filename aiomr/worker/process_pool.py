@@ -106,8 +106,13 @@ class ProcessPool:
             while len(self._idle) < self._slots:
                 self._idle.append(await TaskProcess.fork(self._server))
 
-    async def take(self, job: str, preloaded: bool = False, gpus: int = 0) -> TaskProcess:
-        """With `preloaded`, a new process has pyarrow imported already. It has `gpus` devices to itself."""
+    async def take(
+        self, job: str, preloaded: bool = False, gpus: int = 0, server: ForkServer | None = None
+    ) -> TaskProcess:
+        """With `preloaded`, a new process has pyarrow imported already. It has `gpus` devices to itself.
+
+        `server` is that of the job's environment, if it has one.
+        """
         self._retire(lambda process: not process.is_alive)
         if own := [process for process in self._idle if (process.job, len(process.gpus)) == (job, gpus)]:
             self._idle.remove(process := own[-1])
@@ -117,7 +122,7 @@ class ProcessPool:
         try:
             if holders := [task for task, held in self._stopping.items() if set(held) & set(devices)]:
                 await asyncio.wait(holders)
-            process = await self._fresh(preloaded)
+            process = await self._fresh((server or self._server).preloaded() if preloaded else server)
         except BaseException:
             self._busy_gpus.difference_update(devices)
             raise
@@ -158,14 +163,14 @@ class ProcessPool:
         self._retire(lambda process: any(device in devices for device in process.gpus))
         return tuple(devices)
 
-    async def _fresh(self, preloaded: bool) -> TaskProcess:
-        if unused := [process for process in self._idle if process.job is None and not preloaded]:
+    async def _fresh(self, server: ForkServer | None) -> TaskProcess:
+        if unused := [process for process in self._idle if process.job is None and not server]:
             self._idle.remove(unused[-1])
             return unused[-1]
         # Other jobs' processes may hold a whole memory budget, which belongs to the slot.
         used = next((other for other in self._idle if other.job), None)
         self._retire(lambda other: other is used)
-        return await TaskProcess.fork(self._server.preloaded() if preloaded else self._server)
+        return await TaskProcess.fork(server or self._server)
 
     def _retire(self, predicate: Callable[[TaskProcess], bool]) -> None:
         for process in list(filter(predicate, self._idle)):

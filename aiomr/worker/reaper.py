@@ -37,6 +37,8 @@ class Reaper:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for inherited in self._lifeline, self._exits, self._wakeup:
             inherited.close()
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")  # when memory runs out, the kernel takes a task and not the worker
 
     def watch(self, task: int) -> None:
         """Return once the task process and all its descendants have ended."""

@@ -41,6 +41,7 @@ class RunningAttempts:
             start,
             self._jobs.get(attempt.job),
             self._jobs.processes,
+            self._jobs.environments,
             worker,
             self._jobs.work_dir.setting,
             printed=lambda text: self._send(TaskOutput(attempt, text)),

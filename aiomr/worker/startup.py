@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from aiomr import machine
 from aiomr.errors import UsageError
@@ -56,12 +57,27 @@ def budget(memory: int | str | None, slots: int = 1) -> int:
     return size
 
 
+def memory_limit(text: str | None) -> int | None:
+    """The value of --max-memory."""
+    if text is not None and parse_size(text) < MIN_SLOT_MEMORY:
+        raise UsageError(
+            f"--max-memory cannot be {text}, which no task fits in.", "Give it a unit, as in 16GB."
+        )
+    return None if text is None else parse_size(text)
+
+
 class ForkServer:
-    def __init__(self, environment: Mapping[str, str] = {}, preload: bool = False) -> None:
+    def __init__(
+        self, environment: Mapping[str, str] = {}, preload: bool = False, python: Path | None = None
+    ) -> None:
+        """`python` is that of a job's environment, whose commands its tasks then find first too."""
+        self._python = python
         self._preload = preload
         self._lock = threading.Lock()
         self._preloaded: ForkServer | None = None
         self._environment = {**os.environ, **environment, "PYTHONHASHSEED": "0"}
+        if python and not preload:
+            self._environment["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         self._start()
 
     def _start(self) -> None:
@@ -70,7 +86,7 @@ class ForkServer:
         with theirs:
             self._process = subprocess.Popen(
                 [
-                    sys.executable,
+                    self._python or sys.executable,
                     "-P",
                     "-c",
                     _FORK_SERVER,
@@ -87,8 +103,11 @@ class ForkServer:
     def preloaded(self) -> "ForkServer":
         """A second server, which has imported pyarrow. It starts with the first job that needs it."""
         with self._lock:
-            self._preloaded = self._preloaded or ForkServer(self._environment, preload=True)
+            self._preloaded = self._preloaded or ForkServer(self._environment, True, self._python)
             return self._preloaded
+
+    def sibling(self, python: Path) -> "ForkServer":
+        return ForkServer(self._environment, python=python)
 
     def fork(self, descriptors: Sequence[int]) -> None:
         """Ask for a task process with this channel, output and lifeline."""

@@ -10,6 +10,7 @@ from aiomr.net.connection import Disconnected
 from aiomr.protocol.model import Failure, Report
 from aiomr.tasks.assignment import PRELOAD_FILE, Assignment, TaskProgress, crash_stack, crashed_record
 from aiomr.worker.process_pool import ProcessPool, TaskProcess
+from aiomr.worker.startup import ForkServer
 from aiomr.worker.task_log import TaskLog
 from aiomr.worker.work_dir import make_empty
 
@@ -25,6 +26,7 @@ class TaskRunner:
     ) -> None:
         """With `gpus`, the task sees that many of the pool's devices, and no others."""
         self.progress = TaskProgress(0, 0, 0, "")
+        self.fork_server: ForkServer | None = None  # of the job's environment
         self._pool = pool
         self._gpus = gpus
         self._scratch = scratch
@@ -61,7 +63,10 @@ class TaskRunner:
     async def _run_in_process(self, assignment: Assignment) -> Report | Failure:
         make_empty(self._scratch)
         process = await self._pool.take(
-            assignment.attempt.job, Path(assignment.bundle, PRELOAD_FILE).exists(), self._gpus or 0
+            assignment.attempt.job,
+            Path(assignment.bundle, PRELOAD_FILE).exists(),
+            self._gpus or 0,
+            self.fork_server,
         )
         process.on_output = self._task_log.write
         outcome: Report | Failure | None = None

@@ -41,8 +41,10 @@ def run(*command, cwd=None):
         raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stdout[-4000:]}")
 
 
-def install_from_conda_forge(package, prefix):
-    run("micromamba", "create", "-y", "-p", prefix, "--override-channels", "-c", "conda-forge", package)
+def install_from_conda_forge(packages, prefix):
+    with locked("conda"):
+        channel = "--override-channels", "-c", "conda-forge"
+        run("micromamba", "create", "-y", "-p", prefix, *channel, *packages.split())
 
 
 def free_ports(count):

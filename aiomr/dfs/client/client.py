@@ -29,7 +29,7 @@ class DfsClient:
         """`worker` names the one on which this process runs, whose disk it then prefers."""
         self.address = address
         self.worker = worker
-        self.connections = BlockingPool(key)
+        self.connections = BlockingPool(key, relay=None if worker else address)
         self.retry_timeout = limits.RETRY_TIMEOUT
         self.on_wait: Callable[[str], None] = lambda reason: None
         self.failed_at: dict[str, float] = {}  # when each worker last failed to answer

@@ -17,9 +17,10 @@ from aiomr.net import frames
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import COPY_HINT, Key
 from aiomr.protocol.handshake import OURS, Hello, mismatch
-from aiomr.protocol.messages import Refusal
+from aiomr.protocol.messages import Done, Refusal, Relay
 
 DIAL_TIMEOUT = 10.0
+DIRECT_TIMEOUT = 1.0  # for a worker to accept a connection, if there is a relay to try instead
 IDLE_CONNECTIONS = 32
 
 
@@ -30,11 +31,12 @@ class Unreachable(Exception):
 class BlockingConnection:
     """One connection, for one thread at a time. An `Error` in reply is raised as `OSError`."""
 
-    def __init__(self, address: Address, key: Key) -> None:
+    def __init__(self, address: Address, key: Key, connect_timeout: float = DIAL_TIMEOUT) -> None:
         self.address = address
         self._idle = False
         with self._as_unreachable():
-            plain = socket.create_connection(address, DIAL_TIMEOUT)
+            plain = socket.create_connection(address, connect_timeout)
+            plain.settimeout(DIAL_TIMEOUT)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
                 self._socket = key.client.wrap_socket(plain)
@@ -130,7 +132,10 @@ class BlockingConnection:
 class BlockingPool:
     """Connections kept for reuse, shared by all threads."""
 
-    def __init__(self, key: Key) -> None:
+    def __init__(self, key: Key, relay: Address | None = None) -> None:
+        """`relay` is the coordinator, through which to reach a worker that cannot be reached directly."""
+        self._relay = relay
+        self._is_direct: dict[Address, bool] = {}  # how each worker was last reached
         self._key = key
         self._idle: list[BlockingConnection] = []  # the longest unused first
         self._lock = threading.Lock()
@@ -144,7 +149,36 @@ class BlockingPool:
                 if connection.is_reusable:
                     return connection
                 connection.close()
-        return BlockingConnection(address, self._key)
+        if self._relay in (None, address):
+            return BlockingConnection(address, self._key)
+        return self._dial_worker(address)
+
+    def _dial_worker(self, address: Address) -> BlockingConnection:
+        """Behind a tunnel every direct try would time out, so the first that does stands for the rest."""
+        known = self._is_direct.copy()
+        tries_direct = known.get(address, not known or any(known.values()))
+        try:
+            connection = self._dial(address, is_direct=tries_direct)
+        except (Unreachable, ClusterError) as error:  # here, another cluster may have that address
+            try:
+                connection = self._dial(address, is_direct=(tries_direct := not tries_direct))
+            except (Unreachable, ClusterError):
+                raise Unreachable(error) from None
+        self._is_direct[address] = tries_direct
+        return connection
+
+    def _dial(self, address: Address, is_direct: bool) -> BlockingConnection:
+        if is_direct:
+            return BlockingConnection(address, self._key, DIRECT_TIMEOUT)
+        assert self._relay
+        connection = BlockingConnection(self._relay, self._key)
+        connection.address = address
+        try:
+            connection.ask(Relay(str(address)), Done, DIAL_TIMEOUT)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def give_back(self, connection: BlockingConnection) -> None:
         if not connection.is_reusable:

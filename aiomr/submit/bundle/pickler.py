@@ -48,6 +48,7 @@ class ProgramPickler(DefinitionPickler):
         self._buffer = file or io.BytesIO()
         super().__init__(self._buffer, script_of(program.job))
         self.modules: set[str] = set()  # those that unpickling or running the program may import
+        self.required: set[str] = set()  # those that unpickling does
         self.source_lines: dict[str, list[str]] = {}
         self.module_changes: list[Setting] = []
         self._program = program
@@ -80,13 +81,14 @@ class ProgramPickler(DefinitionPickler):
 
     def note_import(self, module: str) -> None:
         self.modules.add(module)
+        self.required.add(module)
 
     def reducer_override(self, obj: Any) -> Any:
         self._latest = self._pickled[id(obj)] = obj
         if isinstance(obj, CodeType):  # cloudpickle would drop its file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, ModuleType):
-            self.modules.add(obj.__name__)
+            self.note_import(obj.__name__)
         elif isinstance(obj, FunctionType | type):
             self._note_definition(obj)
         elif isinstance(obj, threading.Thread):
@@ -103,7 +105,7 @@ class ProgramPickler(DefinitionPickler):
         if self.is_by_value(module):
             self._job_modules.setdefault(module, False)
         else:
-            self.modules.add(module)
+            self.note_import(module)
         if not isinstance(definition, FunctionType) or is_installed(file := definition.__code__.co_filename):
             return
         if file not in self.source_lines:

@@ -22,15 +22,16 @@ from aiomr.formats import Lines
 from aiomr.formats.base import derives_from
 from aiomr.formats.parts import file_format
 from aiomr.job import Job, parameters
+from aiomr.protocol.packages import Environment
 from aiomr.storage import File, StorageContext, is_stream, open_file
 from aiomr.storage.schemes import absolute
-from aiomr.submit.bundle.local_modules import local_files
+from aiomr.submit.bundle.local_modules import imports_in, local_files
 from aiomr.submit.bundle.pickler import ProgramPickler
 from aiomr.submit.bundle.process_settings import environment_changes
 from aiomr.submit.inputs import InputResolver, ResolvedInput, defining_directory
 from aiomr.submit.result_location import BaseResult
 from aiomr.tasks import bundle
-from aiomr.tasks.assignment import PRELOAD_FILE
+from aiomr.tasks.assignment import ENVIRONMENT_FILE, PRELOAD_FILE
 from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.inputs import Input, is_frame
 from aiomr.tasks.spec import JobSpec, Program
@@ -120,7 +121,13 @@ class BundleWriter:
         with _shipping("a module"):
             return LocalModules(origins, {name: file.read_bytes() for name, file in files.items()})
 
-    def write(self, path: Path, spec: JobSpec) -> None:
+    @property
+    def imported(self) -> set[str]:
+        """All the modules that its tasks may import, as far as its code and its local modules show."""
+        sources = (source for name, source in self.modules.sources.items() if name.endswith(".py"))
+        return self.pickler.modules.union(*map(imports_in, sources), ["pyarrow"] * self.uses_pyarrow)
+
+    def write(self, path: Path, spec: JobSpec, environment: Environment | None = None) -> None:
         origins, sources = self.modules
         with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
             archive.writestr(bundle.HEADER, msgspec.json.encode(bundle.OUR_HEADER))
@@ -135,6 +142,8 @@ class BundleWriter:
                 and self._may_preload(origins)
             ):
                 archive.writestr(PRELOAD_FILE, b"")
+            if environment:
+                archive.writestr(ENVIRONMENT_FILE, msgspec.json.encode(environment))
             for name, source in sources.items():
                 archive.writestr(f"{bundle.MODULES}/{name}", source)
             for name, file in self._side_files.items():

@@ -1,6 +1,6 @@
 """All that a job's tasks depend on: its definition, side data, modules, packages, settings and inputs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
@@ -50,7 +50,12 @@ class DependencyFinder:
                 self._assign_ids(dict.fromkeys([*self._before.classes, *fingerprinter.classes]))
 
     def find(
-        self, program: Program, inputs: list[ResolvedInput], writer: BundleWriter, is_inline: bool
+        self,
+        program: Program,
+        inputs: list[ResolvedInput],
+        writer: BundleWriter,
+        is_inline: bool,
+        packages: Sequence[str],
     ) -> Dependencies | None:
         """`writer` has pickled the program."""
         if self.obstacle:
@@ -81,6 +86,9 @@ class DependencyFinder:
             for kind, names in (maps, self._modules), (reduces, writer.pickler.modules):
                 versions = environment.package_versions(names)
                 kind.code |= {f"the package {name}": digest_of(version) for name, version in versions.items()}
+            for package in packages:
+                label = f"the package {package.split()[0]}"
+                maps.code[label] = digest_of(maps.code.get(label), package)
             files = [
                 digest_of(version, formats[id(input.format)], input.name)
                 for input in inputs

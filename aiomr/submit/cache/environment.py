@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.machinery import SourceFileLoader
-from importlib.util import find_spec
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from aiomr.filesystem import file_identity
+from aiomr.packages.distributions import owners_of, places_of, third_party
 from aiomr.runs.definition_pickler import source_of
 from aiomr.submit.bundle.local_modules import is_installed
 from aiomr.submit.bundle.module_changes import initial_values
@@ -51,46 +51,19 @@ def module_file(source: bytes, is_python: bool) -> ModuleFile:
 
 def package_versions(modules: Iterable[str]) -> dict[str, str]:
     """Of those that are installed, by top-level name. Python's version covers its own library."""
-    tops = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names - {"", "aiomr", "__main__"}
-    return {top: version for top in sorted(tops) if (version := _version(top))}
+    found = {top: list(filter(is_installed, places_of(top))) for top in third_party(modules)}
+    return {top: " ".join(map(_version, places)) for top, places in found.items() if places}
 
 
-def _version(top: str) -> str:
-    try:
-        spec = find_spec(top)
-    except (ImportError, ValueError):
-        return ""
-    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    found = [
-        _distributions(Path(place), os.stat(os.path.dirname(place)).st_mtime_ns)
-        for place in map(os.path.abspath, filter(os.path.exists, places))
-        if is_installed(place)
-    ]
-    return " ".join(found)
+def _version(place: str) -> str:
+    owners = " ".join(owner.identity for owner in owners_of(place))
+    return owners or _version_of_files(Path(place), os.stat(os.path.dirname(place)).st_mtime_ns)
 
 
 @lru_cache(1024)
-def _distributions(place: Path, directory_version: int) -> str:
-    """The names and versions of those that installed this file or package. `importlib.metadata` is slower."""
-    everything = sorted(place.parent.glob("*.dist-info"))
-    namesakes = [info for info in everything if info.name.lower().startswith(f"{place.name.lower()}-")]
-    is_namespace = place.is_dir() and not (place / "__init__.py").exists()
-    for candidates in [everything] if is_namespace else [namesakes, everything]:
-        if owners := [version for info in candidates if (version := _if_owner(info, place.name))]:
-            return " ".join(owners)
-    files = (
-        [place] if place.is_file() else sorted(place.rglob("*.py"))
-    )  # as a system's packages are installed
+def _version_of_files(place: Path, directory_version: int) -> str:
+    files = [place] if place.is_file() else sorted(place.rglob("*.py"))
     return digest_of([file_identity(file) for file in files])
-
-
-def _if_owner(info: Path, name: str) -> str:
-    """One that came from a directory or a repository may change and keep its version."""
-    with suppress(OSError):
-        record = b"\n" + (info / "RECORD").read_bytes()
-        if any(b"\n" + os.fsencode(name) + end in record for end in (b"/", b",")):
-            return info.stem + (f" {digest_of(record)}" if (info / "direct_url.json").exists() else "")
-    return ""
 
 
 def process_settings(

@@ -1,0 +1,162 @@
+"""Starts, mends and stops the workers of a cluster through ssh."""
+
+import asyncio
+import hashlib
+import socket
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from pathlib import Path
+
+from aiomr.errors import ClusterError
+from aiomr.launch import ssh
+from aiomr.launch.detached import POLL_INTERVAL
+from aiomr.launch.head import AIOMR, COORDINATOR_TIMEOUT, JOIN_TIMEOUT, Display, Head, own_addresses
+from aiomr.launch.host_list import worker_name
+from aiomr.launch.installation import Installation
+from aiomr.launch.record import Record, SshHost
+from aiomr.net.address import DEFAULT_PORT, Address
+from aiomr.net.discovery import this_allocation
+from aiomr.net.home import home
+from aiomr.packages.environments import LocalEnvironment
+from aiomr.packages.installer import BUILD_TIMEOUT
+from aiomr.packages.platforms import Platform
+from aiomr.packages.requirements import Requirements
+from aiomr.packages.wheels import wheel_path
+from aiomr.protocol.packages import Wheel
+from aiomr.submit.threads import in_thread
+from aiomr.units import format_size, plural
+
+AT_ONCE = 32  # hosts
+LOGINS_AT_ONCE = 8  # an sshd that they all go through drops logins beyond ten
+
+
+class SshCluster:
+    def __init__(self, record: Record, head: Head, display: Display) -> None:
+        self._record = record
+        self._head = head
+        self._display = display
+        # So that two clusters on one host and login keep apart.
+        self._id = _digest(socket.gethostname(), str(home()), this_allocation())[:12]
+        self._wheels: dict[tuple[object, ...], asyncio.Future[list[Wheel]]] = {}
+        self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
+
+    async def up(self, hosts: Mapping[str, SshHost]) -> dict[str, str]:
+        """Returns why each host that failed did."""
+        record = self._record
+        self._environments = {
+            file: LocalEnvironment.find(Requirements.read([file]), self._display.say)
+            for file in {host.requirements for host in hosts.values()}
+            if file
+        }
+        if not self._head.process.is_running():
+            record.listen = record.listen or str(_free_address())
+            flags = f"--listen={record.listen}", f"--key={record.key}", f"--allocation={this_allocation()}"
+            await self._head.start([*AIOMR, "coordinator", *flags])
+            record.listen = str(Address.parse(record.listen)._replace(port=self._head.client.address.port))
+            record.save()
+        return await self._on_each(hosts, lambda name: self._start(name, hosts[name]))
+
+    async def down(self) -> dict[str, str]:
+        """Returns why each host that failed did."""
+
+        async def stop(name: str) -> None:
+            async with self._connect(name, self._record.hosts[name]) as agent:
+                await agent.call("stop")
+
+        return await self._on_each(list(self._record.hosts), stop)
+
+    async def _on_each(
+        self, names: Iterable[str], action: Callable[[str], Awaitable[None]]
+    ) -> dict[str, str]:
+        turns, failures = asyncio.Semaphore(AT_ONCE), dict.fromkeys(names, "")
+
+        async def attempt(name: str) -> None:
+            async with turns:
+                try:
+                    await action(name)
+                except ClusterError as error:
+                    failures[name] = str(error)
+                finally:
+                    self._display.show(name, None)
+
+        await asyncio.gather(*map(attempt, failures))
+        return {name: why for name, why in failures.items() if why}
+
+    def _connect(self, name: str, host: SshHost) -> AbstractAsyncContextManager[ssh.RemoteAgent]:
+        self._display.show(name, "connecting")
+        return ssh.connect(host.ssh, name, host.python, self._id, self._logins)
+
+    async def _start(self, name: str, host: SshHost) -> None:
+        record, show = self._record, partial(self._display.show, name)
+        async with self._connect(name, host) as agent:
+            facts = await agent.call("describe")
+            show("packing")
+            wheels = await self._wheels_for(host, Platform.parse(facts["platform"]))
+            await self._send(agent, name, await agent.call("missing", [wheel.id for wheel in wheels]))
+            show("installing")
+            contents = {wheel.name: wheel.id for wheel in wheels}
+            await agent.call("install", _digest(*sorted(contents.values())), contents, timeout=BUILD_TIMEOUT)
+            show("starting")
+            record.hosts[name] = host  # first, so that `down` finds the worker if this is interrupted
+            record.save()
+            listen, earlier = (
+                Address.parse(record.listen),
+                {worker.id for worker in await self._head.workers()},
+            )
+            addresses = [host.advertise] if host.advertise else own_addresses(listen, facts["caller"])
+            arguments = [f"--name={worker_name(name)}", f"--coordinator-timeout={COORDINATOR_TIMEOUT}"]
+            key, (flags, work_dir) = (
+                Path(record.key).read_text(),
+                (host.worker.arguments, host.worker.work_dir),
+            )
+            is_new = await agent.call("start", key, addresses, listen.port, arguments + flags, work_dir)
+            slots = await self._joined(agent, earlier if is_new else set())
+        self._display.say(
+            f"{name} {'has joined' if is_new else 'is up already'}, with {plural(slots, 'slot')}."
+        )
+
+    async def _wheels_for(self, host: SshHost, platform: Platform) -> list[Wheel]:
+        if (key := (host.requirements, host.wheel_dir, platform)) not in self._wheels:
+            wheel_dir = Path(host.wheel_dir) if host.wheel_dir else None
+            installation = Installation(self._environments.get(host.requirements or ""), wheel_dir)
+            self._wheels[key] = in_thread(partial(installation.wheels_for, platform, self._display.say))
+        return await self._wheels[key]
+
+    async def _send(self, agent: ssh.RemoteAgent, name: str, ids: list[str]) -> None:
+        files = {id: wheel_path(id) for id in ids}
+        sent, total = 0, sum(file.stat().st_size for file in files.values())
+
+        def on_sent(size: int) -> None:
+            nonlocal sent
+            sent += size
+            self._display.show(
+                name, f"sending {plural(len(ids), 'package')}: {sent / total:.0%} of {format_size(total)}"
+            )
+
+        for id, file in files.items():
+            await agent.send_file(id, file, on_sent)
+
+    async def _joined(self, agent: ssh.RemoteAgent, earlier: set[str]) -> int:
+        """Returns its slots. `earlier` are the ids of sessions that cannot be this worker's."""
+        deadline = time.monotonic() + JOIN_TIMEOUT
+        while True:
+            name, log = await agent.call("check")
+            for worker in await self._head.workers():
+                if worker.id not in earlier and worker.name == name:
+                    return worker.slots
+            if time.monotonic() > deadline:
+                raise ClusterError(f"Its worker has not joined after {JOIN_TIMEOUT:g} s. {log}")
+            await asyncio.sleep(2 * POLL_INTERVAL)
+
+
+def _free_address() -> Address:
+    """The usual port, unless another user of this machine has it."""
+    with suppress(OSError), socket.create_server(("", DEFAULT_PORT)):
+        return Address("0.0.0.0", DEFAULT_PORT)
+    return Address("0.0.0.0", 0)
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
