@@ -1,6 +1,7 @@
 """What `aiomr up` and `aiomr down` do, whichever way the workers are started."""
 
 import asyncio
+import os
 import shutil
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -99,6 +100,8 @@ async def _report(failures: Mapping[str, str], head: Head, display: Display) -> 
     size = f"{plural(len(workers), 'worker')} and {plural(sum(worker.slots for worker in workers), 'slot')}"
     display.say(f"The cluster is up, with {size}. `aiomr submit` now uses it, and `aiomr down` stops it.")
     display.say(head.dashboard())
+    if elsewhere := os.environ.get("AIOMR_CONNECT"):
+        display.say(f"Warning: commands will use {elsewhere} instead, until you unset AIOMR_CONNECT.")
     if failures:
         raise _SomeFailed(f"{plural(len(failures), 'host')} did not join:\n{_listed(failures)}")
 

@@ -18,6 +18,7 @@ from aiomr.launch.record import launch_directory
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key
 from aiomr.net.discovery import announced, this_allocation
+from aiomr.net.home import home
 from aiomr.net.interfaces import external_host
 from aiomr.protocol.messages import Jobs, ListJobs, ListWorkers, Workers
 from aiomr.protocol.model import WorkerInfo
@@ -50,7 +51,7 @@ class Head:
             )
 
     async def start(self, command: Sequence[str | Path]) -> None:
-        self.process.start(command)
+        self.process.start(command, {"AIOMR_HOME": str(home())})
         deadline = time.monotonic() + START_TIMEOUT
         while not (announced(this_allocation()) and self.dashboard()):
             if not self.process.is_running() or time.monotonic() > deadline:

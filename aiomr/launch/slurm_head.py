@@ -9,14 +9,16 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import uvloop
 
 from aiomr.errors import AiomrError
-from aiomr.launch.head import AIOMR, Head
+from aiomr.launch.head import AIOMR, START_TIMEOUT, Head
 from aiomr.launch.slurm import (
+    COMMAND_TIMEOUT,
     JOB_FILE,
     MAX_QUEUE_INTERVAL,
     SLURM_LOG,
@@ -52,7 +54,9 @@ def main(listen: str, key: str, nodes: str) -> None:
 
 
 def _appears(file: Path, coordinator: subprocess.Popen[bytes]) -> bool:
-    while not file.exists() and _goes_on(coordinator, CHECK_INTERVAL / 4):
+    """It does not if `up` has been killed."""
+    deadline = time.monotonic() + START_TIMEOUT + COMMAND_TIMEOUT
+    while not file.exists() and time.monotonic() < deadline and _goes_on(coordinator, CHECK_INTERVAL / 4):
         pass
     return file.exists()
 
@@ -82,7 +86,7 @@ def _watch_job(directory: Path, coordinator: subprocess.Popen[bytes]) -> None:
             if uvloop.run(_has_workers()):
                 pause = 5 * CHECK_INTERVAL
             elif not job_state(job)[0]:
-                return
+                return (directory / JOB_FILE).unlink()  # since Slurm may use the id again
             else:
                 pause = min(MAX_QUEUE_INTERVAL, 1.2 * pause)
     slurm("scancel", job)
