@@ -1,6 +1,7 @@
 """The `aiomr` command. Each command imports what it needs when it runs, so that all of them start quickly."""
 
 import gc
+import os
 import sys
 
 from aiomr.cli.process import INTERRUPTED, exit_at_once, on_termination_signals
@@ -26,6 +27,10 @@ def main() -> None:
         sys.exit(REFUSED if isinstance(error, UsageError) else FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    except SystemExit as exit:
+        if isinstance(exit.__context__, BrokenPipeError):  # or Python would report it again as it ends
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        raise
     finally:
         on_termination_signals(exit_at_once)
         gc.freeze()  # skips a slow garbage collection of every module at exit

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from aiomr.packages.environments import LocalEnvironment
 
+_ENTERED = "AIOMR_ENTERED"  # since building a local project may change it, which would mean building again
 _OPENS_BLOCK = re.compile(rb"^(\xef\xbb\xbf)?# /// script\s*$", re.MULTILINE)
 
 
@@ -29,10 +30,14 @@ def enter_environment(target: str, file: Path | None, quiet: bool = False) -> "L
 
     if not (requirements := Requirements.read(sources)):
         return None
+    if key := os.environ.pop(_ENTERED, ""):
+        return LocalEnvironment.build(requirements, lambda _: None, key=key)
     environment = LocalEnvironment.find(
         requirements, lambda text: None if quiet else print(text, file=sys.stderr)
     )
     if python := environment.python:
         variables = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"}
-        os.execve(python, [str(python), "-P", "-m", "aiomr", *sys.argv[1:]], variables)
+        os.execve(
+            python, [str(python), "-P", "-m", "aiomr", *sys.argv[1:]], variables | {_ENTERED: environment.key}
+        )
     return environment

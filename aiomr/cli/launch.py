@@ -88,6 +88,9 @@ def up(
 
 
 def down(
+    hosts: Annotated[
+        list[str] | None, Argument(metavar="[HOST]...", help="Drain and remove only these workers.")
+    ] = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", min=0, help="How long to wait for running jobs.")
     ] = 300,
@@ -98,7 +101,9 @@ def down(
 
     allow_many_files()
     with closing(LaunchProgress()) as display:
-        run_until_signal(commands.down(timeout, display))
+        run_until_signal(
+            commands.remove_hosts(hosts, timeout, display) if hosts else commands.down(timeout, display)
+        )
 
 
 def key(file: Annotated[Path, Argument(metavar="FILE", help="Where to write it.")]) -> None:

@@ -64,7 +64,7 @@ class ClientRequests:
                 connection.send(Jobs(self._dispatcher.jobs(select, id)))
             case ListWorkers(waiting):
                 self._dispatcher.waiting_jobs(waiting)
-                connection.send(Workers(self._dispatcher.scheduler.workers()))
+                connection.send(Workers(self._dispatcher.scheduler.workers(), len(self._leases)))
             case Lease(client):
                 await self._hold_lease(connection, client)
             case FetchBundle(job):

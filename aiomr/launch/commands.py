@@ -15,7 +15,7 @@ from aiomr.launch.ssh_cluster import SshCluster
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key, KeyPath
 from aiomr.net.discovery import this_allocation
-from aiomr.units import plural
+from aiomr.units import plural, some_of
 
 SLURM_EXIT_TIMEOUT = 90.0
 
@@ -65,6 +65,18 @@ async def down(timeout: float, display: Display) -> None:
             shutil.rmtree(launch_directory())
 
 
+async def remove_hosts(names: list[str], timeout: float, display: Display) -> None:
+    with locked_record() as record:
+        if unknown := [name for name in names if name not in record.hosts]:
+            known = f"It has started {some_of(list(record.hosts), 20)}." if record.hosts else ""
+            raise UsageError(f"`aiomr up` has not started {unknown[0]} through ssh.", known)
+        if failures := await SshCluster(record, Head(), display).down(names, timeout):
+            raise ClusterError(
+                f"These hosts are forgotten, but may still have a worker:\n{_listed(failures)}"
+            )
+        display.say(f"Removed {some_of(names)}.")
+
+
 @asynccontextmanager
 async def _starting(listen: str | None, key: KeyPath, display: Display) -> AsyncIterator[tuple[Record, Head]]:
     """A new cluster that is interrupted, or that gets no worker, is taken down again."""
@@ -84,7 +96,11 @@ async def _starting(listen: str | None, key: KeyPath, display: Display) -> Async
             yield record, head
         except _SomeFailed:
             raise
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError):
+                display.say(
+                    "Interrupted. " + ("Stopping what has started." if is_new else "The cluster stays up.")
+                )
             if is_new:
                 await _stop(record, head, display)
             raise
@@ -112,10 +128,7 @@ async def _stop(record: Record, head: Head, display: Display) -> dict[str, str]:
     if (file := run_directory() / JOB_FILE).exists():
         await _cancel(file.read_text(), display)
         file.unlink()
-    failures = await SshCluster(record, head, display).down()
-    record.hosts.clear()
-    record.save()
-    return failures
+    return await SshCluster(record, head, display).down(list(record.hosts))
 
 
 async def _cancel(job: str, display: Display) -> None:

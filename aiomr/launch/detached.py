@@ -12,7 +12,7 @@ from typing import TextIO
 from aiomr.errors import ClusterError
 from aiomr.filesystem import try_lock
 
-STOP_TIMEOUT = 20.0  # for each of the two signals
+STOP_TIMEOUT = 20.0  # after each signal
 POLL_INTERVAL = 0.05
 LOG_TAIL = 4096  # bytes
 
@@ -54,12 +54,13 @@ class Detached:
             return False
         return lock is None
 
-    def stop(self) -> None:
-        for number in signal.SIGINT, signal.SIGKILL:
+    def stop(self, drain_timeout: float = 0) -> None:
+        steps = [(signal.SIGTERM, drain_timeout)] if drain_timeout else []
+        for number, timeout in *steps, (signal.SIGINT, STOP_TIMEOUT), (signal.SIGKILL, STOP_TIMEOUT):
             with suppress(ProcessLookupError, FileNotFoundError, ValueError):
                 if self.is_running():
                     os.kill(int(self._lock.read_text()), number)
-            deadline = time.monotonic() + STOP_TIMEOUT
+            deadline = time.monotonic() + timeout
             while time.monotonic() < deadline:
                 if not self.is_running():
                     return

@@ -23,7 +23,7 @@ from aiomr.net.interfaces import external_host
 from aiomr.protocol.messages import Jobs, ListJobs, ListWorkers, Workers
 from aiomr.protocol.model import WorkerInfo
 from aiomr.runners.coordinator_client import CoordinatorClient
-from aiomr.units import some_of
+from aiomr.units import plural, some_of
 
 AIOMR = sys.executable, "-P", "-m", "aiomr"
 START_TIMEOUT = 60.0
@@ -78,13 +78,16 @@ class Head:
         return [worker.info for worker in reply.workers]
 
     async def drain(self, timeout: float, display: Display) -> None:
-        """Wait for the running jobs, as long as there are workers to run them."""
+        """Wait for the running jobs, and for the clients, which may still have results to fetch."""
         deadline, said = time.monotonic() + timeout, False
         with suppress(ClusterError), closing(self.client) as client:
-            while await self.workers():
+            while True:
                 listing: Jobs = await client.ask(ListJobs("entries"), Jobs)
-                if not (names := [job.status.name for job in listing.jobs if job.ended is None]):
+                cluster: Workers = await client.ask(ListWorkers(), Workers)
+                names = [job.status.name for job in listing.jobs if job.ended is None]
+                if not (cluster.workers and (names or cluster.clients)):
                     return
+                names = names or [plural(cluster.clients, "connected client")]
                 if time.monotonic() >= deadline:
                     return display.say(f"Not waiting any longer for {some_of(names)}.")
                 if not said:

@@ -11,6 +11,7 @@ import socket
 import sys
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +37,15 @@ class Agent:
         self._worker = Detached(self._own, "worker")
 
     def describe(self) -> dict[str, str]:
-        caller = os.environ.get("SSH_CONNECTION", "").partition(" ")[0]
-        return {"platform": str(Platform.here()), "caller": caller}
-
-    def missing(self, ids: list[str]) -> list[str]:
+        """The id is the same by whichever name the host is reached."""
         for directory in self._root.parent, self._root, self._wheels, self._own:
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            (self._own / "id").symlink_to(os.urandom(8).hex())
+        caller = os.environ.get("SSH_CONNECTION", "").partition(" ")[0]
+        return {"platform": str(Platform.here()), "caller": caller, "id": os.readlink(self._own / "id")}
+
+    def missing(self, ids: list[str]) -> list[str]:
         return [id for id in ids if not expiry.is_kept(self._wheels / id)]
 
     def receive(self, id: str, size: int) -> None:
@@ -90,6 +94,10 @@ class Agent:
         wanted = json.dumps(command).encode()
         if self._worker.is_running() and (settings.read_bytes(), key_file.read_text()) == (wanted, key):
             return False
+        try:
+            work.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ClusterError(f"Cannot work in {work}: {error.strerror}.", "Change --work-dir.") from None
         self._worker.stop()
         write_private(key_file, key.encode())
         write_private(settings, wanted)
@@ -105,8 +113,8 @@ class Agent:
         names = re.findall(r" Joined \S+ as (\S+), with", log.read_text(errors="replace"))
         return names[-1] if names else None, f"{log} ends:\n{last_lines(log)}"
 
-    def stop(self) -> None:
-        self._worker.stop()
+    def stop(self, drain_timeout: float) -> None:
+        self._worker.stop(drain_timeout)
         (self._own / "cluster.pem").unlink(missing_ok=True)
 
 

@@ -35,6 +35,7 @@ class Record(Struct):
     listen: str = ""  # the coordinator's address, to which its workers come back after a restart
     key: str = ""  # its path
     hosts: dict[str, SshHost] = {}
+    names: dict[str, str] = {}  # the one under which each host is in `hosts`, by its id
     is_slurm: bool = False
 
     def save(self) -> None:

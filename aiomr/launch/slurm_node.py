@@ -59,5 +59,9 @@ def main(step_file: Path) -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main(Path(sys.argv[1])))
-    except (AiomrError, OSError) as error:
+    except AiomrError as error:
         sys.exit(str(error))
+    except OSError as error:
+        sys.exit(
+            f"Cannot use {error.filename}: {error.strerror}. If that is for its files, change --work-dir."
+        )

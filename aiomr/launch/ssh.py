@@ -139,7 +139,7 @@ def _explain(printed: str, status: int) -> ClusterError:
     if "aiomr-no-python" in printed:
         found = " and ".join(dict.fromkeys(re.findall(r"aiomr-found (?:CPython)?(\S+)", printed)))
         return ClusterError(
-            f"It has {f'Python {found}' if found else 'no Python that can be found'}, "
+            f"It has {f'Python {found}' if found else 'no Python at --python or on its PATH'}, "
             f"and a job's code runs only on this machine's version, {THIS_PYTHON}.",
             f"Install Python {THIS_PYTHON} there, or name it with --python PATH.",
         )

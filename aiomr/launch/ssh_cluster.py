@@ -40,6 +40,7 @@ class SshCluster:
         # So that two clusters on one host and login keep apart.
         self._id = _digest(socket.gethostname(), str(home()), this_allocation())[:12]
         self._wheels: dict[tuple[object, ...], asyncio.Future[list[Wheel]]] = {}
+        self._reached: dict[str, str] = {}  # the first name of each host, by its id
         self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
 
     async def up(self, hosts: Mapping[str, SshHost]) -> dict[str, str]:
@@ -58,14 +59,18 @@ class SshCluster:
             record.save()
         return await self._on_each(hosts, lambda name: self._start(name, hosts[name]))
 
-    async def down(self) -> dict[str, str]:
-        """Returns why each host that failed did."""
+    async def down(self, names: list[str], drain_timeout: float = 0) -> dict[str, str]:
+        """Returns why each host that failed did. Those are forgotten too."""
 
         async def stop(name: str) -> None:
             async with self._connect(name, self._record.hosts[name]) as agent:
-                await agent.call("stop")
+                self._display.show(name, "draining" if drain_timeout else "stopping")
+                await agent.call("stop", drain_timeout, timeout=drain_timeout + ssh.REPLY_TIMEOUT)
 
-        return await self._on_each(list(self._record.hosts), stop)
+        failures = await self._on_each(names, stop)
+        self._record.hosts = {name: host for name, host in self._record.hosts.items() if name not in names}
+        self._record.save()
+        return failures
 
     async def _on_each(
         self, names: Iterable[str], action: Callable[[str], Awaitable[None]]
@@ -92,6 +97,8 @@ class SshCluster:
         record, show = self._record, partial(self._display.show, name)
         async with self._connect(name, host) as agent:
             facts = await agent.call("describe")
+            if (other := self._reached.setdefault(facts["id"], name)) != name:
+                return self._display.say(f"{name} is the same host as {other}.")
             show("packing")
             wheels = await self._wheels_for(host, Platform.parse(facts["platform"]))
             await self._send(agent, name, await agent.call("missing", [wheel.id for wheel in wheels]))
@@ -99,7 +106,8 @@ class SshCluster:
             contents = {wheel.name: wheel.id for wheel in wheels}
             await agent.call("install", _digest(*sorted(contents.values())), contents, timeout=BUILD_TIMEOUT)
             show("starting")
-            record.hosts[name] = host  # first, so that `down` finds the worker if this is interrupted
+            was_known = name in record.hosts
+            record.hosts.setdefault(name, host)  # so that `down` finds the worker if this is interrupted
             record.save()
             listen, earlier = (
                 Address.parse(record.listen),
@@ -111,8 +119,17 @@ class SshCluster:
                 Path(record.key).read_text(),
                 (host.worker.arguments, host.worker.work_dir),
             )
-            is_new = await agent.call("start", key, addresses, listen.port, arguments + flags, work_dir)
+            try:
+                is_new = await agent.call("start", key, addresses, listen.port, arguments + flags, work_dir)
+            except ClusterError:
+                if not was_known:  # nothing has been started
+                    del record.hosts[name]
+                    record.save()
+                raise
             slots = await self._joined(agent, earlier if is_new else set())
+        record.hosts.pop(record.names.get(facts["id"], name), None)
+        record.hosts[name], record.names[facts["id"]] = host, name
+        record.save()
         self._display.say(
             f"{name} {'has joined' if is_new else 'is up already'}, with {plural(slots, 'slot')}."
         )

@@ -31,9 +31,11 @@ class Distribution(NamedTuple):
 
     @property
     def identity(self) -> str:
-        """One that came from a directory or a repository may change and keep its version."""
-        digest = f" {xxhash.xxh3_128_hexdigest(self.read('RECORD'))}" if self.read("direct_url.json") else ""
-        return self.label + digest
+        """With a digest of its modules, since a package may be built again and keep its version."""
+        incidental = b"../", os.fsencode(f"{self.info.name}/")  # these depend on the installer
+        lines = (line for line in self.read("RECORD").splitlines() if not line.startswith(incidental))
+        modules = b"\n".join(sorted(line for line in lines if b".pyc," not in line))
+        return f"{self.label} {xxhash.xxh3_64_hexdigest(modules)}"
 
     @property
     def is_editable(self) -> bool:

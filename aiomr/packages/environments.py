@@ -3,6 +3,7 @@
 So aiomr itself is never installed again, and an environment holds only what the job asked for.
 """
 
+import re
 import sys
 import tempfile
 import weakref
@@ -43,6 +44,7 @@ class LocalEnvironment:
         self.distributions = [d for d in distributions if not d.is_editable and d.name != "aiomr"]
         # The interpreter that has them, unless the running one does.
         self.python = installer.python_in(path) if path and not path.samefile(sys.prefix) else None
+        self.key = path.parent.name if path else ""
         if lock:
             weakref.finalize(self, lock.close)
 
@@ -61,8 +63,12 @@ class LocalEnvironment:
         platform: Platform | None = None,
         pins: Sequence[str] = (),
         flags: Sequence[str] = (),
+        key: str = "",
     ) -> "LocalEnvironment":
-        """One for another `platform` cannot run here, and serves only to make wheels of."""
+        """One for another `platform` cannot run here, and serves only to make wheels of.
+
+        `key` is that of an environment that has just been built for them.
+        """
         what = f"the environment of {requirements.origin}" + (f" for {platform}" if platform else "")
         if platform:
             flags = *flags, "--python-platform", platform.uv_target, "--only-binary", ":all:"
@@ -72,12 +78,13 @@ class LocalEnvironment:
             _resolve_into(path, requirements, pins, flags)
             put_in_front(path)
 
-        key = key_of(sorted(map(str, requirements.plain)), sorted(requirements.others), pins, flags)
+        lines = sorted([*map(str, requirements.plain), *requirements.others, *requirements.local_files])
+        key = key or key_of(lines, pins, flags)
         directory = home() / ENVIRONMENTS / key
         try:
             lock = expiry.claim(directory, build)
         except installer.BuildFailed as error:
-            raise UsageError(f"Cannot build {what}:\n{error}") from None
+            raise UsageError(f"Cannot build {what}:\n{error}", _own_limits(error.message)) from None
         except OSError as error:
             hint = "Set AIOMR_HOME to a directory that you can write to, with room for the packages."
             raise UsageError(f"Cannot build {what} in {directory}: {error.strerror}.", hint) from None
@@ -124,4 +131,14 @@ def _resolve_into(
         (excludes := Path(scratch, "excludes.txt")).write_text("aiomr")
         files = (f"--requirements={file}" for file in requirements.files)
         limits = "--constraints", constraints, "--excludes", excludes
+        # uv would take what it has built from a path before, unless the project's own settings had changed.
+        flags = [*flags, "--no-cache"] if requirements.local_files else flags
         installer.install(uv_path(), path, *flags, *limits, *files, "--", *requirements.listed)
+
+
+def _own_limits(message: str) -> str:
+    """uv's message does not say that these come from aiomr."""
+    from aiomr.packages.requirements import own_requirements
+
+    named = [str(own) for own in own_requirements() if re.search(rf"(?<![\w-]){own.name}[<>=]", message)]
+    return f"aiomr itself needs {' and '.join(named)}, so allow that or leave it out." if named else ""

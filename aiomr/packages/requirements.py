@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from platform import python_version
@@ -21,8 +22,8 @@ MAX_FILE_SIZE = 16 * MiB
 RequirementSource = str | os.PathLike[str] | Sequence[str]  # a file, a script, or the requirements themselves
 
 _BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)+)# ///[ \t]*$", re.MULTILINE)
+_BY_PRODUCT = re.compile(r"\..*|build|venv|__pycache__|.*\.egg-info")
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(\S.*)")
-_PROJECT_FILES = ".py", ".toml", ".cfg", ".whl"
 
 
 @dataclass
@@ -32,7 +33,8 @@ class Requirements:
     files: list[Path] = field(default_factory=list)
     listed: list[str] = field(default_factory=list)  # those that are in no file
     plain: list[Requirement] = field(default_factory=list)  # all that are only a name and versions
-    others: list[str] = field(default_factory=list)  # options, URLs, paths and the state of those paths
+    others: list[str] = field(default_factory=list)  # options, URLs and paths
+    local_files: list[str] = field(default_factory=list)  # the state of each file that those paths lead to
 
     @classmethod
     def read(cls, sources: Iterable[RequirementSource]) -> "Requirements":
@@ -70,6 +72,8 @@ class Requirements:
         text = "\n".join(line[2:] for line in block[1].split("\n"))
         try:
             metadata = tomllib.loads(text)
+            if "dependencies" not in metadata and (typo := get_close_matches("dependencies", metadata)):
+                raise ValueError(f"it says {typo[0]} for dependencies.")
             python = SpecifierSet(metadata.get("requires-python", ""))
             lines = metadata.get("dependencies", [])
             if not isinstance(lines, list):
@@ -88,7 +92,7 @@ class Requirements:
             self.others.append(repr(settings))
             for source in settings.get("sources", {}).values():
                 if isinstance(source, dict) and "path" in source and not source.get("editable"):
-                    self.others += _state_of(path.parent / source["path"])
+                    self.local_files += _state_of(path.parent / source["path"])
 
     def _add_file(self, path: Path, seen: set[Path]) -> None:
         if path.resolve() in seen:
@@ -120,7 +124,7 @@ class Requirements:
             self.others.append(line)
             words = [] if line.startswith(("-e", "--editable")) else re.split(r"[\s=\[]|file://", line)
             for path in {base / word for word in words if word for base in (directory, Path.cwd())}:
-                self.others += _state_of(path)
+                self.local_files += _state_of(path)
 
 
 def own_requirements(extras: Iterable[str] | None = None) -> list[Requirement]:
@@ -160,12 +164,15 @@ def _dependencies(distribution: Distribution, extras: Iterable[str]) -> Iterator
 
 def _read(path: Path, errors: str) -> str:
     try:
+        if path.is_fifo():
+            raise UsageError(f"{path} is a pipe, and requirements are read more than once.", "Use a file.")
         if path.stat().st_size > MAX_FILE_SIZE:
             raise UsageError(f"{path} is over {MAX_FILE_SIZE // MiB} MiB, too large for requirements.")
         return path.read_text("utf-8-sig", errors)
     except OSError as error:
         raise UsageError(
-            f"Cannot read the requirements {path}: {error.strerror}.", "Check the path."
+            f"Cannot read the requirements {path}: {error.strerror}.",
+            "Check the path. From Python, put requirements themselves in a list.",
         ) from None
     except UnicodeDecodeError:
         raise UsageError(f"The requirements {path} are not UTF-8 text.", "Save them as UTF-8.") from None
@@ -175,6 +182,6 @@ def _state_of(path: Path) -> list[str]:
     """Of a wheel, a folder of wheels or a project, so that a change to it makes another environment."""
     files = [str(path)] if os.path.isfile(path) else []
     for directory, subdirectories, names in os.walk(path):
-        subdirectories[:] = [name for name in subdirectories if name[0] != "." and name != "build"]
-        files += (os.path.join(directory, name) for name in names if name.endswith(_PROJECT_FILES))
+        subdirectories[:] = [name for name in subdirectories if not _BY_PRODUCT.fullmatch(name)]
+        files += (os.path.join(directory, name) for name in names if not name.startswith("."))
     return [f"{file} {os.lstat(file).st_mtime_ns}" for file in sorted(files)]

@@ -230,3 +230,4 @@ class ListWorkers(Message, frozen=True):
 
 class Workers(Message, frozen=True):
     workers: list[WorkerStatus]
+    clients: int = 0  # that hold a lease

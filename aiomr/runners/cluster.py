@@ -77,7 +77,10 @@ class ClusterRunner(Runner):
 
     async def open(self) -> None:
         try:
-            self._lease = await self._take_lease()
+            if self.workflow:  # a detached one, whose coordinator may be restarting
+                self._lease = await self.coordinator.retry(lambda _: self._take_lease(), QuietListener())
+            else:
+                self._lease = await self._take_lease()
         except Disconnected as error:
             raise ClusterError(
                 error.message, "Start `aiomr coordinator` there, check the address, or run with --local."

@@ -78,7 +78,9 @@ def run_file(path: Path, copy: FileCopy | None = None) -> types.ModuleType:
         exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         detail = error if isinstance(error, UsageError) else user_traceback(error).rstrip()
-        raise UsageError(f"Cannot load {path}:\n{detail}") from None
+        is_missing = isinstance(error, ModuleNotFoundError)
+        hint = "If that is a package, install it, or name it in a PEP 723 block." if is_missing else ""
+        raise UsageError(f"Cannot load {path}:\n{detail}", hint) from None
     return module
 
 

@@ -1,10 +1,12 @@
 """`--profile`: where the user's own functions spend an attempt's time."""
 
 import cProfile
+import sys
 import sysconfig
+import threading
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aiomr.diagnosis.profiles import merge
 from aiomr.job import Job
@@ -14,8 +16,7 @@ from aiomr.tasks.failures import sendable
 
 T = TypeVar("T")
 
-# The share of its caller's time that a library function needs to be listed. From Python 3.12 on, cProfile
-# also sees other threads, and this leaves out the calls of the one that reports progress.
+# The share of its caller's time that a library function needs to be listed.
 _MIN_SHARE = 0.01
 _LIBRARIES = tuple(
     {f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib", "purelib", "platlib")}
@@ -26,8 +27,24 @@ def profiled(
     work: Callable[[], T], job: Job, as_submitted: Callable[[str], str]
 ) -> tuple[T, list[FunctionTime]]:
     with cProfile.Profile(builtins=False) as profiler:  # time in a built-in function is its caller's own
+        _ignore_other_threads()
         result = work()
     return result, _users_functions(profiler, job, as_submitted)
+
+
+def _ignore_other_threads() -> None:
+    """From Python 3.12, cProfile puts every thread's calls and returns on one stack, which garbles it."""
+    if sys.version_info < (3, 12):
+        return
+    monitoring, own, get_ident = sys.monitoring, threading.get_ident(), threading.get_ident
+
+    def filtered(callback: Any) -> Callable[..., None]:
+        return lambda *arguments: callback(*arguments) if get_ident() == own else None
+
+    for name in "PY_START", "PY_RESUME", "PY_THROW", "PY_RETURN", "PY_YIELD", "PY_UNWIND":
+        event = getattr(monitoring.events, name)
+        if callback := monitoring.register_callback(monitoring.PROFILER_ID, event, None):
+            monitoring.register_callback(monitoring.PROFILER_ID, event, filtered(callback))
 
 
 def _users_functions(

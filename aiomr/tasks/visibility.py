@@ -17,7 +17,8 @@ from aiomr.tasks.spec import JobSpec
 MAX_FILES_SURVEYED = 10_000  # for one decline; the worker finds out about the others when it gets them
 
 INSTALL_HINT = (
-    "Name the job's packages in a PEP 723 block or with --requirements, or install them on the workers."
+    "Name the job's packages in a PEP 723 block or with --requirements, or install them on the workers. "
+    "If `aiomr up` started those, run it again."
 )
 
 

@@ -102,7 +102,8 @@ class Environments:
 
 
 def _has_all(packages: list[str]) -> bool:
-    return {distribution.identity for distribution in installed().values()}.issuperset(packages)
+    own = installed()
+    return all((found := own.get(package.split()[0])) and found.identity == package for package in packages)
 
 
 def _wheels_for_this_host(environment: Environment) -> list[Wheel]:

@@ -182,7 +182,7 @@ def test_a_combiner_is_tried_on_its_own_output():
 
 
 def test_a_job_that_differs_only_now_and_then_is_not_blamed_on_its_combiner():
-    runs = itertools.count()
+    runs = iter(range(10**6))
     job = job_with(combine=Sum, reduce_setup=lambda self: [("odd", 1)] if next(runs) == 7 else [], reducers=1)
     text = finding(job)
     assert "non-deterministic" in text and "Run again" in text

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from aiomr import Job
+from aiomr.filesystem import file_identity
 from aiomr.storage import expand, open_file
-from aiomr.submit import staged_copies
 from aiomr.submit.temp_dirs import LocalTempDir
 from aiomr.units import MiB
 from tests.cluster import wait_until, write_job
@@ -50,7 +50,7 @@ async def test_a_staged_copy_is_reused_only_while_its_file_is_unchanged(client, 
     stager = client._session.runner.stager
     copies, storage = stager._copies, stager.storage
     (path := tmp_path / "in").write_text("old")
-    wait_until(lambda: staged_copies._identity(str(path)), "the file system's clock to move")
+    wait_until(lambda: file_identity(path), "the file system's clock to move")
     [file] = expand(path)
     copy = copies.add(file, io.BytesIO(b"old"))
     copies.release([copy])

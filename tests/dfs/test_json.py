@@ -5,6 +5,7 @@ import json
 from tests.cluster import EXAMPLES
 
 JOB = "id name state maps reduces counters stats waiting_for error diagnosis output submitted ended"
+JOB += " description held_up_by running_stats is_workflow workflow step"
 HEALTH = "files chunks bytes missing short damaged replicas wanted copying awaited workers"
 FINDINGS = "troubles troubled_files unknown_chunks unknown_bytes failed_verification"
 
@@ -17,8 +18,8 @@ def test_the_fields(store):
     for found, fields in [
         (job, JOB),
         (store.json("status", job["id"]), JOB),
-        (job["maps"], "tasks done running fraction"),
-        (worker, "id name host address slots memory gpus state running"),
+        (job["maps"], "tasks done running fraction seconds_left"),
+        (worker, "id name host address slots memory gpus platform state running"),
         (entry, "url directory size written"),
         (use, HEALTH),
         (use["workers"][0], "name host chunks bytes free capacity foreign_bytes leaving"),

@@ -195,3 +195,26 @@ def test_a_long_workflow_takes_one_place_in_the_history(tmp_path, monkeypatch):
         for id in "abc":
             add(id)
         assert ids("entries") == ids("jobs") == ["a", "b", "c"]
+
+
+def test_main_waits_for_a_coordinator_that_is_away_as_it_starts(cluster, tmp_path):
+    cluster.start_coordinator()
+    cluster.start_worker("w")
+    source = f"""
+        import os, pathlib, sys, time
+        here = pathlib.Path({str(tmp_path)!r})
+        if "detached_main" in sys.argv[0]:
+            (here / "loading").touch()
+            while not (here / "go").exists():
+                time.sleep(0.01)
+
+        async def main(client, inputs):
+            return await client.run(Job(), [("a", 1)])
+    """
+    id = cluster.run("submit", write_job(tmp_path, source), "-o", tmp_path / "out", "--detach").stdout.strip()
+    wait_until((tmp_path / "loading").exists, "main to load")
+    cluster.coordinator.kill()
+    (tmp_path / "go").touch()
+    cluster.start_coordinator()
+    cluster.run("wait", id)
+    assert read_parts(tmp_path / "out") == "a\t1\n"

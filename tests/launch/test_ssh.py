@@ -74,8 +74,14 @@ def test_each_host_that_fails_is_named_and_the_others_work(user):
     assert (len(list(n1.path(odd).iterdir())), n1.path("/run/tmp/ran").exists()) == (1, False)
     said = user.run("up", "n2", "--python", other_python.install(), expect=1).stderr
     assert f"n2: It has Python {other_python.VERSION}." in said
-    assert "no Python that can be found" in user.run("up", "n2", "--python", odd, expect=1).stderr
-    assert "n2: Its worker ended" in user.run("up", "n2", "--work-dir", "/proc/none", expect=1).stderr
+    assert "no Python at --python" in user.run("up", "n2", "--python", odd, expect=1).stderr
+    assert "n1: Cannot work in" in user.run("up", "n1", "--work-dir", "/proc/none", expect=1).stderr
+    assert user.run("up").stderr.startswith("root@n1 is up already")
+    assert "is the same host as" in user.run("up", "n3", "root@n3", "--slots", 1).stderr
+    user.run("up", "n1")
+    assert user.run("up").stderr.count("is up already") == 2
+    user.run("down", "n1")
+    assert (list(user.workers()), n1.processes("aiomr worker")) == (["n3"], [])
     said = user.run("up", "n2", "--advertise", "n3", expect=1).stderr
     assert "n2: It cannot connect to the coordinator on port 7460 of n3" in said
     assert not user.site["n2"].path("/run/tmp/ran").exists()

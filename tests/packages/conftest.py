@@ -1,8 +1,15 @@
 """A folder of small wheels stands in for a registry, and uv may use no other."""
 
+import base64
+import hashlib
 import zipfile
 
 import pytest
+
+
+def _record_line(member, text):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
+    return f"{member},sha256={digest},{len(text)}\n"
 
 
 def write_wheel(directory, name, version, requires=(), tag="py3-none-any"):
@@ -18,7 +25,9 @@ def write_wheel(directory, name, version, requires=(), tag="py3-none-any"):
     with zipfile.ZipFile(path := directory / f"{name}-{version}-{tag}.whl", "w") as wheel:
         for member, text in files.items():
             wheel.writestr(member, text)
-        wheel.writestr(f"{info}/RECORD", "".join(f"{member},,\n" for member in [*files, f"{info}/RECORD"]))
+        wheel.writestr(
+            f"{info}/RECORD", "".join(map(_record_line, files, files.values())) + f"{info}/RECORD,,\n"
+        )
     return path
 
 

@@ -28,6 +28,13 @@ class Uses(Job):
         data = pathlib.Path(sys.prefix, "share/gadget.txt").read_text()
         yield gadget.VERSION, subprocess.check_output("gadget-tool", text=True).strip() + " " + data
 """
+BACKEND = """
+import pathlib, shutil
+
+def build_wheel(directory, *_, **__):
+    pathlib.Path("stamp").touch()  # as a backend that writes the version into the source does
+    return pathlib.Path(shutil.copy("gadget-3.0-py3-none-any.whl", directory)).name
+"""
 WORKFLOW = """
 async def main(client, inputs):
     return await client.run(Uses(), inputs)
@@ -99,16 +106,20 @@ def test_from_python_and_with_a_cache(tmp_path, shared_cluster):
         api.run(Late(), [(0, 0)], inline=True, requirements=["gadget"])
 
 
-def test_a_wheel_that_is_built_again_makes_a_new_environment(tmp_path):
+@pytest.mark.parametrize("line", ["./wheels/gadget-3.0-py3-none-any.whl", "-f wheels\ngadget", "./project"])
+def test_a_local_package_that_changes_under_one_version_is_never_stale(tmp_path, shared_cluster, line):
+    (wheels := tmp_path / "wheels").mkdir()
+    (project := tmp_path / "project").mkdir()
+    settings = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    (project / "pyproject.toml").write_text(settings)
+    (project / "backend.py").write_text(BACKEND)
+    (tmp_path / "needs.txt").write_text(line)
+    (tmp_path / "in").write_text("line")
+    job = write_job(tmp_path, "\nimport gadget\nclass Uses(Job):\n def map(self, k, v): yield 0, gadget.TAG")
     for tag in "py3-none-any", "py2.py3-none-any":
-        wheel = write_wheel(tmp_path, "gadget", "3.0", tag=tag).rename(
-            tmp_path / "gadget-3.0-py3-none-any.whl"
-        )
-        job = write_job(
-            tmp_path, "\nimport gadget\nclass Uses(Job):\n def map(self, k, v): yield 0, gadget.TAG"
-        )
-        (tmp_path / "needs.txt").write_text(f"./{wheel.name}\n")
-        done = aiomr("submit", job, "-", "--requirements", "needs.txt", input="a", cwd=tmp_path)
+        for place in wheels, project:
+            write_wheel(place, "gadget", "3.0", tag=tag).rename(place / "gadget-3.0-py3-none-any.whl")
+        done = shared_cluster.run("submit", job, "in", "--requirements=needs.txt", "--cache=c", cwd=tmp_path)
         assert done.stdout == f"0\t{tag}\n"
 
 
@@ -116,7 +127,8 @@ def test_a_wheel_that_is_built_again_makes_a_new_environment(tmp_path):
     ("block", "said"),
     [
         ('dependencies = ["gadget>5"]', "gadget>5"),
-        ('dependencies = ["cloudpickle<2"]', "cloudpickle>=3.1"),
+        ('dependencies = ["cloudpickle<2"]', "aiomr itself needs cloudpickle"),
+        ('dependancies = ["gadget"]', "says dependancies for"),
         ('dependencies = ["gadget"', "block of .* is not valid"),
         ('dependencies = "gadget"', "not a list"),
         ('requires-python = "<3"', "requires Python <3"),

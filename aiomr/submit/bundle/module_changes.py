@@ -104,13 +104,13 @@ def _local_modules(imported: set[str], job_modules: set[str]) -> dict[str, Modul
         file = getattr(module, "__file__", None)
         if module and name not in job_modules and file and file.endswith(".py") and not is_installed(file):
             found[name] = module
-            origins = set(map(_origin, list(vars(module).values()))) - seen
+            origins = set(map(origin_of, list(vars(module).values()))) - seen
             seen |= origins
             pending += origins
     return found
 
 
-def _origin(value: Any) -> str:
+def origin_of(value: Any) -> str:
     if type(value) is ModuleType:
         return value.__name__
     return str((value if issubclass(type(value), type | FunctionType) else type(value)).__module__)
@@ -127,10 +127,10 @@ def _assigned(script: ModuleType) -> Iterator[tuple[str, str, Any]]:
         if type(owner) is ModuleType or issubclass(type(owner), type):
             path = attributes if type(owner) is ModuleType else [owner.__qualname__, *attributes]  # type: ignore[union-attr]
             try:
-                value = reduce(getattr, path, sys.modules[_origin(owner)])
+                value = reduce(getattr, path, sys.modules[origin_of(owner)])
             except (AttributeError, KeyError):  # that line has not run
                 continue
-            yield _origin(owner), ".".join(path), value
+            yield origin_of(owner), ".".join(path), value
 
 
 def _changed(module: ModuleType) -> Iterator[tuple[str, str, Any]]:

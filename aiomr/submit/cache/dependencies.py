@@ -77,7 +77,7 @@ class DependencyFinder:
             maps.code |= {f"the module {name}": file.digest for name, file in modules.items()}
             for function, (module, name, value) in writer.pickler.module_changes:
                 maps.code[f"the global {module}.{name}"] = self._of((function, value))
-            for label, digest in environment.imported_state(origins, is_inline):
+            for label, digest in environment.imported_state(origins, writer.pickler.modules, is_inline):
                 maps.code[label] = digest_of(maps.code.get(label), digest)
             self._modules.update(
                 *(imports_in(data) for name, data in sources.items() if name.endswith(".py"))

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 import time
 import warnings
@@ -16,12 +17,13 @@ from typing import Any, NamedTuple
 from aiomr.filesystem import file_identity
 from aiomr.packages.distributions import owners_of, places_of, third_party
 from aiomr.runs.definition_pickler import source_of
-from aiomr.submit.bundle.local_modules import is_installed
-from aiomr.submit.bundle.module_changes import initial_values
+from aiomr.submit.bundle.local_modules import imports_in, is_installed
+from aiomr.submit.bundle.module_changes import initial_values, origin_of
 from aiomr.submit.bundle.process_settings import settings_after_loading, settings_before_loading
 from aiomr.submit.cache.fingerprint import Fingerprinter, digest_of
 from aiomr.tasks import process_settings as apply
 
+_MAY_IMPORT_ANY = re.compile(r"\bfrom\s*\.|import_module|__import__|sys\.modules")
 _DECIMAL_DEFAULTS = (
     28,
     "ROUND_HALF_EVEN",
@@ -103,16 +105,31 @@ def _decimal_settings(context: Any) -> tuple[Any, ...]:
     return context.prec, context.rounding, context.Emin, context.Emax, context.capitals, context.clamp, traps
 
 
-def imported_state(origins: Mapping[str, str], is_inline: bool) -> Iterator[tuple[str, str]]:
+def imported_state(
+    origins: Mapping[str, str], used: Iterable[str], is_inline: bool
+) -> Iterator[tuple[str, str]]:
     """Labelled fingerprints of what the local modules hold here that their source does not show.
 
     That is whatever they computed as they were imported, such as a table that they read from a file. An
     inline job also runs the code as it was imported, which may be older than the file.
     """
     tops = {name.removesuffix(".py") for name in origins}
-    for name, module in sorted(sys.modules.items()):
-        if name.partition(".")[0] in tops:
-            yield from _state_of(module, is_inline and _may_differ_from_file(module))
+    loaded = {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in tops}
+    for name in sorted(_reachable(loaded, used)):
+        yield from _state_of(loaded[name], is_inline and _may_differ_from_file(loaded[name]))
+
+
+def _reachable(loaded: Mapping[str, ModuleType], used: Iterable[str]) -> set[str]:
+    """A package leads to all its loaded modules, so a large one counts whole only if the job names it."""
+    found, pending = set[str](), list(used)
+    while pending:
+        if (name := pending.pop()) in loaded and name not in found:
+            found.add(name)
+            source = source_of(loaded[name])
+            pending += map(origin_of, list(vars(loaded[name]).values()))
+            pending += loaded if _MAY_IMPORT_ANY.search(source) else imports_in(source.encode())
+            pending += (other for other in loaded if other.startswith(f"{name}."))
+    return found
 
 
 def _state_of(module: ModuleType, may_be_edited: bool) -> Iterator[tuple[str, str]]:
