@@ -11,10 +11,18 @@ from tests.cluster import Cluster
 pytest_plugins = ["tests.servers.fixtures"]
 
 # A file runs in one process, so the longest start first and the short ones fill in around them.
-LONGEST_FIRST = ["tests/storage/test_interruptions.py", "tests/spark/", "tests/storage/", "tests/failures/"]
+LONGEST_FIRST = [
+    "tests/storage/test_interruptions.py",
+    "tests/runners/test_spark.py",
+    "tests/launch/",
+    "tests/storage/",
+    "tests/failures/",
+]
 
 
 def pytest_collection_modifyitems(items):
+    if not os.environ.get("AIOMR_TEST_THOROUGH"):
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
     items.sort(key=lambda item: [not item.nodeid.startswith(prefix) for prefix in LONGEST_FIRST])
 
 

@@ -20,7 +20,9 @@ def pytest_configure(config):
     config.pluginmanager.import_plugin("tests.servers.fixtures")
 
 
-@pytest.fixture(params=["local", "store", *on_servers("s3", "minio", "hdfs", "azure", "gcs")])
+@pytest.fixture(
+    params=["local", "store", *on_servers("s3", "minio", "hdfs", "azure", "gcs", thorough=["minio", "gcs"])]
+)
 def kind(request):
     return request.param
 

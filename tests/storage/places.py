@@ -17,8 +17,10 @@ from tests.servers.s3 import BUCKET
 OBJECT_STORES = "s3", "minio", "azure", "gcs"
 
 
-def on_servers(*kinds):
-    return [pytest.param(kind, marks=pytest.mark.servers) for kind in kinds]
+def on_servers(*kinds, thorough=()):
+    """Those that are also in `thorough` run only with AIOMR_TEST_THOROUGH."""
+    marks = pytest.mark.servers, pytest.mark.thorough
+    return [pytest.param(kind, marks=marks if kind in thorough else marks[0]) for kind in kinds]
 
 
 def use_s3(monkeypatch, env):

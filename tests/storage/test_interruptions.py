@@ -25,7 +25,9 @@ NAMES = "a=0/part-00000", "a=1/b=0/part-00000", "a=2/part-00000"
 
 def on(*servers):
     """Each step is slow on a server, so a test runs on those whose own code it can tell something about."""
-    return pytest.mark.parametrize("kind", ["local", "store", *on_servers(*servers)])
+    return pytest.mark.parametrize(
+        "kind", ["local", "store", *on_servers(*servers, thorough=["minio", "hdfs", "azure"])]
+    )
 
 
 def named(place, parts):
