@@ -26,9 +26,13 @@ _LIBRARIES = tuple(
 def profiled(
     work: Callable[[], T], job: Job, as_submitted: Callable[[str], str]
 ) -> tuple[T, list[FunctionTime]]:
-    with cProfile.Profile(builtins=False) as profiler:  # time in a built-in function is its caller's own
+    profiler = cProfile.Profile()
+    profiler.enable(builtins=False)  # time in a built-in function is its caller's own
+    try:
         _ignore_other_threads()
         result = work()
+    finally:
+        profiler.disable()
     return result, _users_functions(profiler, job, as_submitted)
 
 
