@@ -57,7 +57,7 @@ class SshCluster:
             await self._head.start([*AIOMR, "coordinator", *flags])
             record.listen = str(Address.parse(record.listen)._replace(port=self._head.client.address.port))
             record.save()
-        return await self._on_each(hosts, lambda name: self._start(name, hosts[name]))
+        return await self._on_each(hosts, lambda name: self._bring_up(name, hosts[name]))
 
     async def down(self, names: list[str], drain_timeout: float = 0) -> dict[str, str]:
         """Returns why each host that failed did. Those are forgotten too."""
@@ -86,53 +86,55 @@ class SshCluster:
                 finally:
                     self._display.show(name, None)
 
-        await asyncio.gather(*map(attempt, failures))
+        for error in filter(None, await asyncio.gather(*map(attempt, failures), return_exceptions=True)):
+            raise error
         return {name: why for name, why in failures.items() if why}
 
     def _connect(self, name: str, host: SshHost) -> AbstractAsyncContextManager[ssh.RemoteAgent]:
         self._display.show(name, "connecting")
         return ssh.connect(host.ssh, name, host.python, self._id, self._logins)
 
-    async def _start(self, name: str, host: SshHost) -> None:
-        record, show = self._record, partial(self._display.show, name)
+    async def _bring_up(self, name: str, host: SshHost) -> None:
+        record = self._record
         async with self._connect(name, host) as agent:
             facts = await agent.call("describe")
             if (other := self._reached.setdefault(facts["id"], name)) != name:
                 return self._display.say(f"{name} is the same host as {other}.")
-            show("packing")
-            wheels = await self._wheels_for(host, Platform.parse(facts["platform"]))
-            await self._send(agent, name, await agent.call("missing", [wheel.id for wheel in wheels]))
-            show("installing")
-            contents = {wheel.name: wheel.id for wheel in wheels}
-            await agent.call("install", _digest(*sorted(contents.values())), contents, timeout=BUILD_TIMEOUT)
-            show("starting")
-            was_known = name in record.hosts
-            record.hosts.setdefault(name, host)  # so that `down` finds the worker if this is interrupted
-            record.save()
-            listen, earlier = (
-                Address.parse(record.listen),
-                {worker.id for worker in await self._head.workers()},
-            )
-            addresses = [host.advertise] if host.advertise else own_addresses(listen, facts["caller"])
-            arguments = [f"--name={worker_name(name)}", f"--coordinator-timeout={COORDINATOR_TIMEOUT}"]
-            key, (flags, work_dir) = (
-                Path(record.key).read_text(),
-                (host.worker.arguments, host.worker.work_dir),
-            )
-            try:
-                is_new = await agent.call("start", key, addresses, listen.port, arguments + flags, work_dir)
-            except ClusterError:
-                if not was_known:  # nothing has been started
-                    del record.hosts[name]
-                    record.save()
-                raise
+            await self._install(agent, name, host, Platform.parse(facts["platform"]))
+            earlier = {worker.id for worker in await self._head.workers()}
+            is_new = await self._start_worker(agent, name, host, facts["caller"])
             slots = await self._joined(agent, earlier if is_new else set())
         record.hosts.pop(record.names.get(facts["id"], name), None)
         record.hosts[name], record.names[facts["id"]] = host, name
         record.save()
-        self._display.say(
-            f"{name} {'has joined' if is_new else 'is up already'}, with {plural(slots, 'slot')}."
-        )
+        outcome = "has joined" if is_new else "is up already"
+        self._display.say(f"{name} {outcome}, with {plural(slots, 'slot')}.")
+
+    async def _install(self, agent: ssh.RemoteAgent, name: str, host: SshHost, platform: Platform) -> None:
+        self._display.show(name, "packing")
+        wheels = await self._wheels_for(host, platform)
+        await self._send(agent, name, await agent.call("missing", [wheel.id for wheel in wheels]))
+        self._display.show(name, "installing")
+        contents = {wheel.name: wheel.id for wheel in wheels}
+        await agent.call("install", _digest(*sorted(contents.values())), contents, timeout=BUILD_TIMEOUT)
+
+    async def _start_worker(self, agent: ssh.RemoteAgent, name: str, host: SshHost, caller: str) -> bool:
+        """Returns False if the same one is running already."""
+        self._display.show(name, "starting")
+        record, listen = self._record, Address.parse(self._record.listen)
+        addresses = [host.advertise] if host.advertise else own_addresses(listen, caller)
+        flags = [f"--name={worker_name(name)}", f"--coordinator-timeout={COORDINATOR_TIMEOUT}"]
+        flags += host.worker.arguments
+        key, was_known = Path(record.key).read_text(), name in record.hosts
+        record.hosts.setdefault(name, host)  # so that `down` finds the worker if this is interrupted
+        record.save()
+        try:
+            return bool(await agent.call("start", key, addresses, listen.port, flags, host.worker.work_dir))
+        except ClusterError:
+            if not was_known:  # nothing has been started
+                del record.hosts[name]
+                record.save()
+            raise
 
     async def _wheels_for(self, host: SshHost, platform: Platform) -> list[Wheel]:
         if (key := (host.requirements, host.wheel_dir, platform)) not in self._wheels:
