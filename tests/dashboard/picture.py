@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.cluster import EXAMPLES, Cluster, wait_until
+from tests.cluster import EXAMPLES, Cluster, aiomr, wait_until
 from tests.dashboard.browser import chromium
 from tests.dashboard.helpers import start
 
@@ -28,8 +28,9 @@ def run_job(cluster, dashboard, text, scratch):
         (scratch / name).write_bytes((EXAMPLES / name).read_bytes())
     (scratch / "job.py").write_text(JOB)
     (scratch / "in").write_bytes(text.read_bytes() * 8)
+    aiomr("fs", "put", scratch / "in", books := "aiomr://books", "--connect", cluster.address)
     flags = "--split-size", "1MB", "--reducers", 16, "-o", "aiomr://frequencies", "--detach"
-    id = cluster.run("submit", f"{scratch}/job.py:RelativeFrequency", scratch / "in", *flags).stdout.strip()
+    id = cluster.run("submit", f"{scratch}/job.py:RelativeFrequency", books, *flags).stdout.strip()
 
     def wait_for_maps(count):
         wait_until(lambda: dashboard.json("/api/cluster")["jobs"][0]["maps"]["done"] >= count)
