@@ -88,7 +88,7 @@ class _Execution:
             name, writer = type(self._prepared.program.job).__name__, self._prepared.bundle_writer
             capacity = await self._runner.capacity(name, self._listener)
             if self._runner.outlives_client:
-                imported = await in_thread(lambda: writer.imported)
+                imported = await in_thread(lambda: writer.pickler.modules | writer.indirect_imports)
                 await self._runner.check_packages(name, imported, writer.pickler.required, self._listener)
             if destination and await stager.can_write(
                 destination, self._listener.notice, detached=options.detach

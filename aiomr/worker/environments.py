@@ -40,12 +40,16 @@ class Environments:
         self._coordinator = coordinator
         self._pool = pool
         self._in_use: dict[str, _InUse] = {}
+        self._on_base: set[str] = set()  # the jobs whose packages this worker's own Python has
 
     async def fork_server(self, job: str, description: Path) -> ForkServer | None:
         """None if this worker's own Python has the very packages. Raises BuildFailed."""
+        if job in self._on_base:
+            return None
         environment = msgspec.json.decode(description.read_bytes(), type=Environment)
         key = key_of(environment.packages)
         if key not in self._in_use and await off_loop(_has_all)(environment.packages):
+            self._on_base.add(job)
             return None
         used = self._in_use.get(key)
         if not used or (used.opening.done() and not expiry.is_built(self._directory / key)):
@@ -58,6 +62,7 @@ class Environments:
         return await asyncio.shield(used.opening)
 
     def release(self, job: str) -> None:
+        self._on_base.discard(job)
         for used in self._in_use.values():
             if job in used.jobs:
                 used.jobs.remove(job)

@@ -122,10 +122,10 @@ class BundleWriter:
             return LocalModules(origins, {name: file.read_bytes() for name, file in files.items()})
 
     @property
-    def imported(self) -> set[str]:
-        """All the modules that its tasks may import, as far as its code and its local modules show."""
+    def indirect_imports(self) -> set[str]:
+        """The modules that its local modules and its formats import. The pickler knows those of its code."""
         sources = (source for name, source in self.modules.sources.items() if name.endswith(".py"))
-        return self.pickler.modules.union(*map(imports_in, sources), ["pyarrow"] * self.uses_pyarrow)
+        return set[str]().union(*map(imports_in, sources), ["pyarrow"] * self.uses_pyarrow)
 
     def write(self, path: Path, spec: JobSpec, environment: Environment | None = None) -> None:
         origins, sources = self.modules

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from aiomr.job import Job
 from aiomr.storage import StorageContext
-from aiomr.submit.bundle.local_modules import imports_in
 from aiomr.submit.bundle.writer import BundleWriter
 from aiomr.submit.cache import environment
 from aiomr.submit.cache.class_ids import assign_ids, id_of
@@ -79,10 +78,7 @@ class DependencyFinder:
                 maps.code[f"the global {module}.{name}"] = self._of((function, value))
             for label, digest in environment.imported_state(origins, writer.pickler.modules, is_inline):
                 maps.code[label] = digest_of(maps.code.get(label), digest)
-            self._modules.update(
-                *(imports_in(data) for name, data in sources.items() if name.endswith(".py"))
-            )
-            self._modules |= definition.maps.modules | ({"pyarrow"} if writer.uses_pyarrow else set())
+            self._modules |= definition.maps.modules | writer.indirect_imports
             for kind, names in (maps, self._modules), (reduces, writer.pickler.modules):
                 versions = environment.package_versions(names)
                 kind.code |= {f"the package {name}": digest_of(version) for name, version in versions.items()}
