@@ -15,6 +15,7 @@ app = typer.Typer(
 
 StorePath = Annotated[str, Argument(metavar="PATH", help="In the store.")]
 StorePaths = Annotated[list[str], Argument(metavar="PATH...", help="In the store.")]
+Below = Annotated[bool, Option("-R", "-r", "--recursive", help="Also all that lies below.")]
 Quiet = Annotated[bool, Option("-q", "--quiet", help="Show only errors.")]
 
 
@@ -43,6 +44,22 @@ def put(
         fs_actions.put(
             storage.dfs.client, paths[:-1] or paths, paths[-1] if paths[1:] else "/", overwrite, quiet
         )
+
+
+@app.command()
+def append(
+    paths: Annotated[
+        list[str], Argument(metavar="LOCAL... PATH", help="Files, or - for standard input; then where.")
+    ],
+    quiet: Quiet = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Add to the end of a file, which is made if it is missing. All of it lands once, or none does."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "append") as storage:
+        fs_actions.append(storage.dfs.client, paths[:-1], paths[-1], quiet)
 
 
 @app.command()
@@ -75,6 +92,8 @@ def ls(
     paths: Annotated[list[str] | None, Argument(metavar="[PATH]...", help="Default: the top.")] = None,
     recursive: Annotated[bool, Option("-R", "-r", "--recursive", help="Also what lies deeper.")] = False,
     everything: Annotated[bool, Option("-a", "--all", help="Also names that start with a dot.")] = False,
+    long: Annotated[bool, Option("-l", "--long", help="Also the mode, the owner and the group.")] = False,
+    itself: Annotated[bool, Option("-d", "--directory", help="A directory, and not what it holds.")] = False,
     json: o.Json = False,
     connect: o.Connect = None,
     key: o.KeyFile = None,
@@ -83,9 +102,23 @@ def ls(
     from aiomr.cli import fs_actions, fs_reports
 
     with fs_actions.connected(connect, key, "list") as storage:
-        fs_reports.print_entries(
-            fs_actions.entries(storage.dfs.client, paths or ["/"], recursive, everything), json
+        found, refusals = fs_actions.entries(
+            storage.dfs.client, paths or ["/"], recursive, everything, itself
         )
+        fs_reports.print_entries(found, long, json)
+    for refusal in refusals:
+        fs_reports.say(fs_actions.failure("list", refusal))
+    if refusals:
+        raise typer.Exit(1)
+
+
+@app.command()
+def mkdir(paths: StorePaths, connect: o.Connect = None, key: o.KeyFile = None) -> None:
+    """Make directories, with any missing parents. One that exists is no error."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "make") as storage:
+        fs_actions.make_directories(storage.dfs.client, paths)
 
 
 @app.command()
@@ -116,6 +149,36 @@ def mv(
 
     with fs_actions.connected(connect, key, "move") as storage:
         fs_actions.move(storage.dfs.client, path, target, overwrite)
+
+
+@app.command()
+def chmod(
+    mode: Annotated[str, Argument(metavar="MODE", help="Such as 750, 1777, go-w or u=rwX,o=.")],
+    paths: StorePaths,
+    recursive: Below = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Change who may read and write files and directories. A PATH may be a glob."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "change the mode of") as storage:
+        fs_actions.change_mode(storage.dfs.client, mode, paths, recursive)
+
+
+@app.command()
+def chown(
+    owner: Annotated[str, Argument(metavar="USER[:GROUP]", help="With :GROUP, only the group changes.")],
+    paths: StorePaths,
+    recursive: Below = False,
+    connect: o.Connect = None,
+    key: o.KeyFile = None,
+) -> None:
+    """Change the owner or the group of files and directories. A PATH may be a glob."""
+    from aiomr.cli import fs_actions
+
+    with fs_actions.connected(connect, key, "change the owner of") as storage:
+        fs_actions.change_owner(storage.dfs.client, owner, paths, recursive)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The implementations of the `aiomr fs` commands."""
 
 import errno
+import glob
 import os
 import signal
 import sys
@@ -9,16 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import BinaryIO
 
 from aiomr.cli.fs_progress import TransferProgress
 from aiomr.cli.fs_reports import printable, say
 from aiomr.cli.process import on_termination_signals
+from aiomr.dfs.access import parse_mode
 from aiomr.dfs.client import transfer
 from aiomr.dfs.client.client import DfsClient
 from aiomr.dfs.namespace import backup
 from aiomr.dfs.paths import SCHEME, StorePath, in_temporary, parse, require_permanent, url_of
 from aiomr.dfs.protocol import FileStatus, WorkerUse
 from aiomr.errors import AiomrError, UsageError
+from aiomr.protocol.users import is_name
 from aiomr.storage import StorageContext, expand, is_local, open_file
 from aiomr.units import MiB, format_size, plural
 
@@ -27,6 +31,7 @@ _FAILURE_ERRNOS = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ET
 _HINTS = {
     errno.ENOENT: "Check the path.",
     errno.EEXIST: "Choose another name, or replace it with --overwrite.",
+    errno.EACCES: "Check the path, or ask its owner to change its mode.",
     errno.EIO: "See `aiomr fs fsck`, and start any worker that is down.",
     errno.ENOSPC: "Make room, or add a worker. `aiomr fs df` shows what the store has left.",
     errno.ETIMEDOUT: "`aiomr workers` lists the live workers.",
@@ -52,11 +57,16 @@ def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Stor
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         kind = AiomrError if error.errno in _FAILURE_ERRNOS else UsageError
-        filename = f" {error.filename}" if error.filename else ""
-        message = printable(f"Cannot {verb}{filename}: {error.strerror or error}.")
-        raise kind(message, _HINTS.get(error.errno or 0, "")) from None
+        raise kind(failure(verb, error), _HINTS.get(error.errno or 0, "")) from None
     finally:
         client.retry_timeout = 0  # threads that are still waiting give up
+
+
+def failure(verb: str, error: OSError) -> str:
+    filename = f" {error.filename}" if error.filename else ""
+    if verb == "append" and str(error.filename).startswith(SCHEME):
+        verb = "append to"
+    return printable(f"Cannot {verb}{filename}: {error.strerror or error}.")
 
 
 def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, quiet: bool) -> None:
@@ -94,6 +104,29 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
         transfer_progress.print_summary("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
 
 
+def append(client: DfsClient, sources: list[str], target: str, quiet: bool) -> None:
+    usage = "Write: aiomr fs append LOCAL... PATH, with - for standard input."
+    if not sources:
+        raise UsageError("There is nothing to append.", usage)
+    if wrong := [text for text in sources if not text or not is_local(text)]:
+        raise UsageError(f"{wrong[0]!r} is not a local path.", usage)
+    if directory := next(filter(os.path.isdir, sources), None):
+        raise UsageError(printable(f"{directory} is a directory."), "Name the files in it.")
+    path = require_permanent(_path(target))
+    if _is_directory(client, target):
+        raise UsageError(printable(f"{url_of(path)} is a directory."), "Name the file to append to.")
+    files = [None if text == "-" else transfer.LocalTree.scan(Path(text)) for text in sources]
+
+    def streams() -> Iterator[BinaryIO]:
+        for file in files:
+            yield from (stream for _, stream in file.opened()) if file else [sys.stdin.buffer]
+
+    total = sum(file.files[()] for file in files if file) if all(files) else None
+    with TransferProgress(url_of(path), total, quiet) as transfer_progress:
+        transfer.append(client, streams(), path, transfer_progress.advance)
+    transfer_progress.print_summary("Appended", len(files), f"to {url_of(path)}")
+
+
 def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet: bool) -> None:
     if local == "-":
         return cat(storage, [source])
@@ -126,17 +159,38 @@ def cat(storage: StorageContext, patterns: list[str]) -> None:
 
 
 def entries(
-    client: DfsClient, paths: list[str], recursive: bool, include_hidden: bool
-) -> list[tuple[str, FileStatus]]:
-    found = []
+    client: DfsClient, paths: list[str], recursive: bool, include_hidden: bool, itself: bool
+) -> tuple[list[tuple[str, FileStatus]], list[OSError]]:
+    """Also returns the errors of the directories below that the user may not list."""
+    found, refusals = [], list[OSError]()
     for path in _expand_globs(client, paths):
         top = _existing(client, path)
+        is_listed = top.is_directory and not itself
         found += [
             (url_of(path + entry.path), entry)
-            for entry in (client.entries(path, recursive) if top.is_directory else [top])
+            for entry in (client.entries(path, recursive, refusals.append) if is_listed else [top])
             if include_hidden or not any(name.startswith(".") for name in entry.path)
         ]
-    return found
+    return found, refusals
+
+
+def make_directories(client: DfsClient, texts: list[str]) -> None:
+    for path in [require_permanent(_path(text)) for text in texts]:
+        client.make_directories(path)
+
+
+def change_mode(client: DfsClient, mode: str, texts: list[str], recursive: bool) -> None:
+    change = parse_mode(mode)
+    for path in _expand_globs(client, texts):
+        client.set_access(path, recursive, change)
+
+
+def change_owner(client: DfsClient, text: str, texts: list[str], recursive: bool) -> None:
+    owner, _, group = text.partition(":")
+    if not (names := list(filter(None, [owner, group]))) or not all(map(is_name, names)) or "," in group:
+        raise UsageError(f"{text!r:.80} is not an owner.", "Give USER, USER:GROUP or :GROUP.")
+    for path in _expand_globs(client, texts):
+        client.set_access(path, recursive, owner=owner, group=group)
 
 
 def remove(client: DfsClient, texts: list[str], recursive: bool, force: bool) -> None:
@@ -148,6 +202,7 @@ def remove(client: DfsClient, texts: list[str], recursive: bool, force: bool) ->
             raise UsageError("The top of the store cannot be removed.", "Name what it holds.")
         if entry and entry.is_directory and not recursive:
             raise UsageError(printable(f"{url_of(path)} is a directory."), "Remove all it holds with -r.")
+        client.check_removal(path, replace=False)
     for path in paths:
         client.remove(path)
 
@@ -218,6 +273,8 @@ def _expand_globs(client: DfsClient, texts: list[str]) -> list[StorePath]:
     def step(directory: StorePath, pattern: str) -> list[StorePath]:
         if client.stat(literal := (*directory, pattern)):
             return [literal]
+        if not glob.has_magic(pattern):
+            return []
         names = (entry.path[0] for entry in client.entries(directory))
         visible = (name for name in names if pattern.startswith(".") or not name.startswith("."))
         return [(*directory, name) for name in visible if fnmatchcase(name, pattern)]

@@ -22,21 +22,37 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def print_entries(entries: list[tuple[str, FileStatus]], as_json: bool) -> None:
+def print_entries(entries: list[tuple[str, FileStatus]], is_long: bool, as_json: bool) -> None:
     if as_json:
-        print_json(
-            [
-                {"url": url, "directory": e.is_directory, "size": e.size, "written": e.written or None}
-                for url, e in entries
-            ]
-        )
+        print_json([_entry_as_json(url, entry) for url, entry in entries])
         return
+    owners = max((len(entry.access.owner) for _, entry in entries), default=0)
+    groups = max((len(entry.access.group or "-") for _, entry in entries), default=0)
     for url, entry in entries:
+        if is_long:
+            mode, owner, group = (
+                entry.access.mode_text(entry.is_directory),
+                entry.access.owner,
+                entry.access.group,
+            )
+            print(printable(f"{mode}  {owner:{owners}}  {group or '-':{groups}}"), end=" ")
         if entry.is_directory:
-            print(f"{'-':>9}  {'':16}  {printable(url)}/")
+            print(f"{'-':>9}  {'':16}  {printable(url).removesuffix('/')}/")
         else:
             written = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.written))
             print(f"{format_size(entry.size):>9}  {written}  {printable(url)}")
+
+
+def _entry_as_json(url: str, entry: FileStatus) -> dict[str, Any]:
+    return {
+        "url": url,
+        "directory": entry.is_directory,
+        "size": entry.size,
+        "written": entry.written or None,
+        "owner": entry.access.owner,
+        "group": entry.access.group or None,
+        "mode": f"{entry.access.mode:03o}",
+    }
 
 
 def print_disk_usage(health: Health, as_json: bool) -> None:
@@ -67,8 +83,8 @@ def print_fsck_report(report: FsckReport, failed: int | None, deleted: bool, as_
         return
     for file in report.troubles[:MAX_LISTED_FILES]:
         print(f"{printable(file.url)}: {_faults(file)}, of {plural(file.chunks, 'chunk')}")
-    if report.troubled_files > MAX_LISTED_FILES:
-        print(f"... and {plural(report.troubled_files - MAX_LISTED_FILES, 'more file')}")
+    if unnamed := report.troubled_files - min(len(report.troubles), MAX_LISTED_FILES):
+        print(f"... and {plural(unnamed, 'more file')}")
     print(_totals(health), *_remarks(health), sep="\n")
     if report.unknown_chunks:
         unknown = f"{plural(report.unknown_chunks, 'chunk')} ({format_size(report.unknown_bytes)})"

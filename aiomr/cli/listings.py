@@ -47,11 +47,12 @@ def print_jobs(jobs: list[JobListing], as_json: bool) -> None:
             job.status.state,
             _submitted_at(job),
             _elapsed(job),
+            job.status.owner or "-",
             describe_progress(job.status),
         ]
         for job in jobs
     ]
-    print_table(["ID", "NAME", "STATE", "SUBMITTED", "TIME", "PROGRESS"], rows)
+    print_table(["ID", "NAME", "STATE", "SUBMITTED", "TIME", "OWNER", "PROGRESS"], rows)
 
 
 def print_status(job: JobListing, steps: list[JobListing], as_json: bool) -> None:
@@ -67,6 +68,7 @@ def print_status(job: JobListing, steps: list[JobListing], as_json: bool) -> Non
     else:
         rows += stat_rows(status.stats_so_far, status.counters)
     rows += ("held up", status.held_up_by), ("cache", cache_use(status)), ("output", job.destination)
+    rows.append(("owner", status.owner))
     rows = [(label, text) for label, text in rows if text]
     if status.waiting_for:
         rows.insert(0, ("waiting", f"for {status.waiting_for}"))

@@ -23,6 +23,7 @@ from aiomr.dfs.namespace.records import (
 from aiomr.dfs.paths import new_id
 from aiomr.errors import UsageError
 from aiomr.net.connection import DATA_FRAME_SIZE, Connection, Disconnected
+from aiomr.protocol.users import current_user
 from aiomr.scheduler.events import ClientExpected
 
 log = logging.getLogger("aiomr.coordinator")
@@ -57,7 +58,9 @@ class DfsService:
         self._flushed: asyncio.Future[None] | None = None
         records = self._load(options.restore)
         self.cluster = next(record.id for record in records if isinstance(record, ClusterRecord))
-        self._namespace = NamespaceManager(records, options.replicas, options.chunk_size, worker_timeout)
+        self._namespace = NamespaceManager(
+            records, options.replicas, options.chunk_size, worker_timeout, current_user().name
+        )
         dispatcher.on_lease_end = lambda client: self.tell(events.ClientExpired(client))
 
     def health(self) -> m.Health:
@@ -91,18 +94,21 @@ class DfsService:
         await self._wait_for_commit()
         return await asyncio.to_thread(backup.encode, self._journal.store_records())
 
-    async def answer(self, connection: Connection, request: m.DfsRequest) -> None:
-        if isinstance(request, m.Backup):
+    async def answer(self, connection: Connection, message: m.DfsRequest) -> None:
+        reply = await self._reply(connection, message)
+        if isinstance(message.request, m.Backup) and isinstance(reply, m.Ok):
             data = memoryview(await self.backup())
             connection.send(m.Data(len(data)))
             for start in range(0, len(data), DATA_FRAME_SIZE):
                 await connection.send_data(data[start : start + DATA_FRAME_SIZE])
         else:
-            await _send_in_pages(connection, await self._reply(connection, request))
+            await _send_in_pages(connection, reply)
 
-    async def _reply(self, connection: Connection, request: m.NamespaceRequest) -> m.DfsMessage:
+    async def _reply(self, connection: Connection, message: m.DfsRequest) -> m.DfsMessage:
         try:
-            reply, commands = self._namespace.answer(request, id(connection), time.monotonic())
+            reply, commands = self._namespace.answer(
+                message.request, message.user, id(connection), time.monotonic()
+            )
             self._queue(commands)
         except Exception as error:
             self._dispatcher.halt(error)
@@ -177,7 +183,7 @@ class DfsService:
                     f"Cannot restore {restore}: this coordinator's store already holds files.",
                     "Leave out --restore, or give an empty --state-dir.",
                 )
-            old, records = records, backup.read(restore)
+            old, records = records, backup.restored(backup.read(restore), new_id())
             self._journal.write_store(
                 [*(EraseRecord(record.id) for record in old), *map(SaveRecord, records)]
             )
@@ -195,9 +201,7 @@ async def _send_in_pages(connection: Connection, reply: m.DfsMessage) -> None:
         entries = reply.entries
         for start in range(0, len(entries) or 1, limits.PAGE):
             end = start + limits.PAGE
-            connection.send(
-                msgspec.structs.replace(reply, entries=entries[start:end], more=end < len(entries))
-            )
+            connection.send(m.Listing(entries[start:end], reply.refusals[start:end], end < len(entries)))
             await connection.drain()
     else:
         connection.send(reply)

@@ -67,6 +67,7 @@ class Dispatcher:
             {},
             is_workflow=plan.is_workflow,
             workflow=plan.workflow,
+            owner=plan.owner.name if plan.owner else "",
         )
         with self._halt_on_error():
             self.journal.add_job(status, plan.output)

@@ -14,7 +14,7 @@ from aiomr.protocol.messages import JobListing, LogLine, Selection
 from aiomr.protocol.model import JobStatus
 from aiomr.units import MiB, format_size
 
-VERSION = 2
+VERSION = 3
 KEPT_JOBS = 200  # ended jobs whose history stays; a workflow with all its steps counts as one
 HISTORY_LIMIT = 512 * MiB  # for their entries and logs together
 KEPT_STEPS = 1000  # the same two limits for the ended steps of one workflow
@@ -49,6 +49,7 @@ ALTER TABLE jobs ADD COLUMN is_workflow INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE jobs ADD COLUMN workflow TEXT REFERENCES jobs ON DELETE CASCADE;
 CREATE INDEX jobs_by_workflow ON jobs (workflow);
 """,
+    "",  # Version 3 adds extents and access to the store's records. Older records are read with defaults.
 )
 
 _HISTORY_SIZE = """

@@ -86,6 +86,7 @@ def _listed(job: JobListing, waiting: Iterable[WaitingJob]) -> View:
         "id": status.id,
         "name": status.name,
         "state": status.state,
+        "owner": status.owner,
         "submitted": job.submitted,
         "ended": job.ended,
         "maps": status.maps,

@@ -10,9 +10,10 @@ MIN_CHUNK_SIZE, MAX_CHUNK_SIZE = 4 * KiB, 1 * GiB
 MAX_NAME = 255  # bytes
 MAX_PATH = 4096  # bytes
 MAX_DEPTH = 256
-MAX_CHUNKS = 1_000_000  # in one file
+MAX_CHUNKS = 1_000_000  # in one put or append
+MAX_EXTENTS = 500_000  # in one file: the appends that have not been merged, and the merged ones
 MAX_UPLOAD = 200_000  # files and directories that appear together
-KEPT_TOMBSTONES = 250_000  # deleted files whose chunks are still recognised when a worker comes back
+KEPT_TOMBSTONES = 250_000  # deleted extents whose chunks are still recognised when a worker comes back
 KEPT_REQUESTS = 10_000  # changes that are recognised when a client asks for them again
 PAGE = 5000  # items in one message of a long list
 
@@ -23,6 +24,10 @@ TOLERANCE = 0.05  # how far, as a share of the mean, a worker's use may stray be
 REVIEWS_PER_TICK = 5000  # chunks whose replicas are checked in one tick
 LOOKAHEAD = 200  # chunks considered in one search for something to copy
 SHORT_LOOKAHEAD = 4  # the same, between ticks, when one copy has ended
+
+MAX_MERGED = 64 * MiB  # or the chunk size, if that is less. A worker holds this much in memory to merge it.
+MERGED_EXTENTS = 8, 1000  # the fewest and the most that one merge joins
+MERGE_INTERVAL = 0.5
 
 MAX_STEP = 1.0  # a longer gap between events is the coordinator's own pause, and does not count
 REJOIN_WAIT = (3.0, 60.0)  # the bounds on how long a worker is waited for; between them, the worker timeout

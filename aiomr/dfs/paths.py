@@ -1,11 +1,12 @@
-"""Paths in the store, and the ids of files and chunks.
+"""Paths in the store, and the ids of files, extents and chunks.
 
-A file's id is random and never reused. Its chunks are `ID-0`, `ID-1` and so on.
+A file's bytes lie in extents: the one that it was made with, which has the file's id, and one for each
+append, until small ones are merged. An id is never reused. An extent's chunks are `ID-0`, `ID-1`, etc.
 """
 
 import errno
 import os
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
@@ -15,12 +16,33 @@ from aiomr.errors import UsageError
 SCHEME = "aiomr://"
 TEMPORARY = ".tmp"  # holds a directory for each client, deleted when that client's lease ends
 
-# Both are safe in a file name.
-CHUNK_PATTERN = r"^[ft][0-9a-f]{24}-(0|[1-9][0-9]{0,6})\Z"
+# All are safe in a file name. An upload's id is random, and a merged extent's is a `MergedRange`.
+_UPLOAD = r"[ft][0-9a-f]{24}"
+_EXTENT = rf"(?:{_UPLOAD}|m[0-9a-f]{{24}}(?:\.[0-9a-f]{{1,24}}){{3}})"
+CHUNK_PATTERN = rf"^{_EXTENT}-(0|[1-9][0-9]{{0,6}})\Z"
 ChunkId = Annotated[str, Meta(pattern=CHUNK_PATTERN)]
-FileId = Annotated[str, Meta(pattern=r"^[ft][0-9a-f]{24}\Z")]
+ExtentId = Annotated[str, Meta(pattern=rf"^{_EXTENT}\Z")]
+FileId = Annotated[str, Meta(pattern=rf"^{_UPLOAD}\Z")]
 
 StorePath = tuple[str, ...]
+
+
+class MergedRange(NamedTuple):
+    """The bytes that a merged extent holds. Its id spells them out, so that a restored backup can use it."""
+
+    file: str
+    generation: str
+    start: int
+    end: int
+
+    @property
+    def id(self) -> str:
+        return f"m{self.file[1:]}.{self.generation}.{self.start:x}.{self.end:x}"
+
+    @classmethod
+    def of(cls, extent: str) -> "MergedRange":
+        file, generation, start, end = extent[1:].split(".")
+        return cls(f"f{file}", generation, int(start, 16), int(end, 16))
 
 
 def parse(url: str) -> StorePath:
@@ -66,16 +88,20 @@ def new_file_id(path: StorePath) -> str:
     return ("t" if in_temporary(path) else "f") + new_id()
 
 
-def is_temporary(file_or_chunk: str) -> bool:
+def is_temporary(extent_or_chunk: str) -> bool:
     """Such chunks are replicated, but neither flushed to the disk nor moved to even out use."""
-    return file_or_chunk[0] == "t"
+    return extent_or_chunk[0] == "t"
 
 
-def chunk_id(file: str, index: int) -> str:
-    return f"{file}-{index}"
+def is_merged(extent_or_chunk: str) -> bool:
+    return extent_or_chunk[0] == "m"
 
 
-def file_of(chunk: str) -> str:
+def chunk_id(extent: str, index: int) -> str:
+    return f"{extent}-{index}"
+
+
+def extent_of(chunk: str) -> str:
     return chunk.partition("-")[0]
 
 

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from aiomr.dfs.access import Access, ModeChange
 from aiomr.dfs.limits import MAX_CHUNK_SIZE
 from aiomr.dfs.paths import ChunkId, FileId, StorePath
+from aiomr.protocol.users import User
 
 Count = Annotated[int, Meta(ge=0)]
 ChunkSize = Annotated[int, Meta(gt=0, le=MAX_CHUNK_SIZE)]
@@ -63,18 +65,21 @@ class FileStatus(Struct, frozen=True, array_like=True):
     path: StorePath  # relative to the path in the request
     id: str
     is_directory: bool
+    access: Access
     size: int = 0
     written: float = 0.0
 
 
 class Listing(DfsMessage, frozen=True):
     entries: list[FileStatus]
+    refusals: list[Error] = []  # for the directories below whose entries are left out
     more: bool = False
 
 
 class MakeDirectories(DfsMessage, frozen=True):
     token: str
     path: StorePath
+    like: StorePath | None = None  # a directory whose mode they take, if it exists, and not their parent's
 
 
 class Rename(DfsMessage, frozen=True):
@@ -92,11 +97,30 @@ class Remove(DfsMessage, frozen=True):
     path: StorePath
 
 
+class CheckRemoval(DfsMessage, frozen=True):
+    """Answered with Ok if the user may remove what lies there or, with `replace`, overwrite it."""
+
+    path: StorePath
+    replace: bool
+
+
+class SetAccess(DfsMessage, frozen=True):
+    """An empty owner or group stays as it is."""
+
+    token: str
+    path: StorePath
+    recursive: bool
+    mode: ModeChange | None = None
+    owner: str = ""
+    group: str = ""
+
+
 class Destination(Struct, frozen=True):
     path: StorePath
     is_directory: bool
     parents: bool  # whether missing parent directories are made
     replace: bool
+    append: bool = False  # to the file, if there is one
 
 
 class Begin(DfsMessage, frozen=True):
@@ -151,21 +175,30 @@ class Abandon(DfsMessage, frozen=True):
 
 
 class Locate(DfsMessage, frozen=True):
-    """Answered with Located, for `count` chunks of each file from `first` on."""
+    """Answered with Located, for `count` chunks of each file, from the one that holds the byte `offset`."""
 
     files: list[str]
-    first: Count
+    offset: Count
     count: Count
 
 
-class Layout(Struct, frozen=True, array_like=True):
+class Extent(Struct, frozen=True, array_like=True):
+    """Its chunks hold the file's bytes from `start` to `end`, of which those before `valid_end` count."""
+
+    id: str
+    start: int
+    end: int
+    valid_end: int
     chunk_size: int
+    first: int  # the index of the first chunk in `holders`
     holders: list[list[int]]  # for each chunk, positions in `peers`
 
 
 class Located(DfsMessage, frozen=True):
     peers: list[Peer]
-    layouts: list[Layout | None]  # None for a file that is gone
+    layouts: list[list[Extent] | None]  # None for a file that is gone
+    chunk_size: int  # of new files
+    generation: str  # within which a file's bytes never change
     awaiting: bool  # whether workers are away that may soon be back
 
 
@@ -213,7 +246,7 @@ class UnhealthyFile(Struct, frozen=True):
 
 class FsckReport(DfsMessage, frozen=True):
     health: Health
-    troubles: list[UnhealthyFile]  # the worst PAGE of them
+    troubles: list[UnhealthyFile]  # the worst PAGE of those that the user may see
     troubled_files: int
     unknown_chunks: int  # of which the journal says nothing
     unknown_bytes: int
@@ -229,8 +262,16 @@ class Data(DfsMessage, frozen=True):
     size: Count
 
 
-Change = MakeDirectories | Rename | Remove | Commit
-NamespaceRequest = Change | Stat | List | Begin | Resume | Place | Abandon | Locate | GetHealth | Fsck
+Change = MakeDirectories | Rename | Remove | SetAccess | Commit
+Query = Stat | List | Locate | CheckRemoval | GetHealth | Fsck | Backup
+NamespaceRequest = Change | Query | Begin | Resume | Place | Abandon
+
+
+class DfsRequest(DfsMessage, frozen=True):
+    """Every request to the coordinator is sent inside one of these."""
+
+    user: User
+    request: NamespaceRequest
 
 
 # Requests to a worker.
@@ -339,6 +380,13 @@ class Copy(DfsMessage, frozen=True):
     sources: list[Peer]
 
 
+class Merge(DfsMessage, frozen=True):
+    """Store the parts, joined, as a new chunk. Answered as a Copy is."""
+
+    chunk: ChunkId
+    parts: list[Copy]
+
+
 class Verify(DfsMessage, frozen=True):
     """Answered with ChunkStored, Damaged, Dropped or CopyFailed."""
 
@@ -355,6 +403,5 @@ class Release(DfsMessage, frozen=True):
     stranded: int  # last replicas that the worker keeps, because no other worker is left
 
 
-ChunkOrder = Copy | Verify | Delete | Release
-DfsRequest = NamespaceRequest | Backup
+ChunkOrder = Copy | Merge | Verify | Delete | Release
 ChunkServerMessage = Inventory | ChunkReport

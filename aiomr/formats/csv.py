@@ -138,6 +138,15 @@ class CSV(TextFormat):
             )
         return _Layout(delimiter, spaced, names, offset)
 
+    def _rows_end(self, before: BinaryIO, after: BinaryIO, line_end: int) -> int:
+        """For a file that has grown: later lines may close a quoted field, or change the guessed layout."""
+        encoding = self._source(after, line_end)[2]
+        errors = "surrogateescape" if self.errors == "strict" else self.errors
+        old, new = (self._layout(file, encoding, errors) for file in (before, after))
+        if not new or old != new:
+            return 0
+        return row_start(after, new.first_row, line_end, new.delimiter)
+
     def _sample(self, lines: Iterator[tuple[int, str]]) -> tuple[str, int, list[tuple[int, str]]]:
         """The possible delimiters, how many lines certainly precede the table, and the lines after them."""
         delimiters, skipped = self.delimiter or DELIMITERS, 0

@@ -3,7 +3,7 @@
 from aiomr.protocol.messages import Message
 from aiomr.version import VERSION
 
-PROTOCOL = 6  # Raise it with any change to a message. Release 0.1.0 compares only this number.
+PROTOCOL = 7  # Raise it with any change to a message. Release 0.1.0 compares only this number.
 
 
 class Hello(Message, frozen=True, tag="Hello"):

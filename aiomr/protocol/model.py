@@ -7,6 +7,7 @@ import xxhash
 from msgspec import Meta, Struct, field
 
 from aiomr.protocol.diagnosis import Diagnosis
+from aiomr.protocol.users import User
 
 # A job ends with one last task: `publish` after success, `discard` otherwise. If parts disagree on a
 # schema, `publish` asks for `rewrite` tasks instead, and runs again after them. A detached workflow has only
@@ -66,6 +67,7 @@ class JobPlan(Struct, frozen=True):
     is_workflow: bool = False
     workflow: str | None = None  # of which it is a step
     main_attempt: int = 0  # the attempt of that workflow's `main` that submits it
+    owner: User | None = None  # who submitted it, and as whom its tasks act
 
 
 class WorkerInfo(Struct, frozen=True):
@@ -187,6 +189,7 @@ class JobStatus(Struct, frozen=True):
     is_workflow: bool = False  # then `stats` sums its ended steps', and the phases are those of `step`
     step: str = ""  # the name of its latest running step
     workflow: str | None = None  # of which it is a step
+    owner: str = ""  # who submitted it
 
     @property
     def stats_so_far(self) -> Stats:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from aiomr.protocol.model import AttemptId, MapOutput, Totals
+from aiomr.protocol.users import User
 
 
 class Order(Struct, frozen=True, tag=True):
@@ -22,6 +23,7 @@ class Start(Order, frozen=True):
     cpus: int = 1
     gpus: int | None = None  # how many it may see; None in a job that asked for none
     map_digest: str = ""  # for a reducer: the `combined_digest` of what it reads
+    owner: User | None = None
 
 
 class Kill(Order, frozen=True):

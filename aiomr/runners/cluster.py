@@ -29,6 +29,7 @@ from aiomr.protocol.messages import (
 )
 from aiomr.protocol.model import Description, JobPlan, JobStatus, Outcome, WorkerInfo
 from aiomr.protocol.packages import Environment, ModulesFound
+from aiomr.protocol.users import current_user
 from aiomr.runners.base import JobListener, MainAttempt, QuietListener, Runner, Submission
 from aiomr.runners.coordinator_client import RECONNECT_DELAY, CoordinatorClient
 from aiomr.runners.package_check import PackageCheck
@@ -137,6 +138,7 @@ class ClusterRunner(Runner):
             self._client_id,
             description=description,
             is_workflow=True,
+            owner=current_user(),
         )
         await self.coordinator.retry(lambda _: self.coordinator.submit(plan, None), listener)
         self.workflow = MainAttempt(plan.id)
@@ -201,6 +203,7 @@ class ClusterRunner(Runner):
             is_workflow=isinstance(spec.stage, WorkflowStage),
             workflow=self.workflow and self.workflow.workflow,
             main_attempt=self.workflow.number if self.workflow else 0,
+            owner=current_user(),
         )
 
     async def _cancel(self, job: str, listener: JobListener) -> None:

@@ -57,8 +57,9 @@ class ClusterState:
         rewrite = job.rewrite_work[task.index] if task.kind == "rewrite" else b""
         cpus, gpus = job.plan.task_cpus, attempt.holds.gpus if job.plan.task_gpus else None
         digest = job.map_digest() if task.kind == "reduce" else ""
+        timeout, owner = job.plan.task_timeout, job.plan.owner
         self.commands.append(
-            Start(worker.info.id, id, job.plan.task_timeout, totals, output, rewrite, cpus, gpus, digest)
+            Start(worker.info.id, id, timeout, totals, output, rewrite, cpus, gpus, digest, owner)
         )
 
     def occupy(self, job: JobState, id: AttemptId, worker: WorkerState, backup: bool = False) -> AttemptState:

@@ -282,4 +282,5 @@ class JobState:
             description=self.plan.description,
             is_workflow=self.plan.is_workflow,
             workflow=self.plan.workflow,
+            owner=self.plan.owner.name if self.plan.owner else "",
         )

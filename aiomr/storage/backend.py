@@ -42,6 +42,8 @@ class File(Struct, frozen=True):
     blocks: tuple[Block, ...] = ()  # empty if unknown
     folder_columns: tuple[FolderColumn, ...] = ()  # of the Hive folders between the named input and the file
     checksum: str = ""  # of its bytes, if the job that wrote it used a cache
+    # Set if appends leave its version as it is. Within one generation, its first `size` bytes never change.
+    generation: str = ""
 
 
 class Entry(Struct, frozen=True):
@@ -99,6 +101,9 @@ class Backend(ABC):
     def locate(self, files: list[File]) -> list[File]:
         """The same files, with their blocks where those are known. May refuse an unreadable one."""
         return files
+
+    def check_replacement(self, url: str) -> None:  # noqa: B027 (most storage cannot tell beforehand)
+        """Raise `PermissionError` if the user is known to lack the right to replace this directory."""
 
     @abstractmethod
     def committer(self, url: str, job_id: str) -> OutputCommitter:

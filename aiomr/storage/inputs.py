@@ -88,7 +88,8 @@ def _require_unchanged(backend: Backend, file: File) -> None:
     entry = backend.stat(file.url)
     if entry is None or entry.kind != "file":
         raise changed(file, "vanished")
-    if (entry.size, entry.version) != (file.size, file.version):
+    has_grown = bool(file.generation) and entry.size > file.size
+    if entry.version != file.version or (entry.size != file.size and not has_grown):
         raise changed(file)
 
 

@@ -21,6 +21,7 @@ def older_files(backend: Backend, url: str, overwrite: bool) -> dict[str, Entry]
         raise OutputConflict(f"The output {url} exists and is a {entry.kind}, not a directory.", _ELSEWHERE)
     entries = [e for e in backend.children(url) if backend.publishes_atomically or not is_staging_area(e)]
     if all(_is_phantom(backend, entry) for entry in entries):
+        _require_permission(backend, url)
         return {}
     markers = (manifests.load(backend, manifests.named(entries, name)) for name in (SUCCESS, PUBLISHING))
     if not (found := list(filter(None, markers))):
@@ -42,7 +43,17 @@ def older_files(backend: Backend, url: str, overwrite: bool) -> dict[str, Entry]
         raise OutputConflict(
             f"The output {url} exists.", "Choose another, or replace it with --overwrite (overwrite=True)."
         )
+    _require_permission(backend, url)
     return {name: entry for name, entry in contents.items() if entry.kind == "file"}
+
+
+def _require_permission(backend: Backend, url: str) -> None:
+    try:
+        backend.check_replacement(url)
+    except PermissionError as error:
+        raise OutputConflict(
+            f"Cannot replace the output {url}: {error.strerror}.", "Choose another output, or ask its owner."
+        ) from None
 
 
 def _is_phantom(backend: Backend, entry: Entry) -> bool:

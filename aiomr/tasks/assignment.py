@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from aiomr.machine import remedy
 from aiomr.protocol.model import AttemptId, Failure, Totals
+from aiomr.protocol.users import User
 
 # Files in an attempt's scratch directory, which outlive a crash of its process.
 STACK_FILE = "stack"
@@ -47,6 +48,7 @@ class Assignment(Struct, frozen=True, tag=True):
     scratch_setting: str = "TMPDIR"  # what the user changes to move `scratch`
     cpus: int = 1
     gpus: tuple[str, ...] | None = None  # the only devices that it may see; None leaves that as it is
+    owner: User | None = None
 
 
 class TaskProgress(Struct, frozen=True, tag=True):

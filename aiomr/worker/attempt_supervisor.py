@@ -51,6 +51,7 @@ class AttemptSupervisor:
             scratch_setting=setting,
             cpus=start.cpus,
             map_digest=start.map_digest,
+            owner=start.owner,
         )
 
     @property

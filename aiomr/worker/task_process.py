@@ -16,12 +16,14 @@ from typing import TextIO
 from msgspec import Struct
 
 from aiomr.net import frames
+from aiomr.protocol import users
 from aiomr.protocol.model import Failure, Report
 from aiomr.storage import StorageContext, retries
 from aiomr.tasks.assignment import STACK_FILE, Assignment, TaskProgress
 from aiomr.tasks.attempt import TaskAttempt
 from aiomr.tasks.bundle import Bundle
 from aiomr.tasks.failures import AttemptFailed, user_stack
+from aiomr.tasks.process_settings import pin_variable
 from aiomr.worker.resources import limit_threads, show_gpus
 
 PROGRESS_INTERVAL = 0.1
@@ -36,6 +38,8 @@ def serve(channel: socket.socket) -> None:
     for assignment in _assignments(channel):
         if bundle is None:
             limit_threads(assignment.cpus)
+            if assignment.owner:  # also for the programs that a hook runs
+                pin_variable(users.VARIABLE, assignment.owner.as_variable())
             if assignment.gpus is not None:
                 show_gpus(assignment.gpus)
         bundle = bundle or Bundle(Path(assignment.bundle))

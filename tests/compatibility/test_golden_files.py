@@ -7,8 +7,9 @@ import pytest
 
 import aiomr
 from aiomr import TSV, Desc, Input, Lines, Records, Sum
+from aiomr.protocol.users import current_user
+from tests.cluster import EXAMPLES, manifest, wait_until
 from tests.cluster import aiomr as command
-from tests.cluster import manifest, wait_until
 from tests.compatibility.golden_jobs import PLAIN_PAIRS, WordCount
 from tests.compatibility.write_golden import COORDINATOR_FLAGS, NOISE, TEXT
 
@@ -41,12 +42,29 @@ def test_stored_files_and_their_chunks(upgraded):
     assert_store_is_whole(upgraded)
 
 
+def test_old_files_are_open_to_all_and_can_be_appended_to(upgraded, monkeypatch):
+    superuser = current_user().name
+    monkeypatch.setenv("AIOMR_USER", "somebody-else")
+    listed = upgraded.json("fs", "ls", "-R")
+    assert {(entry["owner"], entry["mode"]) for entry in listed} == {(superuser, "777"), (superuser, "666")}
+    upgraded.run("fs", "append", "-", "kept/noise", input="more")
+    upgraded.coordinator.kill()
+    with monkeypatch.context() as as_before:
+        as_before.setenv("AIOMR_USER", superuser)
+        upgraded.start_coordinator(*COORDINATOR_FLAGS)
+    assert upgraded.run("fs", "cat", "kept/noise", text=False).stdout == NOISE + b"more"
+    upgraded.run("submit", EXAMPLES / "wordcount.py", "aiomr://in", "-o", "aiomr://counts", "--overwrite")
+    upgraded.run("fs", "rm", "-r", "in")
+
+
 def test_a_backup_of_the_names(release, cluster):
     shutil.copytree(release / "w0", cluster.work_dir("w0"))
     cluster.start_coordinator(*COORDINATOR_FLAGS, "--restore", release / "names.backup")
     cluster.start_worker("w0")
     wait_until(lambda: cluster.json("fs", "df")["workers"], "the worker to report its chunks")
     assert_store_is_whole(cluster)
+    cluster.run("fs", "append", "-", "in/tides.txt", input="more")
+    assert cluster.run("fs", "cat", "in/tides.txt").stdout == TEXT + "more"
 
 
 def test_an_output_is_read_checked_and_overwritten(release, tmp_path):

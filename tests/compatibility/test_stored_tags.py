@@ -67,6 +67,8 @@ ENTRIES = [
     {"type": "started", "attempt": [JOB, "main", 0, 1], "worker": "w0"},
     {"type": "stopped", "job": JOB, "state": "succeeded", "error": ""},
     {"type": "step", "job": JOB, "stats": {"steps": 1}},
+    # Those of version 3:
+    {"type": "submitted", "plan": PLAN | {"owner": ["a", ["b"]]}},
 ]
 RECORDS = [
     {"type": "cluster", "id": "0" * 24},
@@ -76,6 +78,26 @@ RECORDS = [
     {"type": "condemned", "id": FILE},
     {"type": "answered", "id": "token"},
     {"type": "member", "id": "identity@host"},
+    # Those of the journal's version 3:
+    {"type": "cluster", "id": "0" * 24, "generation": "1f"},
+    {
+        "type": "directory",
+        "id": "",
+        "parent": "",
+        "name": "",
+        "access": {"mode": 0o1777, "owner": "a", "group": "b"},
+    },
+    {"type": "condemned", "id": f"m{FILE[1:]}.0.5.a", "was_committed": True},
+    {
+        "type": "extent",
+        "id": FILE,
+        "file": FILE,
+        "offset": 5,
+        "size": 2,
+        "chunk_size": 9,
+        "written": 1.5,
+        "generation": "0",
+    },
 ]
 STATUSES = [
     {

@@ -8,6 +8,7 @@ from collections import Counter
 
 from aiomr.dfs.client import transfer
 from aiomr.dfs.client.client import DfsClient
+from aiomr.dfs.client.reader import chunks_of
 from aiomr.dfs.paths import parse
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key
@@ -78,6 +79,9 @@ class Store(Cluster):
         transfer.put(self.client, io.BytesIO(data), parse(path), replace=True)
         return self.chunks_of(path)
 
+    def append(self, path, data):
+        transfer.append(self.client, [io.BytesIO(data)], parse(path))
+
     def read(self, path):
         return b"".join(transfer.pieces(self.client, path, self.client.stat(parse(path))))
 
@@ -85,9 +89,8 @@ class Store(Cluster):
         return ["/".join(entry.path) for entry in self.client.entries((), recursive=True)]
 
     def chunks_of(self, path):
-        entry = self.client.stat(parse(path))
-        [layout] = self.client.locate([entry.id]).layouts
-        return [f"{entry.id}-{index}" for index in range(len(layout.holders))]
+        located = self.client.locate([self.client.stat(parse(path)).id])
+        return [chunk.id for chunk in chunks_of(located.layouts[0], located.peers)]
 
     def files(self, worker, pattern="*"):
         return sorted(self.work_dir(worker).glob(f"chunks/*/{pattern}"))

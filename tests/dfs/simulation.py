@@ -5,23 +5,34 @@ Faults destroy a replica only while another good one is safe, so any loss is the
 
 import itertools
 import random
-from collections import Counter
+from collections import Counter, defaultdict
+from unittest import mock
 
 import msgspec
 
 from aiomr.dfs import limits
 from aiomr.dfs import protocol as m
+from aiomr.dfs.client.reader import chunks_of
 from aiomr.dfs.namespace import backup, events
 from aiomr.dfs.namespace.manager import NamespaceManager
-from aiomr.dfs.namespace.records import EraseRecord, NamespaceRecord, SaveRecord, TombstoneRecord
-from aiomr.dfs.paths import chunk_id, file_of
-from aiomr.units import GiB, MiB
+from aiomr.dfs.namespace.records import (
+    ClusterRecord,
+    EraseRecord,
+    ExtentRecord,
+    FileRecord,
+    NamespaceRecord,
+    SaveRecord,
+    TombstoneRecord,
+)
+from aiomr.dfs.paths import extent_of, is_merged
+from aiomr.units import GiB
 from tests.dfs import model
+from tests.dfs.simulated_clients import CHUNK, Client
 from tests.dfs.world import Session, Worker
 
-CHUNK = 64 * MiB
+MERGED_EXTENTS = 2, 5  # so that a short run has merges of merges
 TIMEOUT = 3.0
-STEPS = 1500
+STEPS = 2000
 
 
 class Simulation:
@@ -33,10 +44,14 @@ class Simulation:
         self.hosts = draw.choice([1, 2, 3, 9])
         self.numbers = itertools.count(1)
         self.workers, self.sessions, self.clients = {}, [], []
-        self.journal, self.tree, self.sizes = {}, {}, {}
+        self.appending, self.narrowing = draw.choice([2, 10, 30]), draw.choice([0, 1, 6])
+        self.journal, self.tree = {"c": ClusterRecord("c" * 24)}, model.EMPTY
+        self.contents = {}  # for each chunk, the uploaded chunks that it is made of, with their sizes
+        self.containers = defaultdict(set)  # the other way round
+        self.deleted = set()  # files, ever
         self.done = set()  # tokens
         self.tombstones = set()  # ever, by any journal
-        self.orphans = set()  # files of which a restored journal knows nothing
+        self.orphans = set()  # extents of which a restored journal knows nothing
         self.backup = None
         self.faulty = True
         self.start_coordinator()
@@ -46,8 +61,8 @@ class Simulation:
     def run(self):
         actions = {
             self.tick: 100,
-            self.network: 400,
-            self.client: 200,
+            self.network: 600,
+            self.client: 450,
             self.connect: 25,
             self.add_client: 25,
             self.rot: 20,
@@ -78,13 +93,46 @@ class Simulation:
 
     def start_coordinator(self):
         stored = msgspec.msgpack.encode(list(self.journal.values()))
-        self.manager = NamespaceManager(
-            msgspec.msgpack.decode(stored, type=list[NamespaceRecord]), self.replicas, CHUNK, TIMEOUT
-        )
+        records = msgspec.msgpack.decode(stored, type=list[NamespaceRecord])
+        self.manager = NamespaceManager(records, self.replicas, CHUNK, TIMEOUT, model.SUPERUSER.name)
         for session in self.sessions:
             session.heeded = False
         self.tell(events.DfsTick())
-        assert model.tree_of(self.manager) == self.tree, "a restart changed the namespace"
+        assert model.listed_by(self.query) == model.as_listed(self.tree), "a restart changed the namespace"
+
+    def query(self, request):
+        reply, commands = self.manager.answer(request, model.SUPERUSER, 0, self.now)
+        self.carry_out(commands)
+        return reply
+
+    def answer(self, request, user, connection):
+        reply, commands = self.manager.answer(request, user, connection, self.now)
+        self.carry_out(commands)
+        if isinstance(request, m.Change) and request.token in self.done:
+            assert reply == m.Ok(), "a repeated request got another answer"
+            is_gone = isinstance(request, m.Commit) and request.items[-1].file in self.tombstones
+            self.seen["repeated after its extent went"] += is_gone
+        else:
+            is_denied = isinstance(reply, m.Error) and reply.code == "EACCES"
+            assert is_denied != model.permits(self.tree, request, user), (
+                f"wrong permission: {request} {reply}"
+            )
+            self.seen["denied"] += is_denied
+            if isinstance(request, m.Change) and not is_denied:
+                self.apply(request, user, reply)
+        if isinstance(request, m.Change):
+            assert model.listed_by(self.query) == model.as_listed(self.tree), f"namespace is wrong: {request}"
+        return reply
+
+    def apply(self, request, user, reply):
+        changed = model.apply(self.tree, request, user)
+        if reply == m.Ok():
+            self.tree = changed
+            self.done.add(request.token)
+            is_append = isinstance(request, m.Commit) and request.destination.append
+            self.seen["Append" if is_append else type(request).__name__] += 1
+        elif isinstance(reply, m.Error) and reply.code != "ESTALE":
+            assert changed is None, f"{request} was refused: {reply}"
 
     def tell(self, event):
         self.carry_out(self.manager.handle(event, self.now))
@@ -93,10 +141,13 @@ class Simulation:
         for command in commands:
             match command:
                 case SaveRecord(record):
-                    self.journal.pop(record.id, None)
+                    before = self.journal.pop(record.id, None)
                     self.journal[record.id] = record
                     if isinstance(record, TombstoneRecord):
                         self.tombstones.add(record.id)
+                        self.deleted.update([record.id] * isinstance(before, FileRecord))
+                    elif isinstance(record, ExtentRecord) and is_merged(record.id):
+                        self.seen["merged" if record.size == len(record.stored) else "merged in part"] += 1
                 case EraseRecord(id):
                     self.journal.pop(id, None)
         for command in commands:
@@ -118,8 +169,14 @@ class Simulation:
     def restore(self):
         if self.backup:
             records, self.tree = self.backup
-            self.journal = {record.id: record for record in records}
-            self.orphans = set(self.sizes) - set(self.journal)
+            self.journal = {r.id: r for r in backup.restored(records, f"{next(self.numbers):x}")}
+            self.orphans = set(map(extent_of, self.contents)) - set(self.journal)
+            # What has been merged since is needed again. No order outlasts the time that a restore takes.
+            needed = {chunk for _, node in self.files() for chunk, _ in node.content}
+            self.tombstones -= {extent_of(c) for chunk in needed for c in self.containers[chunk]}
+            self.tombstones |= {record.id for record in records if isinstance(record, TombstoneRecord)}
+            for worker in self.workers.values():
+                worker.session, worker.harmed = None, set(self.contents)
             self.clients = []
             self.start_coordinator()
             self.seen["restore"] += 1
@@ -169,17 +226,25 @@ class Simulation:
         match order:
             case m.Copy() | m.Verify():
                 worker.session.pending.append(order)
+            case m.Merge(chunk, parts):
+                self.fill(chunk, tuple(piece for part in parts for piece in self.contents[part.chunk]))
+                worker.session.pending.append(order)
             case m.Delete(chunks):
                 for chunk in chunks:
                     had = worker.has_good(chunk)
                     worker.drop(chunk)
-                    if had and file_of(chunk) not in self.tombstones:
+                    if had and extent_of(chunk) not in self.tombstones:
                         assert self.good_copies(chunk), f"the last copy of {chunk} was deleted, uncondemned"
                         self.seen["surplus deleted"] += 1
                 worker.report(m.Dropped(chunks))
             case m.Release():
                 worker.session, worker.running, worker.leaving = None, False, False
                 self.lose_disk(worker)
+
+    def fill(self, chunk, content):
+        assert self.contents.setdefault(chunk, content) == content, f"{chunk} has two meanings"
+        for piece, _ in content:
+            self.containers[piece].add(chunk)
 
     def drain(self):
         if (worker := self.some_worker()).running and not worker.leaving:
@@ -255,89 +320,52 @@ class Simulation:
                 return False
             if any(isinstance(order, m.Delete) and chunk in order.chunks for order in session.down):
                 deleted.add(session.worker)
-        return file_of(chunk) in self.tombstones or bool(set(self.good_copies(chunk)) - deleted - {worker})
+        return extent_of(chunk) in self.tombstones or bool(set(self.good_copies(chunk)) - deleted - {worker})
 
-    # Clients. Each is a generator, which yields wherever others may overtake it.
+    # Clients.
 
     def add_client(self):
-        draw, token = self.random, f"k{next(self.numbers)}"
-        path, other = (tuple(draw.choices("abcde", k=draw.choice([1, 2, 2, 3]))) for _ in range(2))
-        if self.tree and draw.random() < 0.7:
-            other = draw.choice(list(self.tree))
-        changes = m.MakeDirectories(token, path), m.Remove(token, other)
-        change = draw.choice([*changes, *[m.Rename(token, other, path, draw.random() < 0.7, True)] * 2])
-        connection = next(self.numbers)
-        work = self.put(path, token, connection) if draw.random() < 0.6 else self.ask(change, connection)
-        self.clients.append((work, connection))
+        self.clients.append(Client(self))
 
     def client(self):
         if self.clients:
-            work, connection = entry = self.random.choice(self.clients)
-            if (self.faulty and self.random.random() < 0.01) or next(work, "ended") == "ended":
-                self.clients.remove(entry)
-                self.tell(events.ClientDisconnected(connection))
-
-    def put(self, path, token, connection):
-        draw = self.random
-        names = draw.choice([[()], [()], [("x",), ("y",)]])
-        sizes = [0, 1000, CHUNK, 2 * CHUNK + 1, 4 * CHUNK]
-        items = [m.Item(name, f"f{next(self.numbers):024x}", draw.choice(sizes)) for name in names]
-        self.sizes |= {item.file: item.size for item in items}
-        destination = m.Destination(path, len(items) > 1, True, draw.random() < 0.7)
-        if isinstance(
-            (yield from self.ask(m.Begin([i.file for i in items], destination), connection)), m.Error
-        ):
-            return
-        for item in items:
-            for chunk, size in self.chunks_of(item.file):
-                reply = yield from self.ask(m.Place(chunk, size), connection)
-                stored = False
-                for peer in getattr(reply, "peers", ()):
-                    yield
-                    stored |= peer.id in self.workers and self.workers[peer.id].keep(chunk, size)
-                if not stored:
-                    yield from self.ask(m.Abandon([i.file for i in items]), connection)
-                    return
-        items = [m.Item(())] * destination.is_directory + items
-        yield from self.ask(m.Commit(token, destination, items, CHUNK, 0.0), connection)
-
-    def ask(self, request, connection):
-        for _ in range(50):
-            yield
-            reply, commands = self.manager.answer(request, connection, self.now)
-            self.carry_out(commands)
-            if isinstance(request, m.Change):
-                self.check_change(request, reply)
-            if self.faulty and self.random.random() < 0.15:
-                self.seen["reply lost"] += 1
-            elif not isinstance(reply, m.RetryLater):
-                return reply
-        return m.Error("ETIMEDOUT", "")
+            client = self.random.choice(self.clients[:8])
+            if (self.faulty and self.random.random() < 0.005) or next(client.work, "ended") == "ended":
+                self.clients.remove(client)
+                self.tell(events.ClientDisconnected(client.connection))
 
     # What must hold.
 
-    def chunks_of(self, file):
-        offsets = range(0, self.sizes[file], CHUNK)
-        return [(chunk_id(file, n), min(CHUNK, self.sizes[file] - at)) for n, at in enumerate(offsets)]
+    def files(self):
+        """A restore may bring back the names of files that were since deleted, but not their chunks."""
+        return [
+            (path, node) for path, node in self.tree.items() if node.file and node.file not in self.deleted
+        ]
+
+    def layouts(self, files):
+        located = self.query(m.Locate(files, 0, 1000))
+        return [list(chunks_of(layout, located.peers)) for layout in located.layouts]
 
     def acknowledged(self):
-        """A restore may bring back the names of files that were since deleted, but not their chunks."""
-        files = [file for file in self.tree.values() if file and file not in self.tombstones]
-        return [chunk for file in files for chunk, _ in self.chunks_of(file)]
+        return [
+            chunk.id for layout in self.layouts([node.file for _, node in self.files()]) for chunk in layout
+        ]
 
     def good_copies(self, chunk):
         return [worker for worker in self.workers.values() if worker.has_good(chunk)]
 
-    def check_change(self, request, reply):
-        if request.token in self.done:
-            assert reply == m.Ok(), "a repeated request got another answer"
-        elif reply == m.Ok():
-            self.tree = model.apply(self.tree, request)
-            self.done.add(request.token)
-            self.seen[type(request).__name__] += 1
-        elif isinstance(reply, m.Error) and reply.code != "ESTALE":
-            assert model.apply(self.tree, request) is None, f"{request} was refused: {reply}"
-        assert model.tree_of(self.manager) == self.tree, f"the namespace is wrong after {request}"
+    def read(self, layout):
+        content, position = [], 0
+        for chunk in layout:
+            offset = chunk.start
+            assert chunk.size == sum(size for _, size in self.contents[chunk.id]), "a chunk has another size"
+            for piece, size in self.contents[chunk.id]:
+                if offset == position < chunk.valid_end:
+                    content.append((piece, size))
+                    position += size
+                offset += size
+            assert position == chunk.valid_end, "an offset has changed"
+        return tuple(content)
 
     def check_release(self, worker, release):
         if release.stranded:
@@ -352,8 +380,13 @@ class Simulation:
             assert not known or self.good_copies(chunk) != [worker], "released with a last copy"
 
     def check_safety(self):
-        for chunk in self.acknowledged():
-            assert self.good_copies(chunk), f"the acknowledged chunk {chunk} is lost"
+        nodes = [node for node in self.tree.values() if node.file]
+        layouts = self.layouts([node.file for node in nodes])
+        for node, layout in zip(nodes, layouts, strict=True):
+            assert self.read(layout) == node.content, "a file has lost or repeated an append"
+        good = set().union(*(worker.chunks.keys() - worker.rotten for worker in self.workers.values()))
+        for chunk, _ in (piece for _, node in self.files() for piece in node.content):
+            assert not good.isdisjoint(self.containers[chunk]), f"the acknowledged chunk {chunk} is lost"
         for session in (session for session in self.sessions if session.heeded):
             counted = self.manager.state.chunk_map.workers[session.worker.peer.id].chunks
             deleted = [c for order in session.down if isinstance(order, m.Delete) for c in order.chunks]
@@ -364,8 +397,7 @@ class Simulation:
                 e for e in self.manager.state.replicator.pending.values() if holder in (e.worker, e.source)
             ]
             assert sum(task.weight for task in pending) < limits.MAX_LOAD + CHUNK, "not throttled"
-        chunks = [chunk for file in filter(None, self.tree.values()) for chunk, _ in self.chunks_of(file)]
-        counts = [sum(chunk in holder.chunks for holder in holders) for chunk in chunks]
+        counts = [sum(c.id in holder.chunks for holder in holders) for layout in layouts for c in layout]
         short = sum(0 < count < health.wanted for count in counts)
         assert (health.chunks, health.missing, health.short) == (len(counts), counts.count(0), short)
 
@@ -398,14 +430,21 @@ class Simulation:
         workers = list(self.workers.values())
         wanted = min(self.replicas, len(workers))
         hosts = min(wanted, len({worker.peer.host for worker in workers}))
+        layouts = self.layouts([node.file for node in self.tree.values() if node.file])
+        listed = {extent_of(chunk.id) for layout in layouts for chunk in layout}
+        for layout in (
+            self.layouts([node.file for _, node in self.files()]) if not self.seen["restore"] else ()
+        ):
+            sizes = [chunk.size for chunk in layout[1:]]
+            assert (1000,) * 4 not in zip(*(sizes[n:] for n in range(4)), strict=False), "not merged"
         for chunk in self.acknowledged():
             copies = self.good_copies(chunk)
             assert len(copies) == wanted, f"{chunk} ends with {len(copies)} copies, not {wanted}"
             assert len({worker.peer.host for worker in copies}) == hosts, f"{chunk} is on too few hosts"
         for worker in workers:
             assert not worker.leaving, "a drain never ended"
-            held = {file_of(chunk) for chunk in [*worker.chunks, *worker.damaged]}
-            assert held <= {*self.tree.values(), *self.orphans}, "garbage is left"
+            held = {extent_of(chunk) for chunk in [*worker.chunks, *worker.damaged]}
+            assert held <= listed | self.orphans, "garbage is left"
             assert not worker.damaged & set(self.acknowledged()), "a damaged copy is left"
             self.seen["unknown kept"] += bool(held & self.orphans)
         assert not self.manager.state.replicator.pending
@@ -416,7 +455,8 @@ class Simulation:
 
 def simulate(seed):
     try:
-        return Simulation(seed).run()
+        with mock.patch.object(limits, "MERGED_EXTENTS", MERGED_EXTENTS):
+            return Simulation(seed).run()
     except Exception as error:
         error.add_note(f"Repeat with: scripts/store-simulate --first {seed} --seeds 1")
         raise

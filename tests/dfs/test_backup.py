@@ -97,8 +97,8 @@ def test_a_backup_that_is_cut_or_altered_anywhere_is_refused(tmp_path):
     for at in range(len(whole)):
         for broken in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
             path.write_bytes(broken)
-            with pytest.raises(UsageError, match="saved is"):
+            with pytest.raises(UsageError, match=r"saved (is|has format 3)"):
                 backup.read(path)
-    path.write_bytes(whole.replace(b":1}", b":2}", 1))
-    with pytest.raises(UsageError, match="has format 2"):
+    path.write_bytes(whole.replace(b":2}", b":3}", 1))
+    with pytest.raises(UsageError, match="has format 3"):
         backup.read(path)

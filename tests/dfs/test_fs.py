@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 
+from aiomr.protocol.users import current_user
 from tests.cluster import AIOMR, EXAMPLES, aiomr
 from tests.dfs.harness import CHUNK, Store, noise, tree
 
@@ -92,6 +93,9 @@ def test_ls(store):
         "url": "aiomr://d/b",
         "directory": False,
         "size": 5,
+        "mode": "666",
+        "owner": current_user().name,
+        "group": current_user().groups[0],
         "written": pytest.approx(time.time(), abs=600),
     }
 

@@ -5,7 +5,7 @@ import json
 from tests.cluster import EXAMPLES
 
 JOB = "id name state maps reduces counters stats waiting_for error diagnosis output submitted ended"
-JOB += " description held_up_by running_stats is_workflow workflow step"
+JOB += " description held_up_by running_stats is_workflow workflow step owner"
 HEALTH = "files chunks bytes missing short damaged replicas wanted copying awaited workers"
 FINDINGS = "troubles troubled_files unknown_chunks unknown_bytes failed_verification"
 
@@ -20,7 +20,7 @@ def test_the_fields(store):
         (store.json("status", job["id"]), JOB),
         (job["maps"], "tasks done running fraction seconds_left"),
         (worker, "id name host address slots memory gpus platform state running"),
-        (entry, "url directory size written"),
+        (entry, "url directory size written owner group mode"),
         (use, HEALTH),
         (use["workers"][0], "name host chunks bytes free capacity foreign_bytes leaving"),
         (store.fsck(), f"{HEALTH} {FINDINGS}"),

@@ -116,7 +116,7 @@ def test_with_every_copy_gone_the_error_names_the_file(store, tmp_path, how):
         ["submit", EXAMPLES / "wordcount.py", "aiomr://logs", "-o", out / "counts"],
     ):
         done = store.run(*command, expect=1)
-        assert "aiomr://logs/monday" in done.stderr and "good copy of chunk 0" in done.stderr
+        assert "aiomr://logs/monday" in done.stderr and "good copy of the chunk at byte 0" in done.stderr
         assert "Traceback" not in done.stderr and "--work-dir" not in done.stderr and not done.stdout
     assert list(out.iterdir()) == []
     assert "aiomr://logs/monday: 1 missing" in store.fs("fsck", expect=1).stdout

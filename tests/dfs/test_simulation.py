@@ -6,7 +6,16 @@ from collections import Counter
 
 import pytest
 
-from aiomr.dfs.namespace import chunk_map, directory_tree, manager, membership, replication, state
+from aiomr.dfs.namespace import (
+    chunk_map,
+    directory_tree,
+    manager,
+    membership,
+    merging,
+    permissions,
+    replication,
+    state,
+)
 from tests.dfs.simulation import simulate
 
 
@@ -14,6 +23,7 @@ def test_the_namespace_manager_is_safe_and_converges():
     seen = sum(map(simulate, range(60)), Counter())
     rare = "Commit", "Rename", "Copy", "Verify", "Release", "stranded", "surplus deleted", "rot", "disk lost"
     rare += "wipe", "clone", "restore", "unknown kept", "reply lost"
+    rare += "Append", "merged", "repeated after its extent went", "SetAccess", "denied"
     assert [name for name in rare if not seen[name]] == []
 
 
@@ -36,13 +46,13 @@ BUGS = {
     ),
     "unknown chunks are deleted": (
         membership._record_replica,
-        "file_of(chunk) in state.upload_tracker.tombstones",
+        "extent_of(chunk) in state.upload_tracker.tombstones",
         "not state.is_wanted(chunk)",
         "last copy of",
     ),
     "a returning worker keeps its garbage": (
         membership._record_replica,
-        "file_of(chunk) in state.upload_tracker.tombstones",
+        "extent_of(chunk) in state.upload_tracker.tombstones",
         "False",
         "garbage",
     ),
@@ -78,9 +88,35 @@ BUGS = {
     ),
     "removing a file frees nothing": (
         state.NamespaceState.tombstone,
-        "self.chunk_map.chunks_of(file)",
+        "self.chunk_map.chunks_of(extent)",
         "()",
         "garbage",
+    ),
+    "a merged append is forgotten": (
+        manager.NamespaceManager._has_been_applied,
+        "or tracker.tombstones.get(e)",
+        "",
+        "repeated",
+    ),
+    "an append is not journalled": (
+        manager.NamespaceManager._append,
+        "state.emit(SaveRecord(extent))",
+        "pass",
+        "restart",
+    ),
+    "a merge joins its parts backwards": (merging._start, "in run}", "in run[::-1]}", "lost or repeated"),
+    "a merged chunk is not found again": (
+        merging.found,
+        "state.merges[extent] = None",
+        "pass",
+        "copies, not|garbage",
+    ),
+    "nothing is merged": (merging.tick, "_start(state, file)", "pass", "not merged"),
+    "a tree is removed past a closed directory": (
+        permissions.PermissionChecker._remove,
+        "not self._tree.is_empty(directory)",
+        "False",
+        "wrong permission",
     ),
     "repair is not throttled": (replication._is_free, "worker.load < limits.MAX_LOAD", "True", "throttled"),
 }

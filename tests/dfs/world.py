@@ -72,13 +72,19 @@ class Worker:
         self.rotten, self.wiped = set(original.rotten), set(original.wiped)
 
     def run_errand(self, order, workers, unlucky):
-        if unlucky:
-            return self.report(m.CopyFailed(order.chunk, "bad luck"))
-        if isinstance(order, m.Verify):
+        if isinstance(order, m.Verify) and not unlucky:
             return self.report(self.check(order.chunk))
-        for source in (workers[peer.id] for peer in order.sources if peer.id in workers):
-            if source.running and order.chunk in source.rotten:
-                source.report(source.check(order.chunk))
-            if source.running and source.has_good(order.chunk) and self.keep(order.chunk, order.size):
-                return None
-        return self.report(m.CopyFailed(order.chunk, "no source"))
+        parts = order.parts if isinstance(order, m.Merge) else [order]
+        is_fetched = not unlucky and all(_fetch(part, workers) for part in parts)
+        if not is_fetched or not self.keep(order.chunk, sum(part.size for part in parts)):
+            self.report(m.CopyFailed(order.chunk, "bad luck"))
+        return None
+
+
+def _fetch(copy, workers):
+    for source in (workers[peer.id] for peer in copy.sources if peer.id in workers):
+        if source.running and copy.chunk in source.rotten:
+            source.report(source.check(copy.chunk))
+        if source.running and source.has_good(copy.chunk):
+            return True
+    return False

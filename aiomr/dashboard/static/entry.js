@@ -26,7 +26,7 @@ export function entryView(id) {
     const { job, now, workflow } = reply;
     document.title = `${job.name}: ${job.state}`;
     title.show(job.name, job.state, duration((job.ended ?? now) - job.submitted), job.waiting_for, mishaps(job.stats));
-    about.show(job.id, job.submitted, job.output, job.description, job.cache, workflow && { id: workflow.id, name: workflow.name, file: workflow.file });
+    about.show(job.id, job.owner, job.submitted, job.output, job.description, job.cache, workflow && { id: workflow.id, name: workflow.name, file: workflow.file });
     failure.show(job.state, job.error);
     body.show(reply);
     if (!reply.more) log.show();
@@ -62,10 +62,11 @@ function drawTitle(name, state, took, waitingFor, mishaps) {
   ];
 }
 
-function drawAbout(id, submitted, output, { file, inputs = [], input_count: total, parameters = {} }, cache, workflow) {
+function drawAbout(id, owner, submitted, output, { file, inputs = [], input_count: total, parameters = {} }, cache, workflow) {
   const listed = items => items.map((item, at) => [at > 0 && ", ", h("code", item)]);
   const facts = {
     id: h("code", id),
+    owner,
     submitted: date(submitted),
     workflow: workflow && link(workflow),
     file: file && h("code", file),

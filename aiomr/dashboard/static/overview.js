@@ -40,13 +40,13 @@ function drawTiles(running, workers, address, version) {
 
 function drawRunning(jobs, waiting, now) {
   const rows = [
-    ...waiting.map(({ name, since }) => [[h("span.name", name), h("div.warning", "waiting for a worker")], "", "", "", duration(now - since)]),
-    ...jobs.map(job => [named(job), h("code", job.id), progress(job.maps, "map"), progress(job.reduces, "reduce"), duration(now - job.submitted)]),
+    ...waiting.map(({ name, since }) => [[h("span.name", name), h("div.warning", "waiting for a worker")], "", "", "", "", duration(now - since)]),
+    ...jobs.map(job => [named(job), h("code", job.id), job.owner, progress(job.maps, "map"), progress(job.reduces, "reduce"), duration(now - job.submitted)]),
   ];
   return [
     heading("Running jobs"),
     rows.length
-      ? table(["Job", "Id", "Map", "Reduce", "Time.number"], rows, [...waiting.map(job => job.since), ...jobs.map(job => job.id)])
+      ? table(["Job", "Id", "Owner", "Map", "Reduce", "Time.number"], rows, [...waiting.map(job => job.since), ...jobs.map(job => job.id)])
       : h("p.muted", "None. Start one with ", h("code", "aiomr submit"), "."),
   ];
 }
@@ -55,12 +55,13 @@ function drawPast(jobs) {
   const rows = jobs.map(job => [
     named(job),
     h("code", job.id),
+    job.owner,
     badge(job.state),
     date(job.submitted),
     tasks(job.stats),
     duration(job.ended - job.submitted),
   ]);
-  const columns = ["Job", "Id", "State", "Submitted", "Tasks.number", "Time.number"];
+  const columns = ["Job", "Id", "Owner", "State", "Submitted", "Tasks.number", "Time.number"];
   return jobs.length > 0 && [heading("Past jobs"), table(columns, rows, jobs.map(job => job.id))];
 }
 

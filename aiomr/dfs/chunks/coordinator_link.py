@@ -72,6 +72,8 @@ class CoordinatorLink:
         match order:
             case m.Copy():
                 self._orders.start(chunks.copy(order))
+            case m.Merge():
+                self._orders.start(chunks.merge(order))
             case m.Verify(chunk):
                 self._orders.start(self._verify(chunks, chunk))
             case m.Delete(deleted):

@@ -1,11 +1,12 @@
-"""A worker's chunk server: it receives and forwards writes, serves reads, and verifies and deletes chunks."""
+"""A worker's chunk server: it receives and forwards writes, serves reads, and looks after its chunks."""
 
 import asyncio
 import errno
 import logging
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from aiomr.dfs import protocol as m
@@ -24,6 +25,7 @@ from aiomr.units import plural
 
 MAX_BLOCKS = 64  # in one read
 
+_Consumer = Callable[[AsyncIterator[bytes]], Awaitable[None]]  # of a chunk's stored blocks, in batches
 
 log = logging.getLogger("aiomr.worker")
 
@@ -112,14 +114,30 @@ class ChunkServer:
             log.warning("%s lost %s, deleted from outside.", disk.directory, plural(lost, "chunk"))
 
     async def copy(self, order: m.Copy) -> None:
-        faults = []
-        for source in order.sources:
-            try:
-                await self._copy_from(source, order.chunk, order.size)
-                return
-            except (ClusterError, CorruptChunk, OSError) as error:
-                faults.append(f"from {source.name}, {_describe(error)}")
-        self._report(m.CopyFailed(order.chunk, "; ".join(faults)))
+        try:
+            await self._fetch(order, partial(self._store, order.chunk, order.size))
+        except ClusterError as error:
+            self._report(m.CopyFailed(order.chunk, error.message))
+
+    async def merge(self, order: m.Merge) -> None:
+        data = bytearray()
+
+        async def gather(part: m.Copy, batches: AsyncIterator[bytes]) -> None:
+            stored = b"".join([batch async for batch in batches])
+            count = chunk_format.block_count(part.size)
+            for block in chunk_format.verify_blocks(part.chunk, part.size, 0, count, stored):
+                data.extend(block)
+
+        async def merged() -> AsyncIterator[bytes]:
+            for batch in chunk_format.add_checksums(order.chunk, data):
+                yield batch
+
+        try:
+            for part in order.parts:
+                await self._fetch(part, partial(gather, part))
+            await self._store(order.chunk, len(data), merged())
+        except (ClusterError, OSError) as error:
+            self._report(m.CopyFailed(order.chunk, _describe(error)))
 
     def delete(self, deleted: list[str]) -> list[Path]:
         """Returns the files that are left to unlink."""
@@ -167,7 +185,17 @@ class ChunkServer:
             written.stored.append(self.peer.id)
         return written
 
-    async def _copy_from(self, source: m.Peer, chunk: str, size: int) -> None:
+    async def _fetch(self, order: m.Copy, consume: _Consumer) -> None:
+        """Give `consume` the chunk from each source in turn, until it succeeds. Raises `ClusterError`."""
+        faults = []
+        for source in order.sources:
+            try:
+                return await self._fetch_from(source, order.chunk, order.size, consume)
+            except (ClusterError, CorruptChunk, OSError) as error:
+                faults.append(f"from {source.name}, {_describe(error)}")
+        raise ClusterError("; ".join(faults))
+
+    async def _fetch_from(self, source: m.Peer, chunk: str, size: int, consume: _Consumer) -> None:
         async def fetched(connection: Connection) -> AsyncIterator[bytes]:
             for first in range(0, chunk_format.block_count(size), MAX_BLOCKS):
                 reply = await connection.ask(
@@ -180,7 +208,7 @@ class ChunkServer:
 
         async with self._pool.borrow(Address.parse(source.address)) as connection:
             try:
-                await self._store(chunk, size, fetched(connection))
+                await consume(fetched(connection))
             except CorruptChunk:
                 await connection.ask(m.ReportBadChunk(chunk), m.Ok)
                 raise

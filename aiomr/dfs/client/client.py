@@ -5,17 +5,20 @@ Trouble with a file is an `OSError` that names its URL, and a coordinator that s
 
 import errno
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from aiomr.dfs import limits
 from aiomr.dfs import protocol as m
-from aiomr.dfs.client.connection import BlockingConnection, BlockingPool, Unreachable
+from aiomr.dfs.access import ModeChange
+from aiomr.dfs.client.connection import BlockingConnection, BlockingPool, Unreachable, as_exception
 from aiomr.dfs.paths import StorePath, new_id
 from aiomr.errors import ClusterError
 from aiomr.net.address import Address
 from aiomr.net.cluster_key import Key
+from aiomr.protocol.users import current_user
 
 REPLY_TIMEOUT = 30.0
 PAUSES = 0.002, 0.5  # the first and the longest
@@ -40,21 +43,29 @@ class DfsClient:
     def stat(self, path: StorePath) -> m.FileStatus | None:
         return next(iter(self.ask(m.Stat(path), m.Listing).entries), None)
 
-    def entries(self, path: StorePath, recursive: bool = False) -> list[m.FileStatus]:
-        """What a directory holds. Empty for anything else."""
+    def entries(
+        self, path: StorePath, recursive: bool = False, on_refusal: Callable[[OSError], None] | None = None
+    ) -> list[m.FileStatus]:
+        """What a directory holds. Empty for anything else.
 
-        def read_pages(connection: BlockingConnection) -> list[m.FileStatus]:
-            page = connection.ask(m.List(path, recursive), m.Listing, REPLY_TIMEOUT)
-            entries: list[m.FileStatus] = page.entries
-            while page.more:
-                page = connection.receive(m.Listing)
-                entries += page.entries
-            return entries
+        The error for a directory below that the user may not list is raised, or else given to `on_refusal`.
+        """
 
-        return self._with_coordinator(read_pages)
+        def read_pages(connection: BlockingConnection) -> list[m.Listing]:
+            pages = [ask_coordinator(connection, m.List(path, recursive), m.Listing)]
+            while pages[-1].more:
+                pages.append(connection.receive(m.Listing))
+            return pages
 
-    def make_directories(self, path: StorePath) -> None:
-        self.ask(m.MakeDirectories(new_id(), path), m.Ok)
+        pages = self._with_coordinator(read_pages)
+        for refusal in (as_exception(error) for page in pages for error in page.refusals):
+            if not on_refusal:
+                raise refusal
+            on_refusal(refusal)
+        return [entry for page in pages for entry in page.entries]
+
+    def make_directories(self, path: StorePath, like: StorePath | None = None) -> None:
+        self.ask(m.MakeDirectories(new_id(), path, like), m.Ok)
 
     def rename(self, source: StorePath, target: StorePath, *, replace: bool, parents: bool = False) -> None:
         self.ask(m.Rename(new_id(), source, target, replace, parents), m.Ok)
@@ -63,8 +74,21 @@ class DfsClient:
         """Remove a file or a whole tree, if it is there."""
         self.ask(m.Remove(new_id(), path), m.Ok)
 
-    def locate(self, files: list[str], first: int = 0, count: int = limits.MAX_CHUNKS) -> m.Located:
-        located: m.Located = self.ask(m.Locate(files, first, count), m.Located)
+    def check_removal(self, path: StorePath, *, replace: bool) -> None:
+        self.ask(m.CheckRemoval(path, replace), m.Ok)
+
+    def set_access(
+        self,
+        path: StorePath,
+        recursive: bool,
+        mode: ModeChange | None = None,
+        owner: str = "",
+        group: str = "",
+    ) -> None:
+        self.ask(m.SetAccess(new_id(), path, recursive, mode, owner, group), m.Ok)
+
+    def locate(self, files: list[str], offset: int = 0, count: int = sys.maxsize) -> m.Located:
+        located: m.Located = self.ask(m.Locate(files, offset, count), m.Located)
         return located
 
     def health(self) -> m.Health:
@@ -78,7 +102,7 @@ class DfsClient:
     def backup(self) -> bytearray:
         return self._with_coordinator(
             lambda connection: connection.receive_data(
-                connection.ask(m.Backup(), m.Data, self.retry_timeout).size
+                ask_coordinator(connection, m.Backup(), m.Data, self.retry_timeout).size
             )
         )
 
@@ -93,8 +117,8 @@ class DfsClient:
         except Unreachable as error:
             raise ClusterError(f"Cannot verify the chunks on {worker.name} at {error}.") from None
 
-    def ask(self, request: m.DfsMessage, expected: Any) -> Any:
-        return self._with_coordinator(lambda connection: connection.ask(request, expected, REPLY_TIMEOUT))
+    def ask(self, request: m.NamespaceRequest, expected: Any) -> Any:
+        return self._with_coordinator(lambda connection: ask_coordinator(connection, request, expected))
 
     def with_retries(self, exchange: Callable[[], T | m.RetryLater]) -> T:
         """Repeat an exchange while the coordinator is unreachable or answers RetryLater."""
@@ -120,6 +144,12 @@ class DfsClient:
                 return action(connection)
 
         return self.with_retries(exchange)
+
+
+def ask_coordinator(
+    connection: BlockingConnection, request: m.NamespaceRequest, expected: Any, timeout: float = REPLY_TIMEOUT
+) -> Any:
+    return connection.ask(m.DfsRequest(current_user(), request), expected, timeout)
 
 
 class Backoff:

@@ -28,6 +28,10 @@ class Unreachable(Exception):
     """The peer cannot be reached, has closed the connection or is silent. Trying again may work."""
 
 
+def as_exception(reply: Error) -> OSError:
+    return OSError(getattr(errno, reply.code, errno.EIO), reply.text, reply.url or None)
+
+
 class BlockingConnection:
     """One connection, for one thread at a time. An `Error` in reply is raised as `OSError`."""
 
@@ -86,7 +90,7 @@ class BlockingConnection:
             raise ClusterError(message.message, message.hint)
         self._idle = not getattr(message, "more", False)
         if isinstance(message, Error):
-            raise OSError(getattr(errno, message.code, errno.EIO), message.text, message.url or None)
+            raise as_exception(message)
         return message
 
     def receive_data(self, size: int) -> bytearray:

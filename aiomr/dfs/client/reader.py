@@ -4,8 +4,10 @@ import errno
 import os
 import random
 import time
+from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from aiomr.dfs import protocol as m
 from aiomr.dfs.chunks import format as chunk_format
@@ -25,8 +27,28 @@ LOCAL_BLOCKS, REMOTE_BLOCKS = 16, 64  # the most that one read fetches
 AVOID_SECONDS = 60.0  # seconds for which a worker that did not answer is the last choice
 
 
+class Chunk(NamedTuple):
+    id: str
+    start: int  # the file's offset of its first byte
+    size: int
+    valid_end: int  # the offset at which the next chunk takes over
+    holders: list[m.Peer]
+
+
+def chunks_of(layout: list[m.Extent], peers: list[m.Peer]) -> Iterator[Chunk]:
+    for extent in layout:
+        for index, places in enumerate(extent.holders, extent.first):
+            start = extent.start + index * extent.chunk_size
+            end = min(start + extent.chunk_size, extent.end)
+            holders = [peers[place] for place in places]
+            yield Chunk(chunk_id(extent.id, index), start, end - start, min(end, extent.valid_end), holders)
+
+
 class DfsReader(Seekable):
-    """Reads further ahead while reading is sequential, and starts small again after a seek."""
+    """Reads the first `size` bytes, whatever is appended or merged meanwhile.
+
+    It reads further ahead while reading is sequential, and starts small again after a seek.
+    """
 
     def __init__(self, client: DfsClient, url: str, file: str, size: int) -> None:
         super().__init__(url, size)
@@ -34,8 +56,8 @@ class DfsReader(Seekable):
         self._file = file
         self._blocks: list[memoryview] = []  # from the position on, in reverse
         self._ahead = 1
-        self._chunk_size = 0
-        self._holders: dict[int, list[m.Peer]] = {}
+        self._chunks: list[Chunk] = []  # those that were last located
+        self._located_from = 0
         self._awaiting = False
 
     def _drop_read_ahead(self) -> None:
@@ -59,37 +81,37 @@ class DfsReader(Seekable):
         return b"".join(iter(lambda: self.read(REMOTE_BLOCKS * BLOCK), b""))
 
     def _fetch(self, wanted: int) -> None:
-        if not self._chunk_size:
-            self._locate(0)
-        index, offset = divmod(self._position, self._chunk_size)
-        first, skip = divmod(offset, BLOCK)
+        wait, faults = Backoff(self._client), dict[str, str]()
+        chunk = self._located() or self._locate()
+        while True:
+            while chunk.holders:
+                try:
+                    self._blocks = self._read_blocks(chunk, wanted)[::-1]
+                    return
+                except (CorruptChunk, Unreachable, OSError) as error:
+                    peer = chunk.holders.pop(0)
+                    faults[peer.name] = getattr(error, "strerror", None) or str(error)
+                    self._report_failure(peer, chunk.id, error)
+            tried, chunk = chunk.id, self._locate()
+            if chunk.id != tried:  # it has been merged
+                faults.clear()
+                continue
+            problem = f"no live worker has a good copy of the chunk at byte {chunk.start:,}"
+            if not (chunk.holders or self._awaiting) or not wait.again(f"{problem} of {self.name}"):
+                reasons = "".join(f"; on {name}, {fault}" for name, fault in faults.items())
+                raise OSError(errno.EIO, f"{problem.capitalize()}{reasons}", self.name)
+
+    def _read_blocks(self, chunk: Chunk, wanted: int) -> list[memoryview]:
+        """From the position on, from the chunk's first holder."""
+        first, skip = divmod(self._position - chunk.start, BLOCK)
+        left = skip + min(chunk.valid_end, self._size) - self._position  # from the first block's start
         count = min(max(self._ahead, chunk_format.block_count(skip + wanted)), REMOTE_BLOCKS)
         self._ahead = 4 * count
-        blocks = self._read_any_replica(index, first, count)
+        count = min(count, chunk_format.block_count(left))
+        blocks = self._read_replica(chunk.holders[0], chunk.id, chunk.size, first, count)
+        blocks[-1] = blocks[-1][: left - BLOCK * (len(blocks) - 1)]
         blocks[0] = blocks[0][skip:]
-        self._blocks = blocks[::-1]
-
-    def _read_any_replica(self, index: int, first: int, count: int) -> list[memoryview]:
-        chunk = chunk_id(self._file, index)
-        size = min(self._chunk_size, self._size - index * self._chunk_size)
-        wait, faults = Backoff(self._client), dict[str, str]()
-        if index not in self._holders:
-            self._locate(index)
-        while True:
-            holders = self._holders[index]
-            while holders:
-                try:
-                    return self._read_replica(holders[0], chunk, size, first, count)
-                except (CorruptChunk, Unreachable, OSError) as error:
-                    peer = holders.pop(0)
-                    faults[peer.name] = getattr(error, "strerror", None) or str(error)
-                    self._report_failure(peer, chunk, error)
-            self._locate(index)
-            problem = f"no live worker has a good copy of chunk {index}"
-            worth_retrying = self._holders[index] or self._awaiting
-            if not worth_retrying or not wait.again(f"{problem} of {self.name}"):
-                tried = "".join(f"; on {name}, {fault}" for name, fault in faults.items())
-                raise OSError(errno.EIO, f"{problem.capitalize()}{tried}", self.name)
+        return blocks
 
     def _read_replica(self, peer: m.Peer, chunk: str, size: int, first: int, count: int) -> list[memoryview]:
         stored: chunk_format.Buffer
@@ -115,20 +137,27 @@ class DfsReader(Seekable):
                 self._client.connections.borrow(Address.parse(peer.address)) as connection,
             ):
                 connection.ask(m.ReportBadChunk(chunk), m.Ok, READ_TIMEOUT)
-        for holders in self._holders.values():
-            holders.sort(key=self._rank)
+        for located in self._chunks:
+            located.holders.sort(key=self._rank)
 
-    def _locate(self, first: int) -> None:
-        located = self._client.locate([self._file], first, LOCATE_BATCH)
+    def _located(self) -> Chunk | None:
+        """The chunk that holds the position, if it is known."""
+        index = bisect_right(self._chunks, self._position, key=lambda chunk: chunk.valid_end)
+        is_known = self._position >= self._located_from and index < len(self._chunks)
+        return self._chunks[index] if is_known else None
+
+    def _locate(self) -> Chunk:
+        located = self._client.locate([self._file], self._position, LOCATE_BATCH)
         [layout] = located.layouts
-        if layout is None:
+        if not layout:
             raise OSError(errno.ENOENT, "The file has been removed or replaced", self.name)
-        self._chunk_size, self._awaiting = layout.chunk_size, located.awaiting
+        self._chunks, self._awaiting = list(chunks_of(layout, located.peers)), located.awaiting
+        self._located_from = self._chunks[0].start
         spread = random.Random()  # not the module's, whose sequence a job may have seeded
-        self._holders = {
-            index: sorted((located.peers[p] for p in spread.sample(places, len(places))), key=self._rank)
-            for index, places in enumerate(layout.holders, first)
-        }
+        for chunk in self._chunks:
+            spread.shuffle(chunk.holders)
+            chunk.holders.sort(key=self._rank)
+        return self._chunks[0]
 
     def _rank(self, peer: m.Peer) -> tuple[bool, bool]:
         failed = self._client.failed_at.get(peer.id)

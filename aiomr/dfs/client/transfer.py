@@ -81,35 +81,46 @@ def put(
     """All of it appears at `path` at once, with any missing parents, or nothing does."""
     if isinstance(source, LocalTree):
         destination = m.Destination(path, bool(source.directories), True, replace)
-        upload, streams = Upload(client, destination, list(source.files), source.directories), source.opened()
+        with Upload(client, destination, list(source.files), source.directories) as upload:
+            for file, size in source.files.items():
+                upload.check_size(file, size)
+            _upload(upload, ((file, [stream]) for file, stream in source.opened()), advance)
     else:
-        upload, streams = Upload(client, m.Destination(path, False, True, replace)), iter([((), source)])
+        with Upload(client, m.Destination(path, False, True, replace)) as upload:
+            _upload(upload, [((), [source])], advance)
 
+
+def append(
+    client: DfsClient, sources: Iterable[BinaryIO], path: StorePath, advance: Advance = _ignore_progress
+) -> None:
+    """All the streams land at the file's end at once, in order, or none does. A missing file is made."""
+    with Upload(client, m.Destination(path, False, True, replace=False, append=True)) as upload:
+        _upload(upload, [((), sources)], advance)
+
+
+def _upload(upload: Upload, files: Iterable[tuple[StorePath, Iterable[BinaryIO]]], advance: Advance) -> None:
     def store(file: StorePath, index: int, data: bytes) -> None:
         upload.store(file, index, data)
         advance(len(data))
 
-    with upload:
-        if isinstance(source, LocalTree):
-            for file, size in source.files.items():
-                upload.check_size(file, size)
-        _run_in_parallel(
-            (len(data), partial(store, file, index, data))
-            for file, stream in streams
-            for index, data in enumerate(_chunks(stream, upload.chunk_size))
-        )
-        upload.commit()
+    _run_in_parallel(
+        (len(data), partial(store, file, index, data))
+        for file, streams in files
+        for index, data in enumerate(_chunks(streams, upload.chunk_size))
+    )
+    upload.commit()
 
 
-def _chunks(stream: BinaryIO, size: int) -> Iterator[bytes]:
-    """Up to the first end of the stream, though a terminal or a growing file may give more after it."""
+def _chunks(streams: Iterable[BinaryIO], size: int) -> Iterator[bytes]:
+    """Up to the first end of each stream, though a terminal or a growing file may give more after it."""
     pieces, missing = [], size
-    while piece := stream.read(missing):
-        pieces.append(piece)
-        missing -= len(piece)
-        if not missing:
-            yield b"".join(pieces)
-            pieces, missing = [], size
+    for stream in streams:
+        while piece := stream.read(missing):
+            pieces.append(piece)
+            missing -= len(piece)
+            if not missing:
+                yield b"".join(pieces)
+                pieces, missing = [], size
     if pieces:
         yield b"".join(pieces)
 
@@ -144,6 +155,9 @@ def get(
     """Copy a `listing` to `target`, where it appears whole or not at all. A file replaces a file."""
     for entry in entries:
         paths.check(entry.path)  # so no name leads out of the draft, in which there is no link either
+    files = [entry.id for entry in entries if not entry.is_directory]
+    for start in range(0, len(files), limits.PAGE):
+        client.locate(files[start : start + limits.PAGE], count=0)  # which refuses an unreadable one
     draft = target.with_name(f".aiomr-{paths.new_id()}")
     stopped = False
 

@@ -1,4 +1,4 @@
-"""Writing files. Nothing is visible until `commit`, which makes a file or a whole tree appear at once."""
+"""Writing files. Nothing is visible until `commit`, which makes a file, a tree or an append appear."""
 
 import errno
 import io
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from aiomr.dfs import limits, paths
 from aiomr.dfs import protocol as m
 from aiomr.dfs.chunks import format as chunk_format
-from aiomr.dfs.client.client import REPLY_TIMEOUT, Backoff, DfsClient
+from aiomr.dfs.client.client import Backoff, DfsClient, ask_coordinator
 from aiomr.dfs.client.connection import BlockingConnection, Unreachable
 from aiomr.dfs.paths import StorePath
 from aiomr.errors import ClusterError
@@ -72,13 +72,13 @@ class Upload:
         if connection:
             if was_open and connection.is_reusable:
                 with suppress(Unreachable, OSError, ClusterError):
-                    connection.ask(m.Abandon(list(self._ids.values())), m.Ok, ABANDON_TIMEOUT)
+                    ask_coordinator(connection, m.Abandon(list(self._ids.values())), m.Ok, ABANDON_TIMEOUT)
             self._client.connections.give_back(connection)
 
     def check_size(self, path: StorePath, size: int) -> None:
         if size > limits.MAX_CHUNKS * self.chunk_size:
             text = (
-                f"A file has at most {limits.MAX_CHUNKS:,} chunks. "
+                f"A put or an append writes at most {limits.MAX_CHUNKS:,} chunks to a file. "
                 "Split it, or start the coordinator with a larger --chunk-size"
             )
             raise OSError(errno.EFBIG, text, paths.url_of(self._destination.path + path))
@@ -102,7 +102,15 @@ class Upload:
     def commit(self) -> None:
         items = [m.Item(path) for path in self._directories]
         items += [m.Item(path, file, self._sizes[path]) for path, file in self._ids.items()]
-        self._ask(m.Commit(paths.new_id(), self._destination, items, self.chunk_size, time.time()), m.Ok)
+        try:
+            self._ask(m.Commit(paths.new_id(), self._destination, items, self.chunk_size, time.time()), m.Ok)
+        except ClusterError as error:
+            if not self._destination.append:
+                raise
+            raise ClusterError(
+                f"{error.message} The append to {self.url} may or may not have landed.",
+                "Once the coordinator is back, look at the file before you repeat the append.",
+            ) from None
         self._open = False
 
     def _replicate(self, chunk: str, data: chunk_format.Buffer) -> m.Written:
@@ -136,7 +144,7 @@ class Upload:
             written.unreachable[first.id] = f"{first.name} is no longer at {first.address}"
         return written
 
-    def _ask(self, request: m.DfsMessage, expected: Any) -> Any:
+    def _ask(self, request: m.NamespaceRequest, expected: Any) -> Any:
         def exchange() -> Any:
             with self._lock:
                 if self._connection and not self._connection.is_reusable:
@@ -145,8 +153,8 @@ class Upload:
                 if self._connection is None:
                     self._connection = self._client.connections.take(self._client.address)
                     if self._open:
-                        self._connection.ask(m.Resume(list(self._ids.values())), m.Ok, REPLY_TIMEOUT)
-                return self._connection.ask(request, expected | m.RetryLater, REPLY_TIMEOUT)
+                        ask_coordinator(self._connection, m.Resume(list(self._ids.values())), m.Ok)
+                return ask_coordinator(self._connection, request, expected | m.RetryLater)
 
         try:
             return self._client.with_retries(exchange)

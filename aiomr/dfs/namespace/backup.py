@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from aiomr.dfs.namespace.records import NamespaceRecord, RequestRecord, UploadRecord
+from aiomr.dfs.namespace.records import ClusterRecord, NamespaceRecord, RequestRecord, UploadRecord
 from aiomr.dfs.paths import new_id
 from aiomr.errors import UsageError
 from aiomr.filesystem import sync_file, sync_path
 
-FORMAT = 1
+FORMAT = 2  # Version 1 has no extents, generation or access, for which the records have defaults.
 _MAGIC = b'{"aiomr_backup":'
 
 
@@ -21,6 +21,11 @@ def encode(records: Iterable[NamespaceRecord]) -> bytes:
     kept = [record for record in records if not isinstance(record, UploadRecord | RequestRecord)]
     body = b"%s%d}\n%s" % (_MAGIC, FORMAT, msgspec.json.Encoder().encode_lines(kept))
     return body + _trailer(body)
+
+
+def restored(records: Iterable[NamespaceRecord], generation: str) -> list[NamespaceRecord]:
+    """A backup's records, for a new journal. The generation must never have been used."""
+    return [ClusterRecord(r.id, generation) if isinstance(r, ClusterRecord) else r for r in records]
 
 
 def is_backup(path: Path) -> bool:

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aiomr.dfs.limits import RESERVE
-from aiomr.dfs.namespace.records import FileRecord
-from aiomr.dfs.paths import chunk_id, file_of, index_of, is_temporary
+from aiomr.dfs.namespace.records import ExtentRecord
+from aiomr.dfs.paths import extent_of, index_of, is_temporary
 from aiomr.dfs.protocol import Peer, Space
 
 
@@ -51,51 +51,58 @@ class ChunkMap:
         self.replica_counts: Counter[int] = Counter()  # how many chunks of files have each number of replicas
         self.wanted = 0  # replicas of each chunk
         self.wanted_hosts = 0
-        self._holders: dict[str, dict[str, list[ChunkServerState]]] = {}  # by file, then by chunk
-        self._lengths: dict[str, int] = {}  # in chunks, of each file in the namespace
+        self._holders: dict[str, dict[str, list[ChunkServerState]]] = {}  # by extent, then by chunk
+        self._lengths: dict[str, int] = {}  # in chunks, of each extent in the namespace
 
     def replicas_of(self, chunk: str) -> Sequence[ChunkServerState]:
-        of_file = self._holders.get(file_of(chunk))
-        return of_file.get(chunk, ()) if of_file else ()
+        of_extent = self._holders.get(extent_of(chunk))
+        return of_extent.get(chunk, ()) if of_extent else ()
 
-    def chunks_of(self, file: str) -> list[str]:
-        """The file's chunks that have a replica."""
-        return list(self._holders.get(file, ()))
+    def chunks_of(self, extent: str) -> list[str]:
+        """The extent's chunks that have a replica."""
+        return list(self._holders.get(extent, ()))
 
     def all_chunks(self) -> Iterator[str]:
-        return (chunk for of_file in self._holders.values() for chunk in of_file)
+        return (chunk for of_extent in self._holders.values() for chunk in of_extent)
 
     def is_listed(self, chunk: str) -> bool:
         """Whether the chunk is part of a file in the namespace."""
-        return index_of(chunk) < self._lengths.get(file_of(chunk), 0)
+        return index_of(chunk) < self._lengths.get(extent_of(chunk), 0)
 
-    def list_file(self, file: FileRecord) -> None:
-        self._lengths[file.id] = file.chunks
-        self.replica_counts.update(self._counts(file))
+    def has_extent(self, extent: str) -> bool:
+        return extent in self._lengths
 
-    def unlist_file(self, file: FileRecord) -> None:
-        del self._lengths[file.id]
-        self.replica_counts.subtract(self._counts(file))
+    def list_extent(self, extent: ExtentRecord) -> None:
+        self._lengths[extent.id] = extent.chunk_count
+        self.replica_counts.update(self.counts(extent))
+
+    def unlist_extent(self, extent: ExtentRecord) -> None:
+        del self._lengths[extent.id]
+        self.replica_counts.subtract(self.counts(extent))
+
+    def counts(self, extent: ExtentRecord) -> Iterator[int]:
+        """How many replicas each of its chunks has."""
+        return (len(self.replicas_of(chunk)) for chunk in extent.chunks())
 
     def add(self, worker: ChunkServerState, chunk: str, size: int) -> None:
         worker.damaged.pop(chunk, None)
         if chunk not in worker.chunks:
             worker.chunks[chunk] = size
-            holders = self._holders.setdefault(file_of(chunk), {}).setdefault(chunk, [])
+            holders = self._holders.setdefault(extent_of(chunk), {}).setdefault(chunk, [])
             holders.append(worker)
             self._count(worker, chunk, size, len(holders) - 1, len(holders))
 
     def remove(self, worker: ChunkServerState, chunk: str) -> None:
         worker.damaged.pop(chunk, None)
         if chunk in worker.chunks:
-            of_file = self._holders[file_of(chunk)]
-            holders = of_file[chunk]
+            of_extent = self._holders[extent_of(chunk)]
+            holders = of_extent[chunk]
             holders.remove(worker)
             self._count(worker, chunk, -worker.chunks.pop(chunk), len(holders) + 1, len(holders))
             if not holders:
-                del of_file[chunk]
-            if not of_file:
-                del self._holders[file_of(chunk)]
+                del of_extent[chunk]
+            if not of_extent:
+                del self._holders[extent_of(chunk)]
 
     def staying(self) -> list[ChunkServerState]:
         return [worker for worker in self.workers.values() if not worker.leaving]
@@ -106,9 +113,6 @@ class ChunkMap:
         self.wanted = min(self.replicas, len(staying))
         self.wanted_hosts = min(self.wanted, hosts(staying))
         return self.wanted > before[0] or self.wanted_hosts > before[1]
-
-    def _counts(self, file: FileRecord) -> Iterator[int]:
-        return (len(self.replicas_of(chunk_id(file.id, index))) for index in range(file.chunks))
 
     def _count(self, worker: ChunkServerState, chunk: str, size: int, before: int, after: int) -> None:
         worker.used += size

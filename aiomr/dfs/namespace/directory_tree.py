@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec.structs import replace
 
 from aiomr.dfs import paths
+from aiomr.dfs.access import OPEN_DIRECTORY, Access
 from aiomr.dfs.namespace.records import ROOT, DirectoryRecord, EraseRecord, FileRecord, SaveRecord
 from aiomr.dfs.paths import StorePath
-from aiomr.dfs.protocol import Commit, Destination
+from aiomr.dfs.protocol import Commit, Destination, Rename, SetAccess
+from aiomr.protocol.users import User
 
 Node = DirectoryRecord | FileRecord
-
-_TOP = DirectoryRecord(ROOT, ROOT, "")
 
 
 def path_error(code: int, path: StorePath, text: str = "") -> OSError:
@@ -29,7 +29,7 @@ class DirectoryTree:
     ) -> None:
         """`deleted` is called for each file that is removed, and must replace its record."""
         self.files: dict[str, FileRecord] = {}
-        self.bytes = 0
+        self._directories = {ROOT: DirectoryRecord(ROOT, ROOT, "")}
         self._children: dict[str, dict[str, Node]] = {ROOT: {}}
         self._write = write
         self._deleted = deleted
@@ -37,32 +37,50 @@ class DirectoryTree:
             self._link(node)
 
     def find(self, path: StorePath) -> Node | None:
-        node: Node | None = _TOP
+        along = self.along(path)
+        return along[-1] if len(along) > len(path) else None
+
+    def along(self, path: StorePath) -> list[Node]:
+        """The top directory, and what each name of the path stands for, as far as that exists."""
+        nodes: list[Node] = [self._directories[ROOT]]
         for name in path:
-            node = self._children[node.id].get(name) if isinstance(node, DirectoryRecord) else None
-        return node
+            if not (child := self._children.get(nodes[-1].id, {}).get(name)):
+                break
+            nodes.append(child)
+        return nodes
+
+    def path_of(self, node: Node) -> StorePath:
+        return (*self.path_of(self._directories[node.parent]), node.name) if node.id != ROOT else ()
 
     def children(self, node: Node | None) -> list[Node]:
         found = self._children[node.id] if isinstance(node, DirectoryRecord) else {}
         return [found[name] for name in sorted(found)]
 
-    def walk(self, top: Node | None) -> Iterator[tuple[StorePath, Node]]:
+    def is_empty(self, node: Node) -> bool:
+        return not self._children.get(node.id)
+
+    def walk(
+        self, top: Node | None, enters: Callable[[StorePath, DirectoryRecord], bool] = lambda *_: True
+    ) -> Iterator[tuple[StorePath, Node]]:
         """All that lies below `top`, in order of path."""
         stack: list[tuple[StorePath, Node]] = [((c.name,), c) for c in reversed(self.children(top))]
         while stack:
             path, node = stack.pop()
             yield path, node
-            stack += [((*path, child.name), child) for child in reversed(self.children(node))]
+            if isinstance(node, DirectoryRecord) and enters(path, node):
+                stack += [((*path, child.name), child) for child in reversed(self.children(node))]
 
-    def make_directories(self, path: StorePath, token: str) -> DirectoryRecord:
+    def make_directories(
+        self, path: StorePath, token: str, user: User, like: StorePath | None = None
+    ) -> DirectoryRecord:
         """New directories take their ids from the token."""
         self._check_directories(path, may_make=True)
-        directory = _TOP
+        directory, model = self._directories[ROOT], like and self.find(like)
         for depth, name in enumerate(path):
             child = self._children[directory.id].get(name)
             if not isinstance(child, DirectoryRecord):
-                child = DirectoryRecord(f"{token}/{depth}", directory.id, name)
-                self._save(child)
+                access = _new_access(path, model or directory, user, is_directory=True)
+                self._save(child := DirectoryRecord(f"{token}/{depth}", directory.id, name, access))
             directory = child
         return directory
 
@@ -75,34 +93,53 @@ class DirectoryTree:
             raise path_error(errno.EPERM, path, "That name is kept for temporary files")
         self._check_directories(path[:-1], destination.parents)
         if old := self.find(path):
-            if not destination.replace:
+            if not destination.replace and not destination.append:
                 raise path_error(errno.EEXIST, path)
             if isinstance(old, DirectoryRecord) != destination.is_directory:
                 raise path_error(errno.ENOTDIR if destination.is_directory else errno.EISDIR, path)
 
-    def add(self, commit: Commit) -> list[FileRecord]:
+    def add(self, commit: Commit, user: User) -> list[FileRecord]:
+        """What replaces a file or a directory inherits from it, so that an overwrite opens nothing up."""
         top = commit.destination.path
         self.check(commit.destination)
-        _check_items(commit)
+        check_items(commit)
+        old = self.find(top)
         self.remove(top)
-        parents = {top[:-1]: self.make_directories(top[:-1], commit.token).id}
-        files = []
+        directory = self.make_directories(top[:-1], commit.token, user)
+        parents, files = {top[:-1]: directory.id}, []
         for number, item in enumerate(commit.items):
             path = top + item.path
             parent, name = parents[path[:-1]], path[-1]
+            access = _new_access(top, old or directory, user, is_directory=not item.file)
             if item.file:
                 files.append(
-                    FileRecord(item.file, parent, name, item.size, commit.chunk_size, commit.written)
+                    FileRecord(item.file, parent, name, item.size, commit.chunk_size, commit.written, access)
                 )
                 self._save(files[-1])
             else:
                 parents[path] = f"{commit.token}+{number}"
-                self._save(DirectoryRecord(parents[path], parent, name))
+                self._save(DirectoryRecord(parents[path], parent, name, access))
         return files
 
-    def rename(
-        self, source: StorePath, target: StorePath, may_replace: bool, parents: bool, token: str
-    ) -> None:
+    def affected(self, request: SetAccess) -> list[tuple[StorePath, Node]]:
+        top, path = self.find(request.path), request.path
+        if top is None:
+            raise path_error(errno.ENOENT, path)
+        if paths.in_temporary(path):
+            raise path_error(errno.EPERM, path, "Temporary files are open to all")
+        below = ((path + rest, node) for rest, node in self.walk(top if request.recursive else None))
+        return [(path, top), *(entry for entry in below if not paths.in_temporary(entry[0]))]
+
+    def set_access(self, request: SetAccess) -> None:
+        for _, node in self.affected(request):
+            mode, owner, group = node.access.mode, node.access.owner, node.access.group
+            if request.mode:
+                mode = request.mode.applied(mode, isinstance(node, DirectoryRecord))
+            if (access := Access(mode, request.owner or owner, request.group or group)) != node.access:
+                self._save(replace(node, access=access))
+
+    def rename(self, request: Rename, user: User) -> None:
+        source, target = request.source, request.target
         node = self.find(source)
         if node is None:
             raise path_error(errno.ENOENT, source)
@@ -112,11 +149,11 @@ class DirectoryTree:
             raise path_error(errno.EINVAL, source, "It would lie inside itself")
         if paths.in_temporary(source) != paths.in_temporary(target) or source == (paths.TEMPORARY,):
             raise path_error(errno.EXDEV, source, f"Nothing can be moved into or out of {paths.TEMPORARY}")
-        self.check(Destination(target, isinstance(node, DirectoryRecord), parents, may_replace))
-        if (old := self.find(target)) and self._children.get(old.id):
+        self.check(Destination(target, isinstance(node, DirectoryRecord), request.parents, request.replace))
+        if (old := self.find(target)) and not self.is_empty(old):
             raise path_error(errno.ENOTEMPTY, target)
         self.remove(target)
-        parent = self.make_directories(target[:-1], token)
+        parent = self.make_directories(target[:-1], request.token, user)
         del self._children[node.parent][node.name]
         self._save(replace(node, parent=parent.id, name=target[-1]))
 
@@ -129,9 +166,9 @@ class DirectoryTree:
             deleted = [top]
             for node in deleted:
                 if isinstance(node, FileRecord):
-                    self.bytes -= self.files.pop(node.id).size
-                    self._deleted(node)
+                    self._deleted(self.files.pop(node.id))
                 else:
+                    del self._directories[node.id]
                     deleted += self._children.pop(node.id).values()
                     self._write(EraseRecord(node.id))
 
@@ -153,15 +190,20 @@ class DirectoryTree:
         self._write(SaveRecord(node))
 
     def _link(self, node: Node) -> None:
-        self._children.setdefault(node.parent, {})[node.name] = node
+        if node.id != ROOT:
+            self._children.setdefault(node.parent, {})[node.name] = node
         if isinstance(node, DirectoryRecord):
             self._children.setdefault(node.id, {})
+            self._directories[node.id] = node
         else:
-            self.bytes += 0 if node.id in self.files else node.size
             self.files[node.id] = node
 
 
-def _check_items(commit: Commit) -> None:
+def _new_access(path: StorePath, model: Node, user: User, is_directory: bool) -> Access:
+    return (OPEN_DIRECTORY if paths.in_temporary(path) else model.access).passed_on(user, is_directory)
+
+
+def check_items(commit: Commit) -> None:
     """The items must make one tree, whose top is what the destination says."""
     top = commit.destination.path
     is_directory: dict[StorePath, bool] = {}

@@ -1,39 +1,13 @@
-"""Read-only queries of the namespace: listings, chunk locations, health and the fsck report."""
+"""The store's health, and the report of fsck."""
 
 from collections import Counter
 
 from aiomr.dfs import limits
 from aiomr.dfs import protocol as m
-from aiomr.dfs.namespace.directory_tree import Node
+from aiomr.dfs.namespace.permissions import PermissionChecker
 from aiomr.dfs.namespace.records import FileRecord
 from aiomr.dfs.namespace.state import NamespaceState
-from aiomr.dfs.paths import StorePath, chunk_id, file_of, url_of
-
-
-def file_status(path: StorePath, node: Node) -> m.FileStatus:
-    if isinstance(node, FileRecord):
-        return m.FileStatus(path, node.id, False, node.size, node.written)
-    return m.FileStatus(path, node.id, True)
-
-
-def listing(state: NamespaceState, request: m.List) -> m.Listing:
-    top = state.namespace.find(request.path)
-    if request.recursive:
-        return m.Listing([file_status(path, node) for path, node in state.namespace.walk(top)])
-    return m.Listing([file_status((node.name,), node) for node in state.namespace.children(top)])
-
-
-def locate(state: NamespaceState, request: m.Locate) -> m.Located:
-    positions = {worker: position for position, worker in enumerate(state.chunk_map.workers.values())}
-
-    def layout(file: FileRecord) -> m.Layout:
-        indexes = range(request.first, min(request.first + request.count, file.chunks))
-        chunks = (state.chunk_map.replicas_of(chunk_id(file.id, index)) for index in indexes)
-        return m.Layout(file.chunk_size, [[positions[worker] for worker in holders] for holders in chunks])
-
-    files = map(state.namespace.files.get, request.files)
-    layouts = [layout(file) if file else None for file in files]
-    return m.Located([worker.peer for worker in positions], layouts, bool(state.away))
+from aiomr.dfs.paths import extent_of, url_of
 
 
 def health(state: NamespaceState) -> m.Health:
@@ -43,7 +17,7 @@ def health(state: NamespaceState) -> m.Health:
     return m.Health(
         files=len(state.namespace.files),
         chunks=chunk_map.replica_counts.total(),
-        bytes=state.namespace.bytes,
+        bytes=state.bytes,
         missing=chunk_map.replica_counts[0],
         short=sum(chunk_map.replica_counts[count] for count in range(1, chunk_map.wanted)),
         damaged=sum(chunk_map.is_listed(chunk) for worker in workers for chunk in worker.damaged),
@@ -67,26 +41,27 @@ def health(state: NamespaceState) -> m.Health:
 
 
 def unknown_chunks(state: NamespaceState) -> list[str]:
-    """Chunks of files that the journal never recorded, or no longer remembers."""
-    files, uploads = state.namespace.files, state.upload_tracker.uploads
-    return [c for c in state.chunk_map.all_chunks() if file_of(c) not in files and file_of(c) not in uploads]
+    """Chunks of extents that the journal never recorded, or no longer remembers."""
+    return [chunk for chunk in state.chunk_map.all_chunks() if not state.is_known(extent_of(chunk))]
 
 
-def report(state: NamespaceState) -> m.FsckReport:
+def report(state: NamespaceState, checker: PermissionChecker) -> m.FsckReport:
     summary, unknown = health(state), unknown_chunks(state)
     unhealthy = _unhealthy_files(state) if summary.missing or summary.short or summary.damaged else []
-    unhealthy.sort(key=lambda file: not file.missing)
+    shown = [trouble for file, trouble in unhealthy if checker.may_see(file)]
+    shown.sort(key=lambda file: not file.missing)
     size = sum(worker.chunks[chunk] for chunk in unknown for worker in state.chunk_map.replicas_of(chunk))
-    return m.FsckReport(summary, unhealthy[: limits.PAGE], len(unhealthy), len(unknown), size)
+    return m.FsckReport(summary, shown[: limits.PAGE], len(unhealthy), len(unknown), size)
 
 
-def _unhealthy_files(state: NamespaceState) -> list[m.UnhealthyFile]:
+def _unhealthy_files(state: NamespaceState) -> list[tuple[FileRecord, m.UnhealthyFile]]:
     chunk_map, unhealthy = state.chunk_map, []
-    damaged = Counter(file_of(chunk) for worker in chunk_map.workers.values() for chunk in worker.damaged)
+    damaged = Counter(extent_of(chunk) for worker in chunk_map.workers.values() for chunk in worker.damaged)
     for path, file in state.namespace.walk(state.namespace.find(())):
         if isinstance(file, FileRecord):
-            counts = [len(chunk_map.replicas_of(chunk_id(file.id, index))) for index in range(file.chunks)]
-            faults = counts.count(0), sum(0 < count < chunk_map.wanted for count in counts), damaged[file.id]
-            if any(faults):
-                unhealthy.append(m.UnhealthyFile(url_of(path), file.chunks, *faults))
+            extents = state.extents(file)
+            counts = [count for extent in extents for count in chunk_map.counts(extent)]
+            short = sum(0 < count < chunk_map.wanted for count in counts)
+            if any(faults := (counts.count(0), short, sum(damaged[extent.id] for extent in extents))):
+                unhealthy.append((file, m.UnhealthyFile(url_of(path), len(counts), *faults)))
     return unhealthy

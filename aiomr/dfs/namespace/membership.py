@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from aiomr.dfs.namespace import merging
 from aiomr.dfs.namespace.chunk_map import ChunkServerState
 from aiomr.dfs.namespace.records import EraseRecord, MemberRecord, SaveRecord
 from aiomr.dfs.namespace.state import NamespaceState
-from aiomr.dfs.paths import file_of
+from aiomr.dfs.paths import extent_of, is_merged
 from aiomr.dfs.protocol import (
     ChunkReport,
     ChunkStored,
@@ -72,6 +73,7 @@ def handle_report(state: NamespaceState, worker: ChunkServerState, report: Chunk
             if chunk not in worker.chunks:
                 worker.record_arrival(size)
             if _record_replica(state, worker, chunk, size):
+                merging.confirmed(state, worker, chunk)
                 replicator.confirmed(worker, chunk)
             replicator.answered(worker, chunk)
         case Damaged(chunk):
@@ -112,9 +114,11 @@ def _record_replica(state: NamespaceState, worker: ChunkServerState, chunk: str,
     """Record a reported replica, which is damaged if `size` is None. True if it counts as a good replica."""
     if chunk in worker.deleting:
         return False
-    if file_of(chunk) in state.upload_tracker.tombstones:
+    if extent_of(chunk) in state.upload_tracker.tombstones:
         state.delete(worker, chunk)
         return False
+    if is_merged(chunk):
+        merging.found(state, chunk)
     if size is None:
         state.chunk_map.remove(worker, chunk)
         worker.damaged[chunk] = None

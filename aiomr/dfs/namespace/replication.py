@@ -13,12 +13,12 @@ from typing import NamedTuple
 from aiomr.dfs import limits
 from aiomr.dfs.namespace import replica_placement as placement
 from aiomr.dfs.namespace.chunk_map import ChunkMap, ChunkServerState, hosts
-from aiomr.dfs.paths import file_of
-from aiomr.dfs.protocol import ChunkOrder, Copy, Verify
+from aiomr.dfs.paths import extent_of
+from aiomr.dfs.protocol import ChunkOrder, Copy, Merge, Verify
 
 
 class ReplicationTask(NamedTuple):
-    """A Copy or a Verify that has not been answered. A chunk has at most one."""
+    """A Copy, a Merge or a Verify that has not been answered. A chunk has at most one."""
 
     worker: ChunkServerState
     source: ChunkServerState | None
@@ -31,12 +31,14 @@ class Replicator:
         self,
         chunk_map: ChunkMap,
         uploads: Container[str],
+        merges: Container[str],
         send: Callable[[ChunkServerState, ChunkOrder], None],
         delete: Callable[[ChunkServerState, str], None],
     ) -> None:
         self.pending: dict[str, ReplicationTask] = {}
         self._chunk_map = chunk_map
         self._uploads = uploads
+        self._merges = merges
         self._send = send
         self._delete = delete
         self._unreviewed: OrderedDict[str, None] = OrderedDict()
@@ -59,7 +61,8 @@ class Replicator:
         if (urgency := self._urgency(chunk)) is not None:
             self._queues[urgency][chunk] = None
             return
-        self._failed.pop(chunk, None)
+        if extent_of(chunk) not in self._merges:
+            self._failed.pop(chunk, None)
         if self._chunk_map.is_listed(chunk) and self._chunk_map.replicas_of(chunk):
             for worker in self._chunk_map.workers.values():
                 if chunk in worker.damaged:
@@ -110,7 +113,7 @@ class Replicator:
         """Start as many tasks as the workers' load allows, for the chunks with the fewest replicas first."""
         for queue in self._queues:
             for chunk in list(itertools.islice(queue, lookahead)):
-                if not any(map(_is_free, self._chunk_map.staying())):
+                if not self.has_free_worker():
                     return
                 urgency = self._urgency(chunk)
                 if urgency is None or self._queues[urgency] is not queue:
@@ -119,6 +122,25 @@ class Replicator:
                     del queue[chunk]
                 else:
                     queue.move_to_end(chunk)
+
+    def has_free_worker(self) -> bool:
+        return any(map(_is_free, self._chunk_map.staying()))
+
+    def merge(self, chunk: str, parts: dict[str, int], time: float) -> bool:
+        """Have a worker join these chunks, given with their sizes, into a new one. False if none can now."""
+        replicas_of, size = self._chunk_map.replicas_of, sum(parts.values())
+        if chunk in self.pending or not all(map(replicas_of, parts)):
+            return False
+        eligible = [worker for worker in self._chunk_map.workers.values() if _can_take(worker, chunk, size)]
+        for target in placement.targets(chunk, list(filter(_is_free, self._untried(chunk, eligible))), [], 1):
+            copies = [
+                Copy(part, length, [w.peer for w in sorted(replicas_of(part), key=lambda w: w is not target)])
+                for part, length in parts.items()
+            ]
+            target.scheduled += size
+            self._start(chunk, target, None, size, time)
+            self._send(target, Merge(chunk, copies))
+        return chunk in self.pending
 
     def _staying(self, chunk: str) -> list[ChunkServerState]:
         return [worker for worker in self._chunk_map.replicas_of(chunk) if not worker.leaving]
@@ -141,7 +163,10 @@ class Replicator:
         if not holders:
             return None
         if not chunk_map.is_listed(chunk):
-            return 0 if self._holds_up_drain(chunk) and file_of(chunk) in self._uploads else None
+            if (extent := extent_of(chunk)) in self._merges and len(holders) < chunk_map.wanted:
+                return chunk_map.replicas
+            is_wanted = extent in self._uploads or extent in self._merges
+            return 0 if is_wanted and self._holds_up_drain(chunk) else None
         if len(staying) > chunk_map.replicas:
             return -1
         short = len(holders) < chunk_map.wanted or hosts(holders) < chunk_map.wanted_hosts

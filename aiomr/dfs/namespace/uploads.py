@@ -1,4 +1,4 @@
-"""Uploads in progress, the tombstones of deleted files, and the tokens of requests already applied."""
+"""Uploads in progress, the tombstones of deleted extents, and the tokens of requests already applied."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -20,8 +20,8 @@ class UploadTracker:
     ) -> None:
         """The records come oldest first."""
         self.uploads: dict[str, int | None] = {}  # with the connection that each belongs to
-        self.tombstones: OrderedDict[str, None] = OrderedDict()
-        self.answered: OrderedDict[str, None] = OrderedDict()
+        self.tombstones: OrderedDict[str, bool] = OrderedDict()  # with whether each was committed
+        self.answered: OrderedDict[str, bool] = OrderedDict()
         self._deadlines: dict[str, float] = {}  # of the uploads whose connection has closed
         self._write = write
         for record in records:
@@ -29,10 +29,10 @@ class UploadTracker:
                 case UploadRecord(file):
                     self.uploads[file] = None
                     self._deadlines[file] = limits.RESTART_UPLOAD_WAIT
-                case TombstoneRecord(file):
-                    self.tombstones[file] = None
+                case TombstoneRecord(extent, was_committed):
+                    self.tombstones[extent] = was_committed
                 case RequestRecord(token):
-                    self.answered[token] = None
+                    self.answered[token] = True
 
     def hold(self, file: str, connection: int) -> None:
         if file not in self.uploads:
@@ -53,15 +53,16 @@ class UploadTracker:
         self.uploads.pop(file, None)
         self._deadlines.pop(file, None)
 
-    def tombstone(self, file: str) -> None:
-        self.close(file)
-        self._remember(self.tombstones, TombstoneRecord(file), limits.KEPT_TOMBSTONES)
+    def tombstone(self, extent: str, was_committed: bool) -> None:
+        self.close(extent)
+        self.tombstones[extent] = was_committed
+        self._remember(self.tombstones, TombstoneRecord(extent, was_committed), limits.KEPT_TOMBSTONES)
 
     def answer(self, token: str) -> None:
+        self.answered[token] = True
         self._remember(self.answered, RequestRecord(token), limits.KEPT_REQUESTS)
 
-    def _remember(self, recent: OrderedDict[str, None], record: NamespaceRecord, limit: int) -> None:
-        recent[record.id] = None
+    def _remember(self, recent: OrderedDict[str, bool], record: NamespaceRecord, limit: int) -> None:
         self._write(SaveRecord(record))
         if len(recent) > limit:
             self._write(EraseRecord(recent.popitem(last=False)[0]))

@@ -1,4 +1,4 @@
-"""The cluster's own store, at `aiomr://PATH`. A file's version is its id, and its blocks are its chunks."""
+"""The cluster's store, at `aiomr://PATH`. A file's version is its id, and its blocks follow its chunks."""
 
 import io
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import msgspec
 
 from aiomr.dfs import protocol
 from aiomr.dfs.client.client import DfsClient
-from aiomr.dfs.client.reader import DfsReader
+from aiomr.dfs.client.reader import Chunk, DfsReader, chunks_of
 from aiomr.dfs.client.writer import DfsWriter, Upload
 from aiomr.dfs.paths import parse, url_of
 from aiomr.errors import UsageError
@@ -52,12 +52,18 @@ class DfsBackend(RenameBackend):
             batch = files[start : start + LOCATE_BATCH]
             located = self.client.locate([file.version for file in batch])
             for file, layout in zip(batch, located.layouts, strict=True):
-                blocks = _blocks(layout, located.peers) if layout else ()
-                result.append(msgspec.structs.replace(file, blocks=blocks))
+                blocks = _blocks(layout or [], located)
+                result.append(msgspec.structs.replace(file, blocks=blocks, generation=located.generation))
         return result
 
     def make_directories(self, url: str) -> None:
         self.client.make_directories(parse(url))
+
+    def make_directories_like(self, url: str, model: str) -> None:
+        self.client.make_directories(parse(url), parse(model))
+
+    def check_replacement(self, url: str) -> None:
+        self.client.check_removal(parse(url), replace=True)
 
     @contextmanager
     def create(self, url: str) -> Iterator[BinaryIO]:
@@ -85,8 +91,15 @@ def _entry(url: str, found: protocol.FileStatus) -> Entry:
     return Entry(url, "directory" if found.is_directory else "file", found.size, found.id)
 
 
-def _blocks(layout: protocol.Layout, peers: list[protocol.Peer]) -> tuple[Block, ...]:
-    return tuple(
-        Block(index * layout.chunk_size, tuple(peers[place].name for place in places))
-        for index, places in enumerate(layout.holders)
-    )
+def _blocks(layout: list[protocol.Extent], located: protocol.Located) -> tuple[Block, ...]:
+    """Small chunks share a block, and so a task, without waiting to be merged."""
+    smallest = min([located.chunk_size, *(extent.chunk_size for extent in layout[:1])]) // 2
+    blocks: list[tuple[int, Chunk]] = []  # each with its largest chunk
+    offset = 0
+    for chunk in chunks_of(layout, located.peers):
+        if not blocks or offset - blocks[-1][0] >= smallest:
+            blocks.append((offset, chunk))
+        elif chunk.size > blocks[-1][1].size:
+            blocks[-1] = blocks[-1][0], chunk
+        offset = chunk.valid_end
+    return tuple(Block(start, tuple(peer.name for peer in chunk.holders)) for start, chunk in blocks)

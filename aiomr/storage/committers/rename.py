@@ -47,6 +47,10 @@ class RenameBackend(Backend):
     def make_directories(self, url: str) -> None:
         """Make a directory and its missing parents."""
 
+    def make_directories_like(self, url: str, model: str) -> None:
+        """The same, with the permissions of `model` if that exists and the storage can pass them on."""
+        self.make_directories(url)
+
     @abstractmethod
     def create(self, url: str) -> AbstractContextManager[BinaryIO]:
         """Write a new file, whole or with an error. The caller may close it. Must not make its parent."""
@@ -108,7 +112,7 @@ class RenameCommitter(OutputCommitter):
         return None
 
     def create(self, overwrite: bool, owner: Owner | None) -> None:
-        self._backend.make_directories(self._new)
+        self._backend.make_directories_like(self._new, self._url)
         if owner:
             with self._backend.create(join(self._staging_area, "owner")) as file:
                 file.write(json.dumps(msgspec.structs.asdict(owner)).encode())  # a path may not be UTF-8

@@ -24,7 +24,7 @@ class Dependencies(NamedTuple):
     maps: Fingerprints
     reduces: Fingerprints  # besides all that the maps depend on
     class_ids: list[str]  # of the classes that stored values may belong to
-    files: list[str]  # a fingerprint of each input file and its format, in the job's order
+    stems: list[str]  # a fingerprint of each input file and its format, which an append leaves as it is
 
 
 class DependencyFinder:
@@ -85,12 +85,12 @@ class DependencyFinder:
             for package in packages:
                 label = f"the package {package.split()[0]}"
                 maps.code[label] = digest_of(maps.code.get(label), package)
-            files = [
+            stems = [
                 digest_of(version, formats[id(input.format)], input.name)
                 for input in inputs
                 for version in file_versions(input, self._storage)
             ]
-            return Dependencies(maps, reduces, _ids(definition.classes), files)
+            return Dependencies(maps, reduces, _ids(definition.classes), stems)
         return None
 
     def _unchanged_definition(self, names: set[str]) -> JobDefinition:
@@ -139,7 +139,8 @@ class DependencyFinder:
     def _side_data(self, obj: Any) -> Any:
         shipped = self._writer.side_data[id(obj)]
         if isinstance(shipped, ResolvedInput):
-            return file_versions(shipped, self._storage), self._of(shipped.format), shipped.name
+            sizes = [file.size for file in shipped.files]
+            return file_versions(shipped, self._storage), sizes, self._of(shipped.format), shipped.name
         return path_versions(shipped)
 
     def _assign_ids(self, classes: Iterable[type]) -> None:

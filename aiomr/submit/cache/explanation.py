@@ -15,11 +15,11 @@ def explain(plan: Plan, names: list[str], earlier: list[Plan]) -> str:
     if not earlier:
         return "it has no earlier run there"
     files = [file for cut in plan.cuts for file in cut.files]
-    ours, our_names = set(files), set(plan.names)
+    ours, our_names = plan.identities(), set(plan.names)
     closest = max(
         earlier,
         key=lambda other: (
-            len(ours & other.files()),
+            len(ours & other.identities()),
             -len(_changes(plan, other)),
             len(our_names & set(other.names)),
         ),
@@ -28,13 +28,16 @@ def explain(plan: Plan, names: list[str], earlier: list[Plan]) -> str:
     unknown = list(
         dict.fromkeys(name for name, file in zip(names, files, strict=True) if file not in known_files)
     )
+    stems, known_stems = [cut.stem for cut in plan.cuts for _ in cut.files], closest.identities()
+    grown = {name for name, stem in zip(names, stems, strict=True) if stem in known_stems}
     gone = len(known_names - our_names)
     changes = _changes(plan, closest)
     is_trusted = closest.codes["reduce"][0] in plan.codes["reduce"][1:]
     reasons = {
         TRUSTED: changes if is_trusted else [],
         "changed": ([] if is_trusted else changes)
-        + [name for name in unknown if name_digest(name) in known_names],
+        + [name for name in unknown if name_digest(name) in known_names and name not in grown],
+        "appended to": [name for name in unknown if name in grown],
         "new": [name for name in unknown if name_digest(name) not in known_names],
     }
     text = "; ".join(f"{word}: {some_of(items)}" for word, items in reasons.items() if items)

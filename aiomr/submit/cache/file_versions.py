@@ -23,9 +23,9 @@ def note_published(parts: Iterable[File]) -> None:
 
 
 def file_versions(input: ResolvedInput, storage: StorageContext) -> list[tuple[Any, ...]]:
-    """For each file, all that a task can learn from it."""
+    """For each file, all that a task can learn from it but its size."""
     version = _checksum if input.is_copy or input.is_result else _stored_version
-    return [(file.name, file.size, repr(file.folder_columns), version(file, storage)) for file in input.files]
+    return [(file.name, repr(file.folder_columns), version(file, storage)) for file in input.files]
 
 
 def path_versions(members: list[Path]) -> list[tuple[Any, ...]]:
@@ -37,11 +37,12 @@ def path_versions(members: list[Path]) -> list[tuple[Any, ...]]:
 
 
 def _stored_version(file: File, storage: StorageContext) -> tuple[Any, ...]:
-    if (part := _published.get(file.url)) and file.version and part.version == file.version:
+    part = _published.get(file.url)
+    if part and file.version and (part.version, part.size) == (file.version, file.size):
         return _checksum(file if is_local(file.url) else part, storage)
     if is_local(file.url):
         return file.url, file.version, _local_version(file.url)
-    return file.url, file.version or _unknown()
+    return file.url, file.version or _unknown(), file.generation
 
 
 def _local_version(path: str | Path) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ import time
 import msgspec
 from msgspec import Struct
 
+from aiomr.submit.cache.fingerprint import digest_of
 from aiomr.submit.cache.job_definition import Fingerprints
 from aiomr.tasks.cache_entries import UNUSABLE, CacheFolder, entry_name
 from aiomr.units import MiB
@@ -20,6 +21,10 @@ MAX_SIZE = 16 * MiB  # of all the plans but the latest
 _lock = threading.Lock()  # so that one process's jobs do not drop each other's plans
 
 
+def file_fingerprint(stem: str, size: int) -> str:
+    return digest_of(stem, size)
+
+
 class Cut(Struct, frozen=True, array_like=True):
     """How one file is divided among map tasks, or which whole files one map task has."""
 
@@ -27,6 +32,8 @@ class Cut(Struct, frozen=True, array_like=True):
     ranges: list[tuple[int, int]] = []  # of bytes; empty for whole files
     first_records: list[int] = []  # the number of each range's first record, if it is cut by records
     keys: list[str] = []  # of the tasks
+    stem: str = ""  # of its one file, if its ranges can be kept after an append
+    sizes: list[int] = []  # for each range of such a file, the file's size when the range was cut
 
 
 class Plan(Struct, frozen=True):
@@ -46,6 +53,10 @@ class Plan(Struct, frozen=True):
 
     def files(self) -> set[str]:
         return {file for cut in self.cuts for file in cut.files}
+
+    def identities(self) -> set[str]:
+        """Like `files`, but a file that may grow is given by its stem."""
+        return {file for cut in self.cuts for file in ([cut.stem] if cut.stem else cut.files)}
 
     def entries(self) -> list[str]:
         keys = {"map": [key for cut in self.cuts for key in cut.keys], "reduce": self.reduce_keys}

@@ -16,7 +16,7 @@ from aiomr.submit.cache import cuts
 from aiomr.submit.cache.dependencies import Dependencies
 from aiomr.submit.cache.explanation import explain, name_digest
 from aiomr.submit.cache.fingerprint import digest_of
-from aiomr.submit.cache.history import Cut, Plan, add_plan, read_plans
+from aiomr.submit.cache.history import Cut, Plan, add_plan, file_fingerprint, read_plans
 from aiomr.submit.cache.job_definition import Fingerprints
 from aiomr.submit.plan import Capacity, RunOptions
 from aiomr.tasks.cache_entries import UNUSABLE, CacheFolder, TaskRecord, entry_name
@@ -48,25 +48,31 @@ class CachePlanner:
         self._options = options
         self._storage = storage
         self._maps = Fingerprints(dependencies.maps.code, dict(dependencies.maps.settings))
-        self._files = dependencies.files
+        self._stems = dependencies.stems
+        self._files: list[str] = []  # their fingerprints
+        self._cut_at: dict[Piece, int] = {}  # the sizes that files had when their pieces were cut
         self._plans = read_plans(self.folder)
-        self._codes = self._code_versions()
+        self._codes: dict[str, list[str]] = {}
         self._exists = cache(self._find)
         self._cuts: list[cuts.Placed] = []
         self._sized_for = 0
 
     def replan(self, spec: JobSpec, capacity: Capacity) -> JobSpec:
         """In place of the splits and reducers that the job would have without a cache."""
-        self._sized_for = sum(input.file.size for input in spec.files)
+        file_sizes = [input.file.size for input in spec.files]
+        self._files = list(map(file_fingerprint, self._stems, file_sizes))
+        self._codes, self._sized_for = self._code_versions(), sum(file_sizes)
         self._maps.settings["the types of the input's columns"] = digest_of(spec.input_types)
         self._maps.settings["the sample"] = digest_of(self._options.sample)
-        sizes = dict(zip(self._files, (input.file.size for input in spec.files), strict=True))
+        sizes = dict(zip(self._files + self._stems, 2 * file_sizes, strict=True))
         plans = [plan for plan in self._plans if self._has_our_maps(plan)]
-        shared = {plan.id: sum(sizes.get(file, -1) + 1 for file in plan.files()) for plan in plans}
+        shared = {plan.id: sum(sizes.get(file, -1) + 1 for file in plan.identities()) for plan in plans}
         plans = sorted((plan for plan in plans if shared[plan.id]), key=lambda plan: -shared[plan.id])
         kept: list[cuts.Placed] = []
         for plan in plans:
-            if self._is_reasonable(plan, spec, shared[plan.id]) and (kept := self._kept_cuts(plan, plans)):
+            if self._is_reasonable(plan, spec, shared[plan.id]) and (
+                kept := self._kept_cuts(plan, plans, spec)
+            ):
                 spec, self._sized_for = (
                     replace(spec, reducers=plan.reducers, cuts=plan.key_cuts),
                     plan.sized_for,
@@ -76,8 +82,9 @@ class CachePlanner:
             self._cuts = [(0, Cut(self._files))]
             return spec
         self._cuts = cuts.cut_the_rest(
-            kept, self._files, spec, self._program, self._options, capacity, self._storage
+            kept, self._stems, spec, self._program, self._options, capacity, self._storage
         )
+        self._cut_at = cuts.sizes_when_cut(self._cuts)
         splits = [split for placed in self._cuts for split in cuts.splits_of(placed, spec)]
         return replace(spec, splits=splits, record_ranges=cuts.record_ranges(self._cuts))
 
@@ -172,8 +179,8 @@ class CachePlanner:
         """Only the last run on these files is trusted, with those that it trusted: older code may be any."""
         maps, reduces = self._dependencies.maps.code, self._dependencies.reduces.code
         codes = {"map": [_digest(maps)], "reduce": [digest_of(_digest(maps), _digest(reduces))]}
-        ours, files = self._maps.settings.items(), set(self._files)
-        runs = (p for p in self._plans if p.maps.settings.items() >= ours and not files.isdisjoint(p.files()))
+        ours, files = self._maps.settings.items(), {*self._files, *self._stems}
+        runs = (p for p in self._plans if p.maps.settings.items() >= ours and files & p.identities())
         last = next(runs, None) if self._options.trust_cache else None
         if last and set(last.class_ids) <= set(self._dependencies.class_ids):
             return {
@@ -197,7 +204,7 @@ class CachePlanner:
         is_near = max(plan.reducers, spec.reducers) <= LEEWAY * min(plan.reducers, spec.reducers)
         return is_near and plan.key_cuts is None
 
-    def _kept_cuts(self, best: Plan, plans: list[Plan]) -> list[cuts.Placed]:
+    def _kept_cuts(self, best: Plan, plans: list[Plan], spec: JobSpec) -> list[cuts.Placed]:
         """The earlier cuts of which some task is still in the cache."""
 
         def has_entry(placed: cuts.Placed) -> bool:
@@ -205,9 +212,10 @@ class CachePlanner:
             return any(map(self._exists, names))
 
         alike = [plan for plan in plans if (plan.reducers, plan.key_cuts) == (best.reducers, best.key_cuts)]
-        earlier = {cut.files[0]: cut for plan in reversed(alike) for cut in plan.cuts if cut.files}
-        matched = list(cuts.matching(self._files, earlier))
-        return list(compress(matched, self.folder.backend.for_each(has_entry, matched)))
+        earlier = {c.stem or c.files[0]: c for plan in reversed(alike) for c in plan.cuts if c.files}
+        matched = list(cuts.matching(self._files, self._stems, earlier))
+        kept = compress(matched, self.folder.backend.for_each(has_entry, matched))
+        return list(cuts.after_appends(kept, spec, self._program, self._storage))
 
     def _find(self, name: str) -> bool:
         try:
@@ -222,7 +230,9 @@ class CachePlanner:
     def _split(self, spec: JobSpec, split: list[Piece]) -> list[tuple[object, ...]]:
         return [
             (
-                self._files[piece.file],
+                file_fingerprint(self._stems[piece.file], self._cut_at[piece])
+                if piece in self._cut_at
+                else self._files[piece.file],
                 piece.start,
                 piece.end,
                 spec.record_limits.get(piece),
