@@ -56,10 +56,10 @@ def append(
     key: o.KeyFile = None,
 ) -> None:
     """Add to the end of a file, which is made if it is missing. All of it lands once, or none does."""
-    from aiomr.cli import fs_actions
+    from aiomr.cli import fs_actions, fs_append
 
-    with fs_actions.connected(connect, key, "append") as storage:
-        fs_actions.append(storage.dfs.client, paths[:-1], paths[-1], quiet)
+    with fs_actions.connected(connect, key, "use") as storage:
+        fs_append.append(storage.dfs.client, paths[:-1], paths[-1], quiet)
 
 
 @app.command()
@@ -153,7 +153,7 @@ def mv(
 
 @app.command()
 def chmod(
-    mode: Annotated[str, Argument(metavar="MODE", help="Such as 750, 1777, go-w or u=rwX,o=.")],
+    mode: Annotated[str, Argument(metavar="MODE", help="Such as 750, 1777, a-w or u=rwX,o=.")],
     paths: StorePaths,
     recursive: Below = False,
     connect: o.Connect = None,
@@ -162,7 +162,7 @@ def chmod(
     """Change who may read and write files and directories. A PATH may be a glob."""
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "change the mode of") as storage:
+    with fs_actions.connected(connect, key, "change") as storage:
         fs_actions.change_mode(storage.dfs.client, mode, paths, recursive)
 
 
@@ -177,7 +177,7 @@ def chown(
     """Change the owner or the group of files and directories. A PATH may be a glob."""
     from aiomr.cli import fs_actions
 
-    with fs_actions.connected(connect, key, "change the owner of") as storage:
+    with fs_actions.connected(connect, key, "change") as storage:
         fs_actions.change_owner(storage.dfs.client, owner, paths, recursive)
 
 

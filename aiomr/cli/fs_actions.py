@@ -5,12 +5,12 @@ import glob
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
 
 from aiomr.cli.fs_progress import TransferProgress
 from aiomr.cli.fs_reports import printable, say
@@ -31,7 +31,7 @@ _FAILURE_ERRNOS = {errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.ET
 _HINTS = {
     errno.ENOENT: "Check the path.",
     errno.EEXIST: "Choose another name, or replace it with --overwrite.",
-    errno.EACCES: "Check the path, or ask its owner to change its mode.",
+    errno.EACCES: "Check the path. `aiomr fs ls -l` shows owners and modes, and an owner may change a mode.",
     errno.EIO: "See `aiomr fs fsck`, and start any worker that is down.",
     errno.ENOSPC: "Make room, or add a worker. `aiomr fs df` shows what the store has left.",
     errno.ETIMEDOUT: "`aiomr workers` lists the live workers.",
@@ -47,10 +47,8 @@ def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Stor
     retry_timeout, client.retry_timeout = client.retry_timeout, 0
     try:
         client.stat(())
-        client.retry_timeout, client.on_wait = (
-            retry_timeout,
-            lambda reason: say(f"Waiting: {printable(reason)}."),
-        )
+        client.retry_timeout = retry_timeout
+        client.on_wait = cache(lambda reason: say(f"Waiting: {printable(reason)}."))  # each reason once
         yield storage
         sys.stdout.flush()
     except BrokenPipeError:  # a reader such as `head` has closed the pipe
@@ -64,8 +62,6 @@ def connected(address: str | None, key: Path | None, verb: str) -> Iterator[Stor
 
 def failure(verb: str, error: OSError) -> str:
     filename = f" {error.filename}" if error.filename else ""
-    if verb == "append" and str(error.filename).startswith(SCHEME):
-        verb = "append to"
     return printable(f"Cannot {verb}{filename}: {error.strerror or error}.")
 
 
@@ -76,11 +72,11 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
         and len(sources) == 1
         and os.path.isdir(sources[0])
         and not target.endswith("/")
-        and _path(target)
+        and store_path(target)
     ):
         # Unlike cp, do not nest it: repeating a put would leave two copies for a job to read.
-        if _path(target)[-1] != os.path.basename(os.path.abspath(sources[0])):
-            url = url_of(_path(target))
+        if store_path(target)[-1] != os.path.basename(os.path.abspath(sources[0])):
+            url = url_of(store_path(target))
             raise UsageError(
                 f"{url} is already a directory.",
                 f"To put {sources[0]} inside it, write {url}/. To replace it, remove it first.",
@@ -92,7 +88,7 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
             raise UsageError(f"{text!r} is not a local path.", "Write: aiomr fs put LOCAL... PATH")
         if text == "-" and into:
             raise UsageError("Standard input has no name.", "Give it one: aiomr fs put - aiomr://NAME")
-        path = (*_path(target), os.path.basename(os.path.abspath(text))) if into else _path(target)
+        path = (*store_path(target), os.path.basename(os.path.abspath(text))) if into else store_path(target)
         if path in plans:
             raise UsageError(f"Two sources would both become {url_of(path)}.", "Put them one at a time.")
         plans[require_permanent(path)] = None if text == "-" else transfer.LocalTree.scan(Path(text))
@@ -104,35 +100,12 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
         transfer_progress.print_summary("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
 
 
-def append(client: DfsClient, sources: list[str], target: str, quiet: bool) -> None:
-    usage = "Write: aiomr fs append LOCAL... PATH, with - for standard input."
-    if not sources:
-        raise UsageError("There is nothing to append.", usage)
-    if wrong := [text for text in sources if not text or not is_local(text)]:
-        raise UsageError(f"{wrong[0]!r} is not a local path.", usage)
-    if directory := next(filter(os.path.isdir, sources), None):
-        raise UsageError(printable(f"{directory} is a directory."), "Name the files in it.")
-    path = require_permanent(_path(target))
-    if _is_directory(client, target):
-        raise UsageError(printable(f"{url_of(path)} is a directory."), "Name the file to append to.")
-    files = [None if text == "-" else transfer.LocalTree.scan(Path(text)) for text in sources]
-
-    def streams() -> Iterator[BinaryIO]:
-        for file in files:
-            yield from (stream for _, stream in file.opened()) if file else [sys.stdin.buffer]
-
-    total = sum(file.files[()] for file in files if file) if all(files) else None
-    with TransferProgress(url_of(path), total, quiet) as transfer_progress:
-        transfer.append(client, streams(), path, transfer_progress.advance)
-    transfer_progress.print_summary("Appended", len(files), f"to {url_of(path)}")
-
-
 def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet: bool) -> None:
     if local == "-":
         return cat(storage, [source])
     if not local or not is_local(local):
         raise UsageError(f"{local!r} is not a local path.", "Write: aiomr fs get PATH LOCAL")
-    client, path, target = storage.dfs.client, _path(source), Path(local)
+    client, path, target = storage.dfs.client, store_path(source), Path(local)
     found = transfer.listing(client, path)
     if local.endswith("/") or target.is_dir():
         if not path:
@@ -152,7 +125,9 @@ def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet
 
 
 def cat(storage: StorageContext, patterns: list[str]) -> None:
-    for file in [file for pattern in patterns for file in expand(url_of(_path(pattern)), storage=storage)]:
+    for file in [
+        file for pattern in patterns for file in expand(url_of(store_path(pattern)), storage=storage)
+    ]:
         with open_file(file, storage) as reader:
             while piece := reader.read(MiB):
                 sys.stdout.buffer.write(piece)
@@ -175,22 +150,38 @@ def entries(
 
 
 def make_directories(client: DfsClient, texts: list[str]) -> None:
-    for path in [require_permanent(_path(text)) for text in texts]:
+    for path in [require_permanent(store_path(text)) for text in texts]:
         client.make_directories(path)
 
 
 def change_mode(client: DfsClient, mode: str, texts: list[str], recursive: bool) -> None:
     change = parse_mode(mode)
-    for path in _expand_globs(client, texts):
-        client.set_access(path, recursive, change)
+    _change_each(client, texts, lambda path: client.set_access(path, recursive, change))
 
 
 def change_owner(client: DfsClient, text: str, texts: list[str], recursive: bool) -> None:
     owner, _, group = text.partition(":")
-    if not (names := list(filter(None, [owner, group]))) or not all(map(is_name, names)) or "," in group:
-        raise UsageError(f"{text!r:.80} is not an owner.", "Give USER, USER:GROUP or :GROUP.")
-    for path in _expand_globs(client, texts):
-        client.set_access(path, recursive, owner=owner, group=group)
+    names = list(filter(None, [owner, group]))
+    if not names or not all(map(is_name, names)) or "," in group or "/" in text:
+        raise UsageError(
+            f"{text!r:.80} is not an owner.", "Give USER, USER:GROUP or :GROUP, and then the path."
+        )
+    _change_each(client, texts, lambda path: client.set_access(path, recursive, owner=owner, group=group))
+
+
+def _change_each(client: DfsClient, texts: list[str], change: Callable[[StorePath], None]) -> None:
+    """As in a shell, a path that is refused does not stop the others."""
+    paths, refusals = _expand_globs(client, texts), []
+    for path in paths:
+        try:
+            change(path)
+        except (PermissionError, FileNotFoundError) as error:
+            refusals.append(failure("change", error))
+    if refusals:
+        changed = len(paths) - len(refusals)
+        raise UsageError(
+            "\n".join(refusals), f"Changed the other {plural(changed, 'path')}." if changed else ""
+        )
 
 
 def remove(client: DfsClient, texts: list[str], recursive: bool, force: bool) -> None:
@@ -208,7 +199,7 @@ def remove(client: DfsClient, texts: list[str], recursive: bool, force: bool) ->
 
 
 def move(client: DfsClient, source: str, target: str, overwrite: bool) -> None:
-    path, destination = _path(source), _path(target)
+    path, destination = store_path(source), store_path(target)
     _existing(client, path)
     if path != destination and _is_directory(client, target):
         destination += path[-1:]
@@ -246,7 +237,10 @@ def verify(client: DfsClient) -> int:
 def back_up(client: DfsClient, file: Path) -> None:
     if str(file).lower().startswith(SCHEME[:-1]):
         raise UsageError("A backup must be kept outside the store.", "Name a local file.")
-    data = client.backup()
+    try:
+        data = client.backup()
+    except PermissionError as error:
+        raise UsageError(failure("back up", error), "Run it as the coordinator's user.") from None
     try:
         if file.exists() and not backup.is_backup(file):
             raise UsageError(f"{file} exists, and is not a backup.", "Choose another name.")
@@ -258,7 +252,7 @@ def back_up(client: DfsClient, file: Path) -> None:
     say(f"Saved the names of {plural(health.files, 'file')} ({format_size(health.bytes)}) in {file}.")
 
 
-def _path(text: str) -> StorePath:
+def store_path(text: str) -> StorePath:
     if not text or not (is_local(text) or text.lower().startswith(SCHEME)):
         raise UsageError(f"{text!r} is not a path in the store.", "Write aiomr://a/b, or just a/b.")
     return parse(text)
@@ -280,7 +274,7 @@ def _expand_globs(client: DfsClient, texts: list[str]) -> list[StorePath]:
         return [(*directory, name) for name in visible if fnmatchcase(name, pattern)]
 
     found = []
-    for path in map(_path, texts):
+    for path in map(store_path, texts):
         matches = [StorePath()]
         for pattern in path:
             matches = [match for directory in matches for match in step(directory, pattern)]
@@ -295,5 +289,5 @@ def _existing(client: DfsClient, path: StorePath) -> FileStatus:
 
 
 def _is_directory(client: DfsClient, text: str) -> bool:
-    entry = client.stat(_path(text))
+    entry = client.stat(store_path(text))
     return text.endswith("/") or (entry is not None and entry.is_directory)

@@ -161,9 +161,12 @@ class _Execution:
             try:
                 planner.record(keyed)
             except UNUSABLE as error:
+                reason = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else error
                 self._listener.notice(
-                    f"Cannot write to the cache {planner.keys.url}, so it is only read. {error}"
+                    f"Cannot write to the cache {planner.keys.url}, so it is only read. {reason}"
                 )
+                if keyed.cache and isinstance(error, PermissionError) and is_in_store(keyed.cache.url):
+                    keyed = replace(keyed, cache=replace(keyed.cache, is_read_only=True))
             return keyed, planner.explain(keyed), planner.restore_stage(keyed) if self._may_restore else None
 
         spec, why, whole = await in_thread(plan_reuse)

@@ -32,7 +32,7 @@ class Access(Struct, frozen=True, gc=False):
 
     def passed_on(self, user: User, is_directory: bool) -> "Access":
         """The access of what the user makes inside this directory, or in place of this file or directory."""
-        mode = self.mode | 0o700 if is_directory else self.mode & 0o666 | 0o600
+        mode = self.mode & 0o777 | 0o700 if is_directory else self.mode & 0o666 | 0o600
         return Access(mode, user.name, self.group or next(iter(user.groups), ""))
 
     def mode_text(self, is_directory: bool) -> str:

@@ -115,6 +115,14 @@ class SetAccess(DfsMessage, frozen=True):
     group: str = ""
 
 
+class InheritAccess(DfsMessage, frozen=True):
+    """The user's tree at `path` takes its modes and groups from the one that it is about to replace."""
+
+    token: str
+    path: StorePath
+    replaced: StorePath
+
+
 class Destination(Struct, frozen=True):
     path: StorePath
     is_directory: bool
@@ -262,7 +270,7 @@ class Data(DfsMessage, frozen=True):
     size: Count
 
 
-Change = MakeDirectories | Rename | Remove | SetAccess | Commit
+Change = MakeDirectories | Rename | Remove | SetAccess | InheritAccess | Commit
 Query = Stat | List | Locate | CheckRemoval | GetHealth | Fsck | Backup
 NamespaceRequest = Change | Query | Begin | Resume | Place | Abandon
 

@@ -47,7 +47,8 @@ class CachedTask:
 
     def keep(self, report: Report) -> Report:
         """Returns the report with its parts' checksums."""
-        if is_local(self._keys.url) and not os.path.isdir(self._keys.url):  # deleted, or on another host
+        is_gone = is_local(self._keys.url) and not os.path.isdir(self._keys.url)  # or on another host
+        if is_gone or self._keys.is_read_only:
             return report
         name, outputs = (
             self._keys.entries(self._attempt.kind, self._attempt.index)[0],

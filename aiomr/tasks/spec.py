@@ -105,6 +105,7 @@ class CacheKeys(Struct, frozen=True):
     folder: str
     codes: dict[str, list[str]] = {}  # by kind of task: the job's own version first, then any that it trusts
     keys: dict[str, list[str]] = {}  # by kind of task
+    is_read_only: bool = False
 
     def entries(self, kind: str, index: int) -> list[str]:
         return [entry_name(code, self.keys[kind][index]) for code in self.codes[kind]]

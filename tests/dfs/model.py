@@ -3,6 +3,8 @@
 A file's content is the list of the chunks that writers uploaded to it. The model knows nothing of merges.
 """
 
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from aiomr.dfs import protocol as m
@@ -32,7 +34,7 @@ def uploaded(item, chunk_size):
 
 
 def _new(model, user, file=None, content=()):
-    mode = model.mode & 0o666 | 0o600 if file else model.mode | 0o700
+    mode = model.mode & 0o666 | 0o600 if file else model.mode % 0o1000 | 0o700
     return Node(file, user.name, model.group or (user.groups[0] if user.groups else ""), mode, content)
 
 
@@ -69,8 +71,16 @@ def apply(tree, request, user):
             return tree | {path: tree[path]._replace(content=tree[path].content + uploaded(item, size))}
         case m.Commit(_, destination, items, size):
 
-            def make(model):
-                return {item.path: _new(model, user, item.file, uploaded(item, size)) for item in items}
+            def make(top):
+                old = sorted(p for p in tree if p[:-1] == destination.path and p and tree[p].file)
+                shared = reduce(and_, (tree[path].mode for path in old), 0o777)
+
+                def model(item):
+                    if (path := destination.path + item.path) in old:
+                        return tree[path]
+                    return tree[old[0]]._replace(mode=shared) if old and item.file else top
+
+                return {item.path: _new(model(item), user, item.file, uploaded(item, size)) for item in items}
 
             return _with(
                 tree, destination.path, make, not destination.is_directory, destination.replace, user
@@ -124,7 +134,9 @@ def permits(tree, request, user):
     def writes(path, replace, append):
         if path not in tree:
             return adds(path)
-        return not (replace or append) or (can("w", path) and (append or removes(path)))
+        if append:
+            return can("w", path)
+        return not replace or (removes(path) and all(can("w", old) for old in below(tree, path)))
 
     if user == SUPERUSER:
         return True

@@ -33,7 +33,7 @@ def test_files_and_standard_input_land_in_order_and_a_missing_file_is_made(store
     store.fs("append", tmp_path / "empty", "new/log")
     assert store.read("new/log") == b""
     said = store.fs("append", tmp_path / "a", "-", tmp_path / "b", "aiomr://new/log", input="piped").stderr
-    assert "Appended 3 files" in said
+    assert "Appended 3 files" in said and "Standard input does not end with a line break" in said
     store.fs("append", tmp_path / "empty", "new/log")
     store.fs("mv", "new/log", "log")
     store.fs("append", tmp_path / "b", "log")
@@ -41,13 +41,16 @@ def test_files_and_standard_input_land_in_order_and_a_missing_file_is_made(store
     assert (tmp_path / "back").read_bytes() == noise(CHUNK + 7) + b"pipedb\r\nb\r\n"
 
     for arguments, reason in {
-        ("log",): "nothing to append",
+        ("log",): "Name what to append",
         (tmp_path / "b", tmp_path / "missing", "log"): "missing: No such file",
         (tmp_path, "log"): "is a directory",
-        (tmp_path / "b", "new"): "aiomr://new is a directory",
+        (tmp_path / "b", "new"): "aiomr://new names a directory",
         (tmp_path / "b", "log/inner"): "Not a directory",
         (tmp_path / "b", ".tmp/x/y"): "temporary files",
         ("aiomr://log", "log"): "not a local path",
+        (tmp_path / "b", "log.gz"): "not compressed in the same way",
+        (tmp_path / "b", tmp_path / "a"): "its name is that of a local file",
+        (tmp_path / "b", "lo*"): "or a glob",
     }.items():
         assert reason in store.fs("append", *arguments, expect=2).stderr
     assert store.read("log") == (tmp_path / "back").read_bytes()

@@ -11,6 +11,7 @@ from aiomr.dfs.access import parse_mode
 from aiomr.errors import UsageError
 from aiomr.protocol.users import User, current_user
 from tests.cluster import EXAMPLES, write_job
+from tests.failures.gated_job import GatedJob
 
 WORDCOUNT = EXAMPLES / "wordcount.py"
 
@@ -68,6 +69,8 @@ def test_commands_name_the_user_the_path_and_the_right(run, store, tmp_path):
     assert "no read or execute permission" in run("cy", "fs get /", tmp_path / "all", expect=2)
     assert "no read or execute permission" in run("cy", "fs backup", tmp_path / "names", expect=2)
 
+    run("ben", "fs put - ann/in/bens")
+    assert "Changed the other 1 path" in run("ann", "fs chmod 660 ann/in/*", expect=2)
     store.fs("chown", "-R", "cy:shore", "ann/in")
     store.fs("chmod", "+t", "/")
     store.coordinator.kill()
@@ -95,7 +98,9 @@ def test_a_job_acts_as_its_submitter_and_is_refused_before_it_starts(run, store,
     said = run("cy", "submit", WORDCOUNT, "aiomr://ann/in", "--cache", "aiomr://ann/cache", expect=2)
     assert "cy has no read permission on aiomr://ann/in/words (" in said
 
-    run("ann", "submit", WORDCOUNT, "aiomr://ann/in", "-o", "aiomr://counts", "--overwrite")
+    run("ann", "fs chmod o= counts/part-*")
+    run("ann", "submit", WORDCOUNT, "aiomr://ann/in", "-o", "aiomr://counts", "--overwrite", "--reducers", 2)
+    assert [access(run, f"counts/part-0000{n}") for n in (0, 1)] == ["640 ann:crew"] * 2
     assert (access(run, "counts"), access(run, "counts/_SUCCESS")) == ("755 ann:crew", "644 ann:crew")
 
     peek = """
@@ -113,7 +118,19 @@ def test_a_job_acts_as_its_submitter_and_is_refused_before_it_starts(run, store,
     for user, status in ("ann", 0), ("cy", 1):
         workflow = run(user, "submit", job, "--detach").split()[0]
         run(user, "wait", workflow, expect=status)
-    assert {job["owner"] for job in store.json("jobs")[-2:]} == {"cy"}
+    assert [job["owner"] for job in store.json("jobs")[-2:]] == ["ann", "cy"]
+
+
+def test_an_output_that_is_narrowed_while_its_job_runs_stays_narrow(run, store, tmp_path):
+    job = GatedJob(store, tmp_path / "job", 1, 1)
+    job.output = "aiomr://out"
+    run("ann", "submit", *job.arguments())
+    job.hold("reduce-*")
+    job_id = run("ann", "submit", *job.arguments("--overwrite", "--detach")).split()[0]
+    run("ann", "fs chmod -R go= out")
+    job.release()
+    run("ann", "wait", job_id)
+    assert (access(run, "out"), access(run, "out/part-00000")) == ("700 ann:crew", "600 ann:crew")
 
 
 def test_modes_change_as_chmod_changes_them(tmp_path):

@@ -87,6 +87,9 @@ class DfsClient:
     ) -> None:
         self.ask(m.SetAccess(new_id(), path, recursive, mode, owner, group), m.Ok)
 
+    def inherit_access(self, path: StorePath, replaced: StorePath) -> None:
+        self.ask(m.InheritAccess(new_id(), path, replaced), m.Ok)
+
     def locate(self, files: list[str], offset: int = 0, count: int = sys.maxsize) -> m.Located:
         located: m.Located = self.ask(m.Locate(files, offset, count), m.Located)
         return located

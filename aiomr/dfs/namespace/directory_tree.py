@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from aiomr.dfs import paths
 from aiomr.dfs.access import OPEN_DIRECTORY, Access
+from aiomr.dfs.namespace.inheritance import Inheritance
 from aiomr.dfs.namespace.records import ROOT, DirectoryRecord, EraseRecord, FileRecord, SaveRecord
 from aiomr.dfs.paths import StorePath
-from aiomr.dfs.protocol import Commit, Destination, Rename, SetAccess
+from aiomr.dfs.protocol import Commit, Destination, InheritAccess, Rename, SetAccess
 from aiomr.protocol.users import User
 
 Node = DirectoryRecord | FileRecord
@@ -70,6 +71,10 @@ class DirectoryTree:
             if isinstance(node, DirectoryRecord) and enters(path, node):
                 stack += [((*path, child.name), child) for child in reversed(self.children(node))]
 
+    def tree(self, path: StorePath) -> list[tuple[StorePath, Node]]:
+        """What lies at the path, as `()`, and all below it."""
+        return [((), top), *self.walk(top)] if (top := self.find(path)) else []
+
     def make_directories(
         self, path: StorePath, token: str, user: User, like: StorePath | None = None
     ) -> DirectoryRecord:
@@ -79,7 +84,7 @@ class DirectoryTree:
         for depth, name in enumerate(path):
             child = self._children[directory.id].get(name)
             if not isinstance(child, DirectoryRecord):
-                access = _new_access(path, model or directory, user, is_directory=True)
+                access = _model(path, model or directory).passed_on(user, is_directory=True)
                 self._save(child := DirectoryRecord(f"{token}/{depth}", directory.id, name, access))
             directory = child
         return directory
@@ -99,18 +104,17 @@ class DirectoryTree:
                 raise path_error(errno.ENOTDIR if destination.is_directory else errno.EISDIR, path)
 
     def add(self, commit: Commit, user: User) -> list[FileRecord]:
-        """What replaces a file or a directory inherits from it, so that an overwrite opens nothing up."""
         top = commit.destination.path
         self.check(commit.destination)
         check_items(commit)
-        old = self.find(top)
-        self.remove(top)
         directory = self.make_directories(top[:-1], commit.token, user)
+        inheritance = Inheritance(self.tree(top), _model(top, directory), user)
+        self.remove(top)
         parents, files = {top[:-1]: directory.id}, []
         for number, item in enumerate(commit.items):
             path = top + item.path
             parent, name = parents[path[:-1]], path[-1]
-            access = _new_access(top, old or directory, user, is_directory=not item.file)
+            access = inheritance.access(item.path, is_directory=not item.file)
             if item.file:
                 files.append(
                     FileRecord(item.file, parent, name, item.size, commit.chunk_size, commit.written, access)
@@ -137,6 +141,13 @@ class DirectoryTree:
                 mode = request.mode.applied(mode, isinstance(node, DirectoryRecord))
             if (access := Access(mode, request.owner or owner, request.group or group)) != node.access:
                 self._save(replace(node, access=access))
+
+    def inherit_access(self, request: InheritAccess, user: User) -> None:
+        if replaced := self.tree(request.replaced):
+            inheritance = Inheritance(replaced, replaced[0][1].access, user)
+            for path, node in self.tree(request.path):
+                if (access := inheritance.access(path, isinstance(node, DirectoryRecord))) != node.access:
+                    self._save(replace(node, access=access))
 
     def rename(self, request: Rename, user: User) -> None:
         source, target = request.source, request.target
@@ -199,8 +210,8 @@ class DirectoryTree:
             self.files[node.id] = node
 
 
-def _new_access(path: StorePath, model: Node, user: User, is_directory: bool) -> Access:
-    return (OPEN_DIRECTORY if paths.in_temporary(path) else model.access).passed_on(user, is_directory)
+def _model(path: StorePath, directory: Node) -> Access:
+    return OPEN_DIRECTORY if paths.in_temporary(path) else directory.access
 
 
 def check_items(commit: Commit) -> None:

@@ -140,6 +140,8 @@ class NamespaceManager:
                 state.namespace.remove(path)
             case m.SetAccess():
                 state.namespace.set_access(request)
+            case m.InheritAccess():
+                state.namespace.inherit_access(request, user)
             case m.Commit(destination=m.Destination(made)):
                 if later := self._await_chunks(request):
                     return later

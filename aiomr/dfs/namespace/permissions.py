@@ -56,11 +56,12 @@ class PermissionChecker:
                 self._write(path, may_replace=True, append=False)
             case m.SetAccess():
                 self._set_access(request)
+            case m.InheritAccess(token, path) if self._reach(path):
+                self._set_access(m.SetAccess(token, path, recursive=True))
             case m.Fsck(delete_unknown=True):
                 self._require(WRITE, (), self._tree.along(())[0])
             case m.Backup():  # which shows every name
-                top = self._tree.along(())[0]
-                for path, node in [((), top), *self._tree.walk(top)]:
+                for path, node in self._tree.tree(()):
                     if isinstance(node, DirectoryRecord):
                         self._require(READ | EXECUTE, path, node)
 
@@ -94,6 +95,8 @@ class PermissionChecker:
             self._require(WRITE, path, old)
             if may_replace:
                 self._remove(path)
+                for rest, node in self._tree.walk(old):
+                    self._require(WRITE, path + rest, node, path)
 
     def _unlink(self, path: StorePath, node: Node) -> None:
         if path:
@@ -104,7 +107,7 @@ class PermissionChecker:
         if not (node := self._reach(top)):
             return
         self._unlink(top, node)
-        for rest, directory in [((), node), *self._tree.walk(node)]:
+        for rest, directory in self._tree.tree(top):
             if not self._tree.is_empty(directory):
                 self._require(READ | WRITE | EXECUTE, top + rest, directory, top)
                 for child in self._tree.children(directory) if directory.access.mode & STICKY else ():

@@ -62,6 +62,9 @@ class DfsBackend(RenameBackend):
     def make_directories_like(self, url: str, model: str) -> None:
         self.client.make_directories(parse(url), parse(model))
 
+    def inherit_permissions(self, url: str, replaced: str) -> None:
+        self.client.inherit_access(parse(url), parse(replaced))
+
     def check_replacement(self, url: str) -> None:
         self.client.check_removal(parse(url), replace=True)
 

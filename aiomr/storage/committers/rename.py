@@ -51,6 +51,9 @@ class RenameBackend(Backend):
         """The same, with the permissions of `model` if that exists and the storage can pass them on."""
         self.make_directories(url)
 
+    def inherit_permissions(self, url: str, replaced: str) -> None:
+        """Give a tree the permissions of the one that it is about to replace, if the storage can."""
+
     @abstractmethod
     def create(self, url: str) -> AbstractContextManager[BinaryIO]:
         """Write a new file, whole or with an error. The caller may close it. Must not make its parent."""
@@ -225,6 +228,7 @@ class RenameCommitter(OutputCommitter):
         backend = self._backend
         overwrite = backend.stat(self._permit) is not None
         output_checks.replaceable_files(backend, self._url, overwrite)
+        backend.inherit_permissions(self._new, self._url)
         if not overwrite:
             return
         if replaces := bool(backend.children(self._url)):
