@@ -188,6 +188,7 @@ class _ObservedTask(BaseTask):
 
     sample: Sample
     result: RunResult
+    _noted_pairs = 0
 
     def run(self) -> Report:
         report = super().run()
@@ -205,8 +206,9 @@ class _ObservedTask(BaseTask):
         return super()._expand(rows)
 
     def _note_hook(self) -> None:
-        if self.calls.pairs:
+        if self.pairs > self._noted_pairs:
             self.result.hooks_that_yield.add(self.calls.hook)
+        self._noted_pairs = self.pairs
 
 
 class _ObservedMap(_ObservedTask, MapTask):

@@ -3,16 +3,19 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+from cpython.dict cimport PyDict_Next
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
+from libc.string cimport memchr
 
 from aiomr.runs._bytes cimport ONES, ONES_THEN_ZEROS, load_first_word, load_word, store64, u8
 
 from aiomr.formats import values
 from aiomr.formats.fields import encode, line, tsv_field
-from aiomr.formats.values import normalize, too_deep
+from aiomr.formats.values import json_codec, normalize, to_json, too_deep
 
 include "floats.pxi"
 
@@ -56,6 +59,128 @@ def write_lines(file, pairs, errors):
             rows.add(text, len(text))
         rows.end_row()
     rows.flush()
+
+
+def write_json(file, pairs, bint keys):
+    cdef Rows rows = Rows(file, "strict")
+    encode = json_codec()[0]
+    for key, value in pairs:
+        if keys:
+            rows.add(b'{"key":', 7)
+            rows.add_json(key, encode)
+            rows.add(b',"value":', 9)
+        rows.add_json(value, encode)
+        rows.add(b"}", keys)
+        rows.end_row()
+    rows.flush()
+
+
+def write_csv(file, pairs, dialect, layout, errors):
+    cdef CSVRows rows = CSVRows(Rows(file, errors), dialect)
+    cdef Py_ssize_t position, key_fields = layout.key_fields
+    cdef PyObject* field
+    cdef tuple names = layout.entries
+    row_of = layout.row_of
+    for key, value in pairs:
+        if (is_scalar(key) if key_fields == 1 else key is None and not key_fields) and has_only(value, names):
+            if key_fields:
+                rows.add_cell(key)
+            position = 0
+            while PyDict_Next(value, &position, NULL, &field):
+                rows.add_cell(<object>field)
+        else:
+            for cell in row_of(key, value):
+                rows.add_cell(cell)
+        rows.end_row()
+    rows.rows.flush()
+
+
+cdef inline bint is_scalar(object value) noexcept:
+    return type(value) is str or type(value) is int or type(value) is float or type(value) is bool
+
+
+cdef inline bint has_only(object value, tuple names) except -1:
+    """Whether it is a dict of scalars or None, under just these names in this order."""
+    cdef Py_ssize_t position = 0
+    cdef PyObject* name
+    cdef PyObject* field
+    if names is None or type(value) is not dict or len(<dict>value) != len(names):
+        return False
+    for wanted in names:
+        if not PyDict_Next(value, &position, &name, &field) or type(<object>name) is not str:
+            return False
+        if not (is_scalar(<object>field) or <object>field is None):
+            return False
+        if <object>name is not wanted and <object>name != wanted:
+            return False
+    return True
+
+
+@cython.final
+cdef class CSVRows:
+    cdef Rows rows
+    cdef object cell
+    cdef char delimiter
+    cdef Py_ssize_t cells, text_size  # of the row so far
+    cdef bint needs_quotes[128]
+    cdef bint is_alphanumeric[128]
+
+    def __init__(self, Rows rows, dialect):
+        self.rows, self.cell, self.delimiter = rows, dialect.cell, ord(dialect.delimiter)
+        for code in range(128):
+            self.needs_quotes[code] = chr(code) in dialect.special
+            self.is_alphanumeric[code] = chr(code).isalnum()
+
+    cdef inline bint is_bare(self, const u8* text, Py_ssize_t count) noexcept:
+        cdef bint needs_quotes = False
+        cdef Py_ssize_t i
+        for i in range(count):
+            needs_quotes |= self.needs_quotes[text[i]]
+        return count and self.is_alphanumeric[text[0]] and not needs_quotes
+
+    cdef int add_cell(self, object value) except -1:
+        cdef Rows rows = self.rows
+        cdef Py_ssize_t start = rows.size
+        cdef int overflow = 0
+        if type(value) is int:
+            PyLong_AsLongLongAndOverflow(value, &overflow)
+        if (type(value) is int and not overflow) or type(value) is float:
+            rows.add_field(value, 0)
+            rows.size -= 1
+        elif (
+            type(value) is str
+            and PyUnicode_IS_COMPACT_ASCII(value)
+            and self.is_bare(<u8*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
+        ):
+            rows.add(<char*>PyUnicode_DATA(value), PyUnicode_GET_LENGTH(value))
+        else:
+            text = encode(self.cell(value), rows.errors)
+            rows.add(text, len(text))
+        self.cells += 1
+        self.text_size += rows.size - start
+        return rows.add(&self.delimiter, 1)
+
+    cdef int end_row(self) except -1:
+        cdef Rows rows = self.rows
+        if self.text_size:
+            rows.size -= 1
+        else:
+            rows.size -= self.cells
+            rows.add(b'""', 2)
+            for _ in range(self.cells - 1):
+                rows.add(&self.delimiter, 1)
+        self.cells = self.text_size = 0
+        rows.add(b"\r", 1)
+        return rows.end_row()
+
+
+cdef inline bint has_null(const char* text, Py_ssize_t count) noexcept:
+    cdef const char* stop = text + count - 3
+    while text < stop and (text := <const char*>memchr(text, ord("n"), stop - text)) != NULL:
+        if text[1] == ord("u") and text[2] == ord("l") and text[3] == ord("l"):
+            return True
+        text += 1
+    return False
 
 
 cdef inline bint may_need_escape(uint64_t word) noexcept:
@@ -154,6 +279,17 @@ cdef class Rows:
             return self.add_field(stand_in, depth)
         text = tsv_field(stand_in, self.errors)
         return self.end_field(put(self.room(len(text)), text, len(text)))
+
+    cdef inline int add_json(self, object value, object encode) except -1:
+        """`to_json` decides what is to be done about an error, or a null that may stand for NaN."""
+        cdef bytes text
+        try:
+            text = encode(value)
+        except (TypeError, ValueError, RecursionError):
+            text = None
+        if text is None or has_null(text, len(text)):
+            text = to_json(value)
+        return self.add(text, len(text))
 
     cdef inline int add_int(self, long long number) except -1:
         cdef char text[24]

@@ -38,8 +38,9 @@ def decompressed(file: BinaryIO, ending: str) -> BinaryIO:
 def _library(ending: str) -> tuple[Callable[[], Any], type[Exception]]:
     """How to make one member's decompressor, and what that raises for bad data."""
     if ending in (".gz", ".deflate"):
-        import zlib
+        from isal import isal_zlib
 
+        zlib: Any = isal_zlib  # three times as fast as Python's own
         return lambda: zlib.decompressobj(wbits=16 * (ending == ".gz") + zlib.MAX_WBITS), zlib.error
     if ending == ".bz2":
         import bz2

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
 from aiomr.errors import DataError, UsageError
@@ -12,10 +11,11 @@ from aiomr.formats.base import place
 from aiomr.formats.csv_header import DELIMITERS, NUMBER, SEP_LINE, find_header, trimmed
 from aiomr.formats.csv_rows import RowParser, row_start
 from aiomr.formats.encoding import TextFormat, decoding_error
+from aiomr.formats.rows import CSVLayout, Dialect
 from aiomr.formats.streams import bad_record_handler, skip_or_raise
 from aiomr.formats.tables import Header, Table, check_columns, repeated
-from aiomr.formats.text import Lines, read_lines
-from aiomr.formats.values import refused, scalar_text, to_json
+from aiomr.formats.text import read_lines, write_csv
+from aiomr.formats.values import flatten, refused, scalar_text, to_json
 from aiomr.job import Pair
 from aiomr.units import MiB, plural
 
@@ -188,17 +188,28 @@ class CSV(TextFormat):
         """Returns the header, if there is one, for the next file."""
         table = Table(pairs, self.keys, self.columns, header)
         has_header = table.of_dicts or self.columns
-        rows = chain([table.names], table) if has_header else table.ragged_rows()
+        dialect = self._dialect()
+        file, errors = self._sink(file)
+        if not has_header:
+            write_csv(
+                file,
+                table.pairs,
+                dialect,
+                CSVLayout(lambda *pair: flatten(pair[0]) + flatten(pair[1])),
+                errors,
+            )
+            return None
+        write_csv(file, [(None, None)], dialect, CSVLayout(lambda *_: table.names), errors)
+        layout = CSVLayout(table.row_of, len(table.header.keys), tuple(table.header.values))
+        write_csv(file, table.pairs, dialect, layout, errors)
+        return table.header
+
+    def _dialect(self) -> Dialect:
         delimiter = self.delimiter or ","
         special = '"\r\n' + DELIMITERS + delimiter
         needs_quotes = re.compile(f"[{re.escape(special)}]").search
 
         def cell(value: Any) -> str:
-            kind = type(value)
-            if kind is str and (value.isalnum() or (value[:1].isalnum() and not needs_quotes(value))):
-                return value  # type: ignore[no-any-return]
-            if kind is float or (kind is int and value.bit_length() < 64):
-                return repr(value)
             text = self._text(value)
             if not needs_quotes(text) and text[:1] != " ":
                 return text
@@ -206,11 +217,7 @@ class CSV(TextFormat):
                 return '"' + text.replace(escape, 2 * escape).replace('"', escape + '"') + '"'
             return '"' + text.replace('"', '""') + '"'
 
-        # The quotes tell a record of empty fields from a spreadsheet's empty row.
-        texts = (delimiter.join(map(cell, row)) for row in rows)
-        lines = ((None, f"{text}\r" if text.strip(delimiter) else f'""{text}\r') for text in texts)
-        Lines(encoding=self.encoding, errors=self.errors).write(file, lines)
-        return table.header if has_header else None
+        return Dialect(delimiter, special, cell)
 
     def _reading_back(self) -> "CSV":
         """For what this format wrote under a header."""

@@ -9,8 +9,7 @@ from aiomr.errors import DataError
 from aiomr.formats.base import place
 from aiomr.formats.encoding import TextFormat
 from aiomr.formats.streams import bad_record_handler, skip_or_raise
-from aiomr.formats.text import Lines, read_good_lines
-from aiomr.formats.values import to_json
+from aiomr.formats.text import read_good_lines, write_json
 from aiomr.job import Pair
 
 
@@ -45,11 +44,7 @@ class JSONLines(TextFormat):
             yield offset, value
 
     def write(self, file: BinaryIO, pairs: Iterable[Pair]) -> None:
-        if self.keys:
-            rows = ((None, b'{"key":%b,"value":%b}' % (to_json(key), to_json(value))) for key, value in pairs)
-        else:
-            rows = ((None, to_json(value)) for _, value in pairs)
-        Lines(encoding=self.encoding, errors=self.errors).write(file, rows)
+        write_json(self._sink(file)[0], pairs, self.keys)
 
 
 def _parse_leniently(file: BinaryIO, offset: int, line: str) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from aiomr.errors import UsageError
 from aiomr.formats.base import InputFormat
@@ -16,6 +16,7 @@ MAX_SPLITS = 1_000_000
 _SMALLEST_SPLIT = MiB
 _LARGEST_SPLIT = 128 * MiB
 _LARGEST_IN_LITTLE_MEMORY = 32 * MiB
+_FINE_SPLIT, _FINE_WAVES = 24 * MiB, 8
 _OPENING_WEIGHT = 4 * KiB
 _COMPRESSED_WEIGHT = 4
 _MAX_PIECES = 1000
@@ -25,6 +26,11 @@ _SMALLEST_HALF = 2 * MiB
 _ONE_REDUCER_BELOW = 4 * MiB
 _SMALLEST_PARTITION = 256 * KiB
 _LARGEST_PARTITION = 256 * MiB
+
+
+# "coarse" asks for few and equal tasks, for a job whose cost lies in each task's keys and not its records.
+# "fine" asks for more waves, for a job that holds all its pairs: each task reuses the last one's memory.
+Grain = Literal["coarse", "usual", "fine"]
 
 
 class SplittableFile(Protocol):
@@ -58,18 +64,15 @@ def plan_splits(
     slots: int,
     split_size: int | None = None,
     memory: int = 2 * _LARGEST_SPLIT,
-    is_coarse: bool = False,
+    grain: Grain = "usual",
 ) -> list[list[Piece]]:
-    """The pieces of each map task, in input order. Every file has a piece, even an empty file.
-
-    `is_coarse` asks for few and equal tasks, for a job whose cost lies in each task's keys, not its records.
-    """
+    """The pieces of each map task, in input order. Every file has a piece, even an empty file."""
     segments = list(_segments(files))
     if split_size is not None:
         _check_split_size(segments, split_size)
         return [split for spans in segments for split in _fill(spans, split_size)]
     total = sum(map(_weight, segments))
-    count = max(_task_count(total, max(slots, 1), memory, is_coarse), -(-len(files) // _MAX_PIECES))
+    count = max(_task_count(total, max(slots, 1), memory, grain), -(-len(files) // _MAX_PIECES))
     if count == 1:
         return [[Piece(index, 0, file.size) for index, file in enumerate(files)]] if files else []
     equal = [
@@ -77,13 +80,13 @@ def plan_splits(
     ]
     return [
         [span.piece for span in split[at : at + _MAX_PIECES]]
-        for split in (equal if is_coarse else _tapered(equal, slots))
+        for split in (equal if grain == "coarse" else _tapered(equal, slots))
         for at in range(0, len(split), _MAX_PIECES)
     ]
 
 
 def cut_each_file(
-    files: Sequence[SplittableFile], slots: int, split_size: int | None, memory: int, is_coarse: bool
+    files: Sequence[SplittableFile], slots: int, split_size: int | None, memory: int, grain: Grain
 ) -> list[list[Piece]]:
     """Each file's pieces, for tasks of one piece each. It takes the same arguments as `plan_splits`."""
     segments = [spans for index, file in enumerate(files) for spans in _segments([file], index)]
@@ -92,13 +95,15 @@ def cut_each_file(
         pieces = [piece for spans in segments for split in _fill(spans, split_size) for piece in split]
     else:
         total = sum(map(_weight, segments))
-        count = _task_count(total, max(slots, 1), memory, is_coarse)
+        count = _task_count(total, max(slots, 1), memory, grain)
         equal = [
             split
             for spans in segments
             for split in _share(spans, max(1, round(count * _weight(spans) / total)))
         ]
-        pieces = [span.piece for split in (equal if is_coarse else _tapered(equal, slots)) for span in split]
+        pieces = [
+            span.piece for split in (equal if grain == "coarse" else _tapered(equal, slots)) for span in split
+        ]
     return [list(own) for _, own in groupby(pieces, lambda piece: piece.file)]
 
 
@@ -109,10 +114,15 @@ def default_reducers(total_size: int, slots: int) -> int:
     return min(_whole_waves(total_size, max(slots, 1), _LARGEST_PARTITION), total_size // _SMALLEST_PARTITION)
 
 
-def _task_count(weight: int, slots: int, memory: int, is_coarse: bool) -> int:
+def _task_count(weight: int, slots: int, memory: int, grain: Grain) -> int:
     """A map that passes its records on needs about twice its split in memory, or it spills and merges."""
-    largest = min(_LARGEST_SPLIT, max(_LARGEST_IN_LITTLE_MEMORY, memory // 2)) * (2 if is_coarse else 1)
-    return max(1, min(_whole_waves(weight, slots, largest), weight // _SMALLEST_SPLIT))
+    largest = min(_LARGEST_SPLIT, max(_LARGEST_IN_LITTLE_MEMORY, memory // 2)) * (
+        2 if grain == "coarse" else 1
+    )
+    count = _whole_waves(weight, slots, largest)
+    if grain == "fine":
+        count = max(count, min(_whole_waves(weight, slots, _FINE_SPLIT), _FINE_WAVES * slots))
+    return max(1, min(count, weight // _SMALLEST_SPLIT))
 
 
 def _whole_waves(weight: int, slots: int, largest: int) -> int:

@@ -14,7 +14,6 @@ from aiomr.job import Pair
 from aiomr.runs import ColumnNames
 from aiomr.units import plural
 
-_all_plain = PLAIN.issuperset
 _all_immutable = IMMUTABLE.issuperset
 _DICT = -1
 _KEY_LOOKAHEAD = 16
@@ -50,7 +49,7 @@ class Header(NamedTuple):
 
 
 class Table:
-    """Iterates as rows of plain values: the key's fields, then the value's.
+    """Makes rows of plain values from its `pairs`: the key's fields, then the value's.
 
     The first pair sets the header, unless an earlier file's is given. `columns` names the value's columns,
     in place of the first dict's keys.
@@ -69,32 +68,22 @@ class Table:
             if keys and (of_dicts or columns):
                 key = _first_key(head, pairs)
             header = Header(_numbered("key", len(flatten(key))), names, of_dicts)
-        self._pairs = chain(head, pairs)
+        self.pairs = chain(head, pairs)
         self.header = header
         self._key_names, self._value_names, self.of_dicts = header
         self.names = header.names
         if (name := repeated(self.names)) is not None:
             raise _named_twice(name)
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def row_of(self, key: Any, value: Any) -> list[Any]:
         names = self._value_names.keys()
-        in_order = list(names)
-        for key, value in self._pairs:
-            row = [None] * len(self._key_names) if key is None else _fields(key, self._key_names)
-            value = value if type(value) is dict else normalize(value)
-            if type(value) is not dict and not self.of_dicts:
-                row += _fields(value, names)
-            elif type(value) is dict and list(value) == in_order and _all_plain(map(type, value.values())):
-                row.extend(value.values())
-            elif type(value) is dict and value.keys() <= names:
-                row += [item if type(item) in PLAIN else normalize(item) for item in map(value.get, names)]
-            else:
-                raise self._misfit(value)
-            yield row
-
-    def ragged_rows(self) -> Iterator[list[Any]]:
-        """The rows, where there is no header for them to fit."""
-        return (flatten(key) + flatten(value) for key, value in self._pairs)
+        row = [None] * len(self._key_names) if key is None else _fields(key, self._key_names)
+        value = normalize(value)
+        if type(value) is not dict and not self.of_dicts:
+            return row + _fields(value, names)
+        if type(value) is dict and value.keys() <= names:
+            return row + [item if type(item) in PLAIN else normalize(item) for item in map(value.get, names)]
+        raise self._misfit(value)
 
     def _misfit(self, value: Any) -> DataError:
         if type(value) is not dict or not self.of_dicts:

@@ -18,11 +18,11 @@ else:
     from aiomr.formats._scan import read_fields, read_lines
 
 if TYPE_CHECKING or not compiled("aiomr.formats._rows"):
-    from aiomr.formats.rows import write_lines, write_tsv
+    from aiomr.formats.rows import write_csv, write_json, write_lines, write_tsv
 else:
-    from aiomr.formats._rows import write_lines, write_tsv
+    from aiomr.formats._rows import write_csv, write_json, write_lines, write_tsv
 
-__all__ = ["TSV", "Lines", "read_good_lines", "read_lines"]
+__all__ = ["TSV", "Lines", "read_good_lines", "read_lines", "write_csv", "write_json"]
 
 _HEAD = 4096
 _ESCAPES = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\\\": "\\"}

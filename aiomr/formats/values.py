@@ -109,7 +109,7 @@ def _iso_duration(value: timedelta) -> str:
 
 def to_json(value: Any) -> bytes:
     """Compact JSON on one line. NaN and the infinities are spelled as Python's json module does."""
-    encode, decode = _json_codec()
+    encode, decode = json_codec()
     try:
         try:
             text: bytes = encode(value)
@@ -128,7 +128,7 @@ def to_json(value: Any) -> bytes:
 
 
 @cache
-def _json_codec() -> tuple[Any, Any]:
+def json_codec() -> tuple[Any, Any]:
     import msgspec
 
     return msgspec.json.Encoder(enc_hook=_json_stand_in).encode, msgspec.json.Decoder().decode

@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: auto_pickle=False, binding=False
 """The pairs that a map attempt holds in memory. `buffer.py` is the definition.
 
 A pair is encoded at once, but waits in a batch before it goes into the table, so that the cache misses of
@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 from aiomr.runs._bytes cimport *
 from aiomr.runs._cells cimport Cells
 from aiomr.runs._drain cimport CELL, LANES, PLAIN, ROW, TOTAL, Drain, Row
-from aiomr.runs._keys cimport Router, write_key, write_key_cells
+from aiomr.runs._keys cimport Router, write_key, write_key_cells, write_key_fields
 from aiomr.runs._table cimport Entry, Slot, Table, key_of, marks_of, value_of
 from aiomr.runs._totals cimport *
 from aiomr.runs._values cimport (
@@ -47,11 +47,12 @@ cdef class Buffer:
     Only its Collector may call it, and that keeps other threads and re-entrant calls out.
     """
 
-    cdef readonly size_t records
+    cdef readonly size_t records, added
     cdef Table table
     cdef Router router
     cdef Drain drainer
     cdef object classes, partitioning, dict_names
+    cdef object spill  # None outside `extend` and `settle`.
     cdef Folder folder
     cdef Folding fold
     cdef bint sort_values
@@ -86,21 +87,44 @@ cdef class Buffer:
         return self.drainer.combining
 
     def extend(self, pairs, spill):
-        for pair in pairs:
-            if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
-                raise TypeError("pairs must be tuples of two")
-            if <object>PyTuple_GET_ITEM(pair, 0) is ROWS:
-                self.add_rows(<object>PyTuple_GET_ITEM(pair, 1), spill)
-                continue
-            self.add(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1), spill)
-            pair = None  # So that zip and its like can reuse their tuple.
-            if self.waiting >= self.batch_limit or self.staged.size >= BATCH_BYTES:
-                self.flush(spill)
-            self.records += 1
+        self.spill = spill
+        try:
+            for pair in pairs:
+                if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
+                    raise TypeError("pairs must be tuples of two")
+                if <object>PyTuple_GET_ITEM(pair, 0) is ROWS:
+                    self.add_rows(<object>PyTuple_GET_ITEM(pair, 1))
+                    continue
+                self.stage(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
+                pair = None  # So that zip and its like can reuse their tuple.
+                self.end_pair()
+        finally:
+            self.spill = None
+
+    def add(self, key, value, /):
+        self.require_extending()
+        self.stage(key, value)
+        self.end_pair()
+        self.added += 1
+
+    def add_fields(self, first, second, value, /):
+        cdef size_t start = self.staged.size
+        self.require_extending()
+        if self.router.least_fields > 2 or (self.fold == SUM and type(value) not in (int, float, tuple, dict)):
+            self.stage((first, second), value)
+        else:
+            write_key_fields(&self.staged, &self.marks, first, second)
+            self.stage_value(start, None, value)
+        self.end_pair()
+        self.added += 1
 
     def settle(self, spill):
         """Call this after the last `extend`."""
-        self.flush(spill)
+        self.spill = spill
+        try:
+            self.flush()
+        finally:
+            self.spill = None
 
     def drain(self, file):
         """Write a combined, sorted run for each partition, and start afresh."""
@@ -110,14 +134,29 @@ cdef class Buffer:
         self.waiting = 0
         self.table.close()
 
-    cdef inline int add(self, object key, object value, object spill) except -1:
+    cdef inline int require_extending(self) except -1:
+        if self.spill is None:
+            raise RuntimeError("pairs can be added only during extend")
+        return 0
+
+    cdef inline int end_pair(self) except -1:
+        if self.waiting >= self.batch_limit or self.staged.size >= BATCH_BYTES:
+            self.flush()
+        self.records += 1
+        return 0
+
+    cdef inline int stage(self, object key, object value) except -1:
         """After an error, what it staged is unused bytes."""
-        cdef Waiting* w = self.batch + self.waiting
         cdef size_t start = self.staged.size
         write_key(&self.staged, &self.marks, key)
         if type(key) is not tuple or <size_t>PyTuple_GET_SIZE(key) < self.router.least_fields:
             if self.router.least_fields:
                 self.router.check(key, self.staged.data + start, self.staged.size - start)
+        return self.stage_value(start, key, value)
+
+    cdef inline int stage_value(self, size_t start, object key, object value) except -1:
+        """The key is staged from `start` on. Its object is only for the error of a value that Sum refuses."""
+        cdef Waiting* w = self.batch + self.waiting
         if self.sort_values:
             write_key(&self.staged, &self.scratch, value)
         start = self.end_key(w, start)
@@ -134,7 +173,7 @@ cdef class Buffer:
         if self.fold == SUM and type(value) is not int and not isinstance(value, tuple):
             if isinstance(value, dict):
                 if self.rows_allowed and self.is_flat(self.staged.data + start, w.value_size):
-                    return self.add_items(w[0], spill)
+                    return self.add_items(w[0])
                 self.rows_allowed = False
             elif type(value) is not float and type(value) in NEVER_SUMMED:
                 Sum(key, [value])
@@ -149,7 +188,7 @@ cdef class Buffer:
             self.drainer.has_marks = True
         return self.staged.size
 
-    cdef int add_rows(self, object rows, object spill) except -1:
+    cdef int add_rows(self, object rows) except -1:
         """No Python object is made for a row, unless one of its columns has no cells of its own kind."""
         names = rows.names
         rows.check(self.partitioning)
@@ -177,9 +216,7 @@ cdef class Buffer:
                     write_cells(&self.staged, id, values.row(row), values.count, self.classes)
                 w.value_size = self.staged.size - start
                 self.waiting += 1
-                if self.waiting >= self.batch_limit or self.staged.size >= BATCH_BYTES:
-                    self.flush(spill)
-                self.records += 1
+                self.end_pair()
         return 0
 
     cdef inline bint add_only_item(self, Waiting* w, dict row) except -1:
@@ -221,7 +258,7 @@ cdef class Buffer:
             c.at += size
         return True
 
-    cdef inline int add_items(self, Waiting pair, object spill) except -1:
+    cdef inline int add_items(self, Waiting pair) except -1:
         """Replace a staged pair by its dict's items. An empty dict becomes one item with no name."""
         cdef size_t size = self.staged.size - pair.start
         cdef Cursor c
@@ -250,9 +287,9 @@ cdef class Buffer:
             if c.at == c.end:
                 return 0
             if self.waiting == BATCH or self.staged.size >= BATCH_BYTES:
-                self.flush(spill)
+                self.flush()
 
-    cdef int flush(self, object spill) except -1:
+    cdef int flush(self) except -1:
         cdef Table table = self.table
         cdef size_t i, size, count = self.waiting
         cdef Waiting* w
@@ -264,7 +301,7 @@ cdef class Buffer:
             w = self.batch + i
             size = size_of(w) + w.key_size  # An item may add its row too.
             if not table.has_room(size) and not table.make_room(size):
-                spill()
+                self.spill()
                 table.make_room(size)
             if w.dict_tag:
                 self.store_item(w, self.staged.data + w.start)

@@ -7,6 +7,8 @@ cdef enum:
 # Append the key to `out`, and put its marks in `marks`.
 cdef int write_key(Bytes* out, Bytes* marks, object key) except -1
 cdef object read_key(const u8* data, size_t size, const u8* marks, size_t marks_size)
+# The same for the key `(first, second)`.
+cdef int write_key_fields(Bytes* out, Bytes* marks, object first, object second) except -1
 # The same for a key that is one cell, or a tuple of them.
 cdef int write_key_cells(Bytes* out, Bytes* marks, const Cell* cells, size_t count, bint is_tuple) except -1
 cdef object read_key_cell(Cursor* c, Cursor* marks, Cell* cell, Bytes* scratch)

@@ -52,6 +52,18 @@ cdef int write_key(Bytes* out, Bytes* marks, object key) except -1:
     return 0
 
 
+cdef int write_key_fields(Bytes* out, Bytes* marks, object first, object second) except -1:
+    cdef Writer w = Writer(out, marks, out.size + MAX_SIZE, 0)
+    marks.size = 0
+    put_byte(out, TUPLE)
+    write_field(&w, first, 1)
+    write_field(&w, second, 1)
+    put_byte(out, END)
+    if out.size > w.limit:
+        raise limits.key_too_large()
+    return 0
+
+
 cdef int write_key_cells(Bytes* out, Bytes* marks, const Cell* cells, size_t count, bint is_tuple) except -1:
     cdef Writer w = Writer(out, marks, out.size + MAX_SIZE, 0)
     cdef size_t i

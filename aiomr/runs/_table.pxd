@@ -98,7 +98,8 @@ cdef class Table:
     cdef void sort_items(self, Item* items, size_t count, size_t depth) noexcept
     cdef void sort_ties(self, Item* items, size_t count, size_t depth) noexcept
     cdef void load_prefixes(self, Item* items, size_t count, size_t depth) noexcept
-    cdef int resize_slots(self, size_t slot_count) except -1
+    cdef void wipe_slots(self) noexcept
+    cdef void double_slots(self) noexcept
     cdef void clear(self) noexcept
     cdef void drop_arena(self) noexcept
     cdef void close(self) noexcept

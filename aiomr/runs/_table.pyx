@@ -2,7 +2,8 @@
 """Distinct keys and their values, hashed and then sorted, within a memory budget.
 
 Entries fill one arena from the bottom, in input order, and chunks of values fill it from the top. The items
-that are sorted go in the gap. The hash slots are mapped apart, and are the sort's second array.
+that are sorted go in the gap. The hash slots follow the arena in the same mapping, and are the sort's
+second array.
 """
 
 cimport cython
@@ -32,18 +33,28 @@ cdef enum:
 cdef size_t LARGEST_ARENA = (<size_t>4 << 32) - HUGE_PAGE  # As far as a Ref reaches.
 
 
-cdef u8* map_zeros(size_t size, size_t margin) except NULL:
-    """Pages cost nothing until touched. Those in the margins are small, so a tiny task stays cheap."""
+cdef inline size_t slots_offset(size_t capacity) noexcept:
+    return (capacity + SLACK + 63) // 64 * 64
+
+
+cdef inline size_t mapped_size(size_t capacity) noexcept:
+    """The slots count towards the capacity, so they never need more than that again."""
+    return slots_offset(capacity) + capacity
+
+
+cdef u8* map_arena(size_t capacity) except NULL:
+    """Pages cost nothing until touched. Those that are used first are small, so a tiny task stays cheap."""
     cdef int flags = MAP_PRIVATE | MAP_ANON | MAP_NORESERVE
-    cdef u8* start = <u8*>mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0)
+    cdef u8* start = <u8*>mmap(NULL, mapped_size(capacity), PROT_READ | PROT_WRITE, flags, -1, 0)
     if start == MAP_FAILED:
-        raise MemoryError(f"cannot map {size:,} bytes")
-    if size >= 2 * margin + HUGE_PAGE:
-        prefer_huge_pages(start + margin, size - 2 * margin)
+        raise MemoryError(f"cannot map {mapped_size(capacity):,} bytes")
+    if capacity >= 3 * HUGE_PAGE:
+        prefer_huge_pages(start + HUGE_PAGE, capacity - 2 * HUGE_PAGE)
+        prefer_huge_pages(start + (capacity // HUGE_PAGE + 2) * HUGE_PAGE, capacity - 2 * HUGE_PAGE)
     return start
 
 
-# The last arena, kept for the process's next map attempt: fresh pages cost a tenth of a sort.
+# The last arena and its slots, kept for the process's next map attempt: fresh pages cost a fifth of a sort.
 cdef u8* spare = NULL
 cdef size_t spare_size = 0
 
@@ -53,7 +64,7 @@ cdef u8* take_arena(size_t size) except NULL:
     cdef u8* arena = spare
     if spare == NULL or spare_size != size:
         release_spare()
-        return map_zeros(size, HUGE_PAGE)
+        return map_arena(size)
     spare = NULL
     return arena
 
@@ -61,7 +72,7 @@ cdef u8* take_arena(size_t size) except NULL:
 cpdef void release_spare() noexcept:
     global spare
     if spare != NULL:
-        munmap(spare, spare_size)
+        munmap(spare, mapped_size(spare_size))
     spare = NULL
 
 
@@ -86,31 +97,35 @@ cdef class Table:
         if self.count:
             if self.used() + size + self.slot_count * sizeof(Slot) > self.capacity:
                 return False
-            self.resize_slots(2 * self.slot_count)
+            self.double_slots()
             return True
-        if self.slots == NULL:
-            self.resize_slots(FIRST_SLOTS)
-        memset(self.slots, 0, self.slot_count * sizeof(Slot))
         self.drop_arena()
+        self.slot_count = self.slot_count or FIRST_SLOTS
         size = aligned(max(self.budget, self.used() + size + 4))
         self.arena = take_arena(size)
         self.capacity, self.top, self.bottom = size, size, 4
+        self.slots = <Slot*>(self.arena + slots_offset(size))
+        self.wipe_slots()
         return True
 
-    cdef int resize_slots(self, size_t slot_count) except -1:
-        cdef Slot* slots = <Slot*>map_zeros(slot_count * sizeof(Slot), 0)
-        cdef int shift = leading_zeros(slot_count) - 31
-        cdef size_t old, i
+    cdef void wipe_slots(self) noexcept:
+        memset(self.slots, 0, self.slot_count * sizeof(Slot))
+        self.shift = leading_zeros(self.slot_count) - 31
+
+    cdef void double_slots(self) noexcept:
+        """The used slots wait in the arena's gap, which has room for an item for each."""
+        cdef Slot* used = <Slot*>(self.arena + self.bottom)
+        cdef size_t old, i, count = 0
         for old in range(self.slot_count):
-            if self.slots[old].entry:
-                i = <u64>self.slots[old].hash >> shift
-                while slots[i].entry:
-                    i = (i + 1) & (slot_count - 1)
-                slots[i] = self.slots[old]
-        if self.slots != NULL:
-            munmap(self.slots, self.slot_count * sizeof(Slot))
-        self.slots, self.slot_count, self.shift = slots, slot_count, shift
-        return 0
+            used[count] = self.slots[old]
+            count += self.slots[old].entry != 0
+        self.slot_count *= 2
+        self.wipe_slots()
+        for old in range(count):
+            i = <u64>used[old].hash >> self.shift
+            while self.slots[i].entry:
+                i = (i + 1) & (self.slot_count - 1)
+            self.slots[i] = used[old]
 
     cdef void clear(self) noexcept:
         """Empty the table. Its slots are wiped only if it is used again."""
@@ -128,9 +143,8 @@ cdef class Table:
         self.arena, self.capacity, self.top, self.bottom = NULL, 0, 0, 0
 
     cdef void close(self) noexcept:
-        if self.slots != NULL:
-            munmap(self.slots, self.slot_count * sizeof(Slot))
-            self.slots, self.slot_count = NULL, 0
+        if self.bounds != NULL:
+            self.slot_count = 0
             self.clear()
 
     cdef Entry* insert(self, Slot* slot, u32 hash, Entry header) noexcept:

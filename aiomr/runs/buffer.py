@@ -30,7 +30,8 @@ class Buffer:
     def __init__(
         self, partitioning: Partitioning, combine: Any, budget: int, always_combine: bool, classes: ClassTable
     ):
-        self.records = self.work = 0
+        self.records = self.added = self.work = 0
+        self._spill: Callable[[], None] | None = None
         self.combining: Any = None
         self._partitioning = partitioning
         self._combine = combine
@@ -43,15 +44,29 @@ class Buffer:
         self._size = 0
 
     def extend(self, pairs: Iterable[tuple[Any, Any]], spill: Callable[[], None]) -> None:
-        for key, value in pairs:
-            if key is not ROWS:
-                self._add(key, value, self._dict_names if type(value) is dict else None, spill)
-                continue
-            value.check(self._partitioning)
-            for pair in value.pairs():
-                self._add(pair[0], pair[1], value.names, spill)
+        self._spill = spill
+        try:
+            for key, value in pairs:
+                if key is not ROWS:
+                    self._add(key, value, self._dict_names if type(value) is dict else None)
+                    continue
+                value.check(self._partitioning)
+                for pair in value.pairs():
+                    self._add(pair[0], pair[1], value.names)
+        finally:
+            self._spill = None
 
-    def _add(self, key: Any, value: Any, names: ColumnNames | None, spill: Callable[[], None]) -> None:
+    def add(self, key: Any, value: Any, /) -> None:
+        """For the iterator that `extend` is reading, in place of yielding the pair. `added` counts these."""
+        self._add(key, value, self._dict_names if type(value) is dict else None)
+        self.added += 1
+
+    def add_fields(self, first: Any, second: Any, value: Any, /) -> None:
+        self.add((first, second), value)
+
+    def _add(self, key: Any, value: Any, names: ColumnNames | None) -> None:
+        if self._spill is None:
+            raise RuntimeError("pairs can be added only during extend")
         data, marks = encode_checked(key, self._partitioning)
         if self._partitioning.sort_values:  # The value joins the key, and leaves its names and marks.
             tail, value_marks = encode_key(value)
@@ -62,7 +77,7 @@ class Buffer:
         if self._combine is Sum and type(value) in combiner.NEVER_SUMMED:
             Sum(key, [value])
         if self._size >= self._budget:
-            spill()
+            self._spill()
         if data not in self._entries:
             self._entries[data] = _Entry(marks, partition_of(data, self._partitioning), [])
             self._size += len(data) + _KEY_OVERHEAD

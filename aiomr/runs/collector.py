@@ -55,7 +55,7 @@ class Collector:
             self._claims = Collector(self._scratch.new_path(), by_hash, claims.distinct, share, scratch_dir)
             partitioning = replace(partitioning, partition=partial(_claim, partitioning, self._claims))
             budget -= share
-        self._buffer = Buffer(partitioning, combine, budget, always_combine, self._classes)
+        self.buffer = Buffer(partitioning, combine, budget, always_combine, self._classes)
         self._merge = MultipassMerge(budget, scratch_dir, self._classes, merge_into)
         self._spills: list[str] = []
         self._output: RunFileWriter | None = None
@@ -63,13 +63,13 @@ class Collector:
     @property
     def work(self) -> int:
         """Rises with any progress. Any thread may read it."""
-        own = self._buffer.work + self._merge.work + (self._output.size if self._output else 0)
+        own = self.buffer.work + self._merge.work + (self._output.size if self._output else 0)
         return own + (self._claims.work if self._claims else 0)
 
     @property
     def combining(self) -> Any:
         """The key that the combiner is working on, or was when it failed; otherwise None."""
-        return self._buffer.combining
+        return self.buffer.combining
 
     def extend(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         """Take pairs, capturing each before pulling the next. `(ROWS, rows)` stands for those of a table."""
@@ -77,7 +77,7 @@ class Collector:
             raise self.failed
         try:
             with self._exclusion:
-                self._buffer.extend(pairs, self._spill)
+                self.buffer.extend(pairs, self._spill)
         except MemoryError as error:
             self.failed = error  # Earlier pairs may have been lost with it.
             raise
@@ -96,23 +96,23 @@ class Collector:
         if self.failed:
             raise self.failed
         try:
-            self._buffer.settle(self._spill)
+            self.buffer.settle(self._spill)
             spills = len(self._spills)
             if spills:
                 self._spill()
-                self._buffer.close()
+                self.buffer.close()
             with runfile.create(self._path, self._classes, self._finish_claims(), schema) as file:
                 self._output = file
                 if spills:
                     self._merge_spills(file)
                 else:
-                    self._buffer.drain(file)
+                    self.buffer.drain(file)
         except BaseException as error:
             self.failed = error
             raise
         finally:
             self._release()
-        return Collected(file.digest, self._buffer.records, file.records, file.size, spills)
+        return Collected(file.digest, self.buffer.records, file.records, file.size, spills)
 
     def _finish_claims(self) -> list[Run]:
         if self._claims is None:
@@ -123,7 +123,7 @@ class Collector:
     def _release(self) -> None:
         if self._claims:
             self._claims.close()
-        self._buffer.close()
+        self.buffer.close()
         self._merge.scratch.clear()
         self._scratch.clear()
 
@@ -131,7 +131,7 @@ class Collector:
         self._spills.append(self._scratch.new_path())
         try:
             with runfile.create(self._spills[-1], self._classes) as file:
-                self._buffer.drain(file)
+                self.buffer.drain(file)
         except BaseException as error:
             self.failed = error
             raise

@@ -12,6 +12,7 @@ from aiomr.errors import UsageError
 from aiomr.folds import Identity
 from aiomr.formats import InputFormat, Piece, default_reducers, plan_splits
 from aiomr.formats.parts import as_dataset
+from aiomr.formats.splits import Grain
 from aiomr.job import Job
 from aiomr.protocol.model import tasks_at_once
 from aiomr.scheduler.limits import MAX_REDUCERS
@@ -19,7 +20,7 @@ from aiomr.storage import File, Output
 from aiomr.storage.schemes import absolute
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.validate import require_count
-from aiomr.tasks.hooks import hooks_of
+from aiomr.tasks.hooks import has_own, hooks_of
 from aiomr.tasks.spec import InputFile, JobSpec, MainStage, Program, SaveStage, Stage
 from aiomr.units import parse_size, plural
 from aiomr.version import VERSION
@@ -144,7 +145,7 @@ def plan(
     else:
         sampled = [bool(options.sample) and (options.samples_results or not i.is_result) for i in inputs]
         whole = {index: file for index, file in enumerate(files) if not sampled[file.format]}
-        splits = _splits(whole, inputs, options, capacity, is_coarse(job))
+        splits = _splits(whole, inputs, options, capacity, grain_of(job))
         if options.sample and any(sampled):
             from aiomr.submit.sampling import sample_limits
 
@@ -196,8 +197,11 @@ def with_settings(spec: JobSpec) -> JobSpec:
     return replace(spec, settings=settings | spec.settings)
 
 
-def is_coarse(job: Job) -> bool:
-    return hooks_of(job).map == "map_table" and job.combine not in (None, Identity)
+def grain_of(job: Job) -> Grain:
+    hooks = hooks_of(job)
+    if job.combine in (None, Identity):
+        return "fine" if hooks.reduce and not has_own(job, "map_setup") else "usual"
+    return "coarse" if hooks.map == "map_table" else "usual"
 
 
 def splittable(file: File, format: InputFormat, options: RunOptions) -> _Splittable:
@@ -210,11 +214,11 @@ def _splits(
     inputs: list[ResolvedInput],
     options: RunOptions,
     capacity: Capacity,
-    is_coarse: bool,
+    grain: Grain,
 ) -> list[list[Piece]]:
     """`files` are by their index in the job."""
     splittables = [splittable(file, inputs[index].format, options) for file, index, *_ in files.values()]
-    splits = plan_splits(splittables, capacity.slots, options.split_bytes, capacity.memory, is_coarse)
+    splits = plan_splits(splittables, capacity.slots, options.split_bytes, capacity.memory, grain)
     indexes = list(files)
     return [[Piece(indexes[file], start, end) for file, start, end in split] for split in splits]
 

@@ -14,6 +14,7 @@ from aiomr.formats.parts import UNFINISHED
 from aiomr.job import Pair
 from aiomr.protocol.model import MAX_COUNT, Report, Stats
 from aiomr.runs import ROWS, NamedRows
+from aiomr.runs.implementation import Buffer
 from aiomr.tasks.context import TaskContext
 from aiomr.tasks.hooks import SETUP_AND_CLEANUP, hooks_of, is_async
 from aiomr.tasks.loop_fusion import fuse_loop
@@ -48,6 +49,7 @@ class BaseTask:
         self._rows_limit = 0  # the size of the largest part that the consumer takes; 0 if it takes only pairs
         self._keeps_empty_rows = False
         self._empty_rows: Any = None  # which give their columns to an output that has no pairs
+        self._sink: Buffer | None = None  # to which a fused loop may give its pairs directly
         self._finished = False
         self._segments = self._all_segments()
 
@@ -73,7 +75,7 @@ class BaseTask:
 
     @property
     def pairs(self) -> int:
-        return self._earlier_pairs + self.calls.pairs
+        return self._earlier_pairs + self.calls.pairs + (self._sink.added if self._sink else 0)
 
     def drain(self, consume: Callable[[Iterator[Pair]], None]) -> None:
         """Give all the pairs to `consume`, which may be the user's own output format."""
@@ -105,9 +107,10 @@ class BaseTask:
     def _begin(
         self, hook: str, function: Callable[[Any, Any], Any] | None, records: Iterable[Pair]
     ) -> Iterable[Pair]:
-        loop = fuse_loop(function) if self._spec.loop_fusion else None
+        loop = fuse_loop(function, self._sink) if self._spec.loop_fusion else None
         calls = Calls(hook, function, records, loop, self._expand)
-        self._earlier_records, self._earlier_pairs, self.calls = self.records, self.pairs, calls
+        yielded = self._earlier_pairs + self.calls.pairs
+        self._earlier_records, self._earlier_pairs, self.calls = self.records, yielded, calls
         return calls
 
     def _expand(self, rows: NamedRows) -> Iterator[Pair]:

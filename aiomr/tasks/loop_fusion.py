@@ -12,6 +12,9 @@ Making and ending a generator for each record is a third of the work of a short 
                                                     break
                                                 words = None; del words
 
+Where the pairs go straight to a collector, `yield words[0], 1` also becomes the call `add(words[0], 1)`,
+which spares a tuple and a switch between frames.
+
 It must not change what the hook does. Where it might, there is no loop, and the hook is called as usual.
 """
 
@@ -23,7 +26,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Protocol
 
 from aiomr.job import Pair
 
@@ -31,19 +34,33 @@ Loop = Callable[[Iterator[Pair]], Iterator[Any]]
 
 NO_LINE = 0  # the line number of the code that is added
 
-_SELF, _RECORDS = ".self", ".records"  # not valid names, so they cannot clash
+_SELF, _RECORDS, _ADD, _ADD_FIELDS = (
+    ".self",
+    ".records",
+    ".add",
+    ".add_fields",
+)  # not valid, so none can clash
 _KIND = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FRAME_INSPECTORS = frozenset(
     ("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "breakpoint", "set_trace")
 )
 
 
+class Sink(Protocol):
+    """Takes pairs as the loop's consumer would, had they been yielded to it."""
+
+    def add(self, key: Any, value: Any, /) -> None: ...
+
+    def add_fields(self, first: Any, second: Any, value: Any, /) -> None:
+        """For the key `(first, second)`."""
+
+
 class _CannotFuse(Exception):
     pass
 
 
-def fuse_loop(hook: object) -> Loop | None:
-    """A function of the records that yields all that `hook(key, value)` would yield for each."""
+def fuse_loop(hook: object, sink: Sink | None = None) -> Loop | None:
+    """A function of the records that yields, or gives to the sink, all that the hook would yield for each."""
     if type(hook) is not MethodType or type(function := hook.__func__) is not FunctionType:
         return None
     code = function.__code__
@@ -54,19 +71,25 @@ def fuse_loop(hook: object) -> Loop | None:
     if _FRAME_INSPECTORS.intersection(code.co_names):
         return None
     source = "".join(linecache.getlines(code.co_filename))
-    if not (loop := _with_loop(code, code.co_filename, source)):
+    if not (loop := _with_loop(code, code.co_filename, source, sink is not None)):
         return None
-    return MethodType(FunctionType(loop, function.__globals__, closure=function.__closure__), hook.__self__)
+    adders = (sink.add, sink.add_fields) if sink is not None else (None, None)
+    return MethodType(
+        FunctionType(loop, function.__globals__, None, adders, function.__closure__), hook.__self__
+    )
 
 
 @lru_cache
-def _with_loop(code: CodeType, file: str, source: str) -> CodeType | None:
+def _with_loop(code: CodeType, file: str, source: str, has_sink: bool) -> CodeType | None:
     try:
         with warnings.catch_warnings(action="ignore"):  # its author has seen them once
             module = ast.parse(source)
             if _compile_like(code, module, file) != code:  # the file has changed since it was loaded
                 return None
-            _add_loop(_definition(code, module), code)
+            definition = _definition(code, module)
+            if has_sink:
+                _YieldToCall().generic_visit(definition)
+            _add_loop(definition, code)
             loop = _compile_like(code, module, file)
     except (_CannotFuse, SyntaxError, ValueError, RecursionError):
         return None
@@ -102,8 +125,13 @@ def _add_loop(function: ast.FunctionDef, code: CodeType) -> None:
         each.append(ast.Delete([ast.Name(name, ast.Del()) for name in variables]))
     each.append(_assign(self, _SELF))
     record = ast.Tuple([ast.Name(key, ast.Store()), ast.Name(value, ast.Store())], ast.Store())
-    function.args = ast.arguments([], [ast.arg(self), ast.arg(_RECORDS)], None, [], [], None, [])
+    function.args = ast.arguments(
+        [], list(map(ast.arg, [self, _RECORDS, _ADD, _ADD_FIELDS])), None, [], [], None, []
+    )
     function.body = [_assign(_SELF, self), ast.For(record, ast.Name(_RECORDS, ast.Load()), each, [])]
+    function.body.append(
+        ast.Expr(ast.YieldFrom(ast.Tuple([], ast.Load())))
+    )  # a generator, even if no yield is left
     for node in ast.walk(function):
         if "lineno" in node._attributes and not hasattr(node, "lineno"):
             vars(node).update(lineno=NO_LINE, end_lineno=NO_LINE, col_offset=0, end_col_offset=0)
@@ -129,6 +157,27 @@ class _ReturnToBreak(ast.NodeTransformer):
         self.generic_visit(node)
         self._loops -= is_loop
         return node
+
+
+class _YieldToCall(ast.NodeTransformer):
+    """Leaves a `try` or a `with` as it is, since that would catch the sink's errors."""
+
+    _LEFT = ast.FunctionDef | ast.AsyncFunctionDef | ast.Try | ast.TryStar | ast.With
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Expr(ast.Yield(ast.Tuple([key, value])) as original) if not _has_star([key, value]):
+                name, fields = _ADD, [key]
+                if isinstance(key, ast.Tuple) and len(key.elts) == 2 and not _has_star(key.elts):
+                    name, fields = _ADD_FIELDS, key.elts
+                function = ast.copy_location(ast.Name(name, ast.Load()), original)
+                node.value = ast.copy_location(ast.Call(function, [*fields, value], []), original)
+                return node
+        return node if isinstance(node, self._LEFT) else self.generic_visit(node)
+
+
+def _has_star(items: list[ast.expr]) -> bool:
+    return any(isinstance(item, ast.Starred) for item in items)
 
 
 def _outer_names(code: CodeType) -> tuple[object, ...]:

@@ -123,8 +123,11 @@ class MapTask(BaseTask):
 
     def _collect(self, pairs: Iterator[Pair]) -> None:
         assert self._collector
-        is_for_tables = self.hooks.reduce == "reduce_table"
-        self._collector.extend(self._shuffle_schema().noting(pairs) if is_for_tables else pairs)
+        if self.hooks.reduce == "reduce_table":
+            pairs = self._shuffle_schema().noting(pairs)
+        else:
+            self._sink = self._collector.buffer
+        self._collector.extend(pairs)
 
     def _expand(self, rows: NamedRows) -> Iterator[Pair]:
         """A fold's results keep the types that their columns had. Cached runs may meet any `reduce`."""

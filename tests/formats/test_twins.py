@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aiomr import CSV
 from aiomr.errors import DataError
 from aiomr.formats import batches, rows, scan
 from aiomr.formats.base import MAX_RECORD
@@ -106,6 +107,37 @@ def test_tsv_writers_agree(pairs, errors):
 @given(st.lists(st.tuples(st.none(), scalars), max_size=3), st.sampled_from(["strict", "backslashreplace"]))
 def test_line_writers_agree(pairs, errors):
     assert written(_rows.write_lines, pairs, errors) == written(rows.write_lines, pairs, errors)
+
+
+@seeded
+@given(st.lists(st.tuples(fields, fields | st.just("null")), max_size=3), st.booleans())
+def test_json_writers_agree(pairs, keys):
+    assert written(_rows.write_json, pairs, keys) == written(rows.write_json, pairs, keys)
+
+
+cells = scalars | st.text('a1=-,;" \t|', max_size=4)
+records = st.fixed_dictionaries({"a": cells, "b": cells}) | st.dictionaries(st.sampled_from("abc"), cells)
+
+
+@seeded
+@given(
+    st.lists(st.tuples(cells | fields, records), max_size=3)
+    | st.lists(st.tuples(fields, fields), max_size=3),
+    st.builds(
+        CSV,
+        delimiter=st.sampled_from(",;\t:"),
+        keys=st.booleans(),
+        escape=st.sampled_from([None, "\\"]),
+        escape_formulas=st.booleans(),
+    ),
+)
+def test_csv_writers_agree(pairs, format):
+    outcomes = []
+    for module in rows, _rows:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("aiomr.formats.csv.write_csv", module.write_csv)
+            outcomes.append(written(lambda file, pairs, _: format.write(file, pairs), pairs))
+    assert outcomes[0] == outcomes[1]
 
 
 @seeded

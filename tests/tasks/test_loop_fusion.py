@@ -49,6 +49,20 @@ def on_each(hook):
     return lambda records: chain.from_iterable(starmap(hook, records))
 
 
+class Sink:
+    """Logs a pair just as `happenings` logs one that is yielded."""
+
+    def __init__(self, log):
+        self.log, self.added = log, 0
+
+    def add(self, key, value):
+        self.added += 1
+        self.log.append(repr((key, value)))
+
+    def add_fields(self, first, second, value):
+        self.add((first, second), value)
+
+
 def happenings(hook, loop):
     """Pairs, objects made and freed, and the error with its line, in order."""
     log = hook.__globals__["log"]
@@ -81,11 +95,33 @@ def happenings(hook, loop):
         "def twice(n):\n    return 2 * n\nyield twice(key), math.sqrt(key)",
         "yield key, [word for word in line.split()]",
         "yield key, next(iter(()))",
+        "yield (Noted(1), log.append(2)), log.append(3)",
+        "yield (key, line, 3), 4\nyield (*line[:2], key), 5\nyield *line[:1], key",
+        "sent = yield key, line\nyield key, sent",
+        "def inner():\n    yield 1, 2\nyield key, list(inner())",
+        "yield (key, (yield 1, 2)), (yield 3, 4)",
     ],
 )
-def test_it_does_the_same(load, body):
+@pytest.mark.parametrize("has_sink", [False, True])
+def test_it_does_the_same(load, body, has_sink):
     plain, hook = load(body), load(body)
-    assert happenings(hook, fuse_loop(hook)) == happenings(plain, on_each(plain))
+    sink = Sink(hook.__globals__["log"]) if has_sink else None
+    assert happenings(hook, fuse_loop(hook, sink)) == happenings(plain, on_each(plain))
+
+
+@pytest.mark.parametrize(
+    ("body", "added"),
+    [
+        ("yield key, line\nyield (key, 1), line", 12),
+        ("pair = key, line\nyield pair", 0),
+        ("try:\n    yield key, line\nexcept Exception:\n    pass", 0),
+        ("with suppress(Exception):\n    yield key, line", 0),
+    ],
+)
+def test_pairs_go_to_the_sink_unless_the_hook_could_catch_its_errors(load, body, added):
+    sink = Sink([])
+    yielded = list(fuse_loop(load(body), sink)(iter(RECORDS)))
+    assert (sink.added, len(yielded)) == (added, 0 if added else len(RECORDS))
 
 
 def test_a_comprehension_does_not_hide_a_global(load):
@@ -142,13 +178,16 @@ def random_block(rng, depth):
     return "\n".join(statement() for _ in range(rng.randint(1, 3)))
 
 
-def test_random_hooks_do_the_same(load):
+@pytest.mark.parametrize("has_sink", [False, True])
+def test_random_hooks_do_the_same(load, has_sink):
     compared = 0
     for seed in range(400):
         block = textwrap.indent(random_block(random.Random(seed), 2), "    ")
         body = f"if key < 0:\n    a = b = c = yield\nwith suppress(NameError):\n{block}"
+        if has_sink:  # which a `with` would keep from being used
+            body = f"a = b = c = None\nif key < 0:\n    yield\nelse:\n{block}"
         plain, hook = load(body), load(body)
-        if loop := fuse_loop(hook):
+        if loop := fuse_loop(hook, Sink(hook.__globals__["log"]) if has_sink else None):
             assert happenings(hook, loop) == happenings(plain, on_each(plain)), body
             compared += 1
     assert compared > 250

@@ -13,7 +13,7 @@ from aiomr.formats.record_reader import can_split
 from aiomr.formats.splits import cut_each_file
 from aiomr.storage import File, StorageContext, open_file
 from aiomr.submit.cache.history import Cut, file_fingerprint
-from aiomr.submit.plan import Capacity, RunOptions, is_coarse, splittable
+from aiomr.submit.plan import Capacity, RunOptions, grain_of, splittable
 from aiomr.submit.sampling import count_records
 from aiomr.tasks.hooks import hooks_of
 from aiomr.tasks.spec import JobSpec, Program
@@ -72,9 +72,7 @@ def cut_the_rest(
     starts = {i: grown[i].ranges[-1][1] if i in grown else 0 for i in range(len(files)) if i not in covered}
     formats = {index: program.input_formats[spec.files[index].format] for index in starts}
     rests = [splittable(_rest(files[i], start), formats[i], options) for i, start in starts.items()]
-    pieces = cut_each_file(
-        rests, capacity.slots, options.split_bytes, capacity.memory, is_coarse(program.job)
-    )
+    pieces = cut_each_file(rests, capacity.slots, options.split_bytes, capacity.memory, grain_of(program.job))
     hooks, total = hooks_of(program.job), sum(file.size for file in files)
     least = MIN_BATCH_TASKS if (hooks.is_async or hooks.map == "map_batch") and not options.split_size else 0
     per_task = min(-(-len(starts) // MAX_NEW_TASKS), MAX_FILES_PER_TASK)
