@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from statistics import median
 
-from benchmarks.speed import AIOMR, timed
+from benchmarks.timing import AIOMR, timed
 
 DAYS, LINES = 30, 200_000
 JOB = """

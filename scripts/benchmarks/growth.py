@@ -13,7 +13,9 @@ from statistics import median, quantiles
 import psutil
 
 import aiomr
-from benchmarks.speed import AIOMR, HERE, WORK, rows_of, timed
+from benchmarks.modern.compare import JOBS, aiomr_jobs
+from benchmarks.speed import HERE, WORK, rows_of
+from benchmarks.timing import AIOMR, timed
 from tests.cluster import Cluster, manifest
 from tests.namespaces import Network
 
@@ -57,8 +59,12 @@ def peak_memory(cluster):
 
 
 def _submit(cluster, job, source, output):
+    return _measure(cluster, [job, source, "-o", output], output)
+
+
+def _measure(cluster, arguments, output):
     with peak_memory(cluster) as peaks:
-        seconds = timed([AIOMR, "submit", job, source, "-o", output, "--connect", cluster.address], output)
+        seconds = timed([AIOMR, "submit", *arguments, "--connect", cluster.address], output)
     return seconds, f"task {peaks['task']:.0f} MB, daemon {peaks['daemon']:.0f} MB"
 
 
@@ -81,6 +87,33 @@ def tenfold(names, runs, inputs, scratch):
                 flush=True,
             )
         assert pairs[1] == 10 * pairs[0]
+
+
+def tenfold_copies(inputs, scratch):
+    """Tables, a dataset and the cache, on one copy of an input and on ten."""
+    output, copies, cache = scratch / "output", inputs.directory / "copies", ["--cache", scratch / "cache"]
+    cases = [
+        (
+            name,
+            JOBS[name][0][-1],
+            [aiomr_jobs(name, [inputs["boats.parquet"]] * (name != "rollup") + [copies], output)["aiomr"]],
+        )
+        for name in ("rollup", "join", "join_shuffle")
+    ]
+    cases.append(("dataset", "orders.jsonl", [[f"{HERE}/shapes.py:ToDataset", copies, "-o", output]]))
+    cases.append(("cache", "text.txt", [[f"{HERE}/jobs.py:WordCount", copies, "-o", output, *cache]] * 2))
+    for name, source, commands in cases:
+        for count in 1, 10:
+            for directory in copies, cache[1]:
+                shutil.rmtree(directory, ignore_errors=True)
+            copies.mkdir()
+            for number in range(count):
+                (copies / str(number)).hardlink_to(inputs[source])
+            with one_worker(scratch, "128MB") as cluster:
+                for turn, arguments in enumerate(commands):
+                    seconds, peaks = _measure(cluster, arguments, output)
+                    print(f"{name + ', again' * turn:14} x{count:<3}{seconds:6.2f} s  {peaks}", flush=True)
+    shutil.rmtree(copies)
 
 
 def heavy_key(scratch):

@@ -10,21 +10,27 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
+from benchmarks.modern import inputs as modern
+
 DICTIONARIES = "gcide", "wn"  # Debian's dict-gcide and dict-wn: Webster's of 1913, and WordNet
 ORDERS = 2_000_000
 
 
 class Inputs:
     def __init__(self, directory):
-        self._directory = directory
+        self.directory = directory
         directory.mkdir(parents=True, exist_ok=True)
 
     def __getitem__(self, name):
-        path = self._directory / name
+        path = self.directory / name
         if not path.exists():
             draft = path.with_name(f".{name}")
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                _WRITERS[name](self, file)
+            if name in _WRITERS:
+                with draft.open("w", encoding="utf-8", newline="") as file:
+                    _WRITERS[name](self, file)
+            else:
+                shutil.rmtree(draft, ignore_errors=True)
+                modern.WRITERS[name](self, draft)
             draft.rename(path)
         return path
 

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from aiomr import CSV, Identity, Job, JSONLines, Parquet, Sum
+from aiomr import CSV, Dataset, Identity, Job, JSONLines, Parquet, Sum
 
 
 class NoCombiner(Job):
@@ -85,29 +85,12 @@ class OneHeavyKey(Job):
         yield key, sum(map(len, values))
 
 
-class RollupByRows(Job):
-    input_format, output_format = Parquet(), Parquet(keys=False)
+class ToDataset(Job):
+    input_format = JSONLines()
+    output_format = Dataset(Parquet(keys=False), partition_by=["item"])
 
-    def map(self, number, catch):
-        yield catch["fish"], catch["kg"]
-
-    def reduce(self, fish, weights):
-        weights = list(weights)
-        yield None, {"fish": fish, "catches": len(weights), "kg": sum(weights), "heaviest": max(weights)}
-
-
-class JoinByRows(Job):
-    """A boat comes before its catches, since it does so in the input."""
-
-    input_format, output_format = Parquet(), Parquet(keys=False)
-
-    def map(self, number, row):
-        yield row["boat"], row
-
-    def reduce(self, key, rows):
-        boat = next(rows)
-        for catch in rows:
-            yield None, catch | boat
+    def map(self, _, order):
+        yield None, order
 
 
 class Ask(Job):

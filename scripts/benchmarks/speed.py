@@ -1,12 +1,8 @@
 """Whole-process times, beside the peers and for other shapes of job."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
-import time
-from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -14,9 +10,10 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
+from benchmarks.timing import AIOMR, take_turns, timed
+
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent.parent / "examples"
-AIOMR = Path(sys.executable).with_name("aiomr")
 
 
 class Work(NamedTuple):
@@ -59,16 +56,6 @@ SHAPES = {
 }
 
 
-def timed(command, output):
-    shutil.rmtree(output, ignore_errors=True)
-    os.sync()  # so that no run pays for the writes of the one before
-    began = time.perf_counter()
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
-    return time.perf_counter() - began
-
-
 def rows_of(output):
     for part in sorted(output.glob("part-*")):
         with part.open("rb") as rows:
@@ -104,21 +91,16 @@ def _command(engine, work, source, output):
 
 
 def compare(name, chosen, runs, inputs, scratch):
-    """Each engine's median time. The engines take turns, so that a slow spell of the machine hits all."""
-    work, output = WORK[name], scratch / "output"
+    work, output, answers = WORK[name], scratch / "output", set()
     engines = [engine for engine in chosen if engine in ALWAYS + work.peers.split()]
-    times, answers = defaultdict(list), {}
-    for engine in engines * runs:
-        times[engine].append(timed(_command(engine, work, inputs[work.input], output), output))
-        if engine != "floor" and engine not in answers:
-            answers[engine] = digest(output, ordered=name == "sort", escaped=engine in PLACES)
-        if len(set(answers.values())) > 1:
-            sys.exit(f"On {name}, {engine} disagrees with {next(iter(answers))}.")
-    medians = {engine: median(seconds) for engine, seconds in times.items()}
-    for engine, seconds in medians.items():
-        ratio = f"{seconds / medians['aiomr']:6.2f} times aiomr's" if "aiomr" in medians else ""
-        print(f"{name:20} {engine:13} {seconds:6.2f} s {ratio}", flush=True)
-    return medians
+
+    def check(engine):
+        if engine != "floor":
+            answers.add(digest(output, ordered=name == "sort", escaped=engine in PLACES))
+        return len(answers) <= 1
+
+    commands = {engine: _command(engine, work, inputs[work.input], output) for engine in engines}
+    return take_turns(name, commands, runs, output, check)
 
 
 def time_shapes(runs, inputs, scratch):

@@ -1,0 +1,1 @@
+"""Logs, Parquet and a corpus: the same five jobs on each engine that can express them."""
