@@ -7,19 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from aiomr.submit.job_target import split_target
+
 if TYPE_CHECKING:
     from aiomr.packages.environments import LocalEnvironment
 
-_ENTERED = "AIOMR_ENTERED"  # since building a local project may change it, which would mean building again
+# Passes the environment's key to the new process. Building a local project may touch its files, so a key
+# that was computed again could differ, and cause another build.
+_ENTERED = "AIOMR_ENTERED"
 _OPENS_BLOCK = re.compile(rb"^(\xef\xbb\xbf)?# /// script\s*$", re.MULTILINE)
 
 
 def enter_environment(target: str, file: Path | None, quiet: bool = False) -> "LocalEnvironment | None":
     """`file` is that of --requirements. The same command, in another Python, may replace this process."""
-    path, sources = (
-        Path(target if os.path.exists(target) else target.rsplit(":", 1)[0]),
-        [file] if file else [],
-    )
+    path = Path(split_target(target)[0])
+    sources = [file] if file else []
     with suppress(OSError):  # loading the job reports it
         if path.suffix == ".py" and _OPENS_BLOCK.search(path.read_bytes()):
             sources.insert(0, path)

@@ -32,7 +32,8 @@ from aiomr.storage.schemes import absolute
 from aiomr.submit.bundle.local_modules import imports_in, local_files
 from aiomr.submit.description import described
 from aiomr.submit.inputs import NoInputs, refuse_unawaited
-from aiomr.submit.job_file import Workflow, split_target
+from aiomr.submit.job_file import Workflow
+from aiomr.submit.job_target import split_target
 from aiomr.submit.plan import RunOptions, new_job_id
 from aiomr.submit.result_location import location_of
 from aiomr.submit.staging import cannot_detach

@@ -8,7 +8,8 @@ import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from aiomr.submit.job_file import run_file, split_target
+from aiomr.submit.job_file import run_file
+from aiomr.submit.job_target import split_target
 
 _JOB_FILE = "AIOMR_JOB_FILE"
 

@@ -20,7 +20,8 @@ from aiomr.storage.schemes import absolute
 from aiomr.submit.bundle.local_modules import imports_in, is_users_module
 from aiomr.submit.bundle.writer import BundleWriter
 from aiomr.submit.inputs import InputResolver, ResolvedInput
-from aiomr.submit.job_file import Workflow, split_target
+from aiomr.submit.job_file import Workflow
+from aiomr.submit.job_target import split_target
 from aiomr.submit.plan import RunOptions, new_job_id
 from aiomr.submit.staging import cannot_detach
 from aiomr.submit.temp_dirs import LocalTempDir

@@ -18,6 +18,7 @@ import msgspec
 
 from aiomr.errors import UsageError
 from aiomr.job import Job, parameters, refuse_unknown
+from aiomr.submit.job_target import split_target
 from aiomr.tasks.failures import user_traceback
 from aiomr.tasks.inputs import Input
 
@@ -50,11 +51,6 @@ def load(target: str, assignments: Sequence[str] = (), copy: FileCopy | None = N
     if isinstance(selected, type):
         return _make_job(selected, texts)
     return _bind_workflow(selected, texts)
-
-
-def split_target(target: str) -> Sequence[str]:
-    """The path and the name in `JOB.py[:NAME]`."""
-    return (target, "") if os.path.exists(target) or ":" not in target else target.rsplit(":", 1)
 
 
 def run_file(path: Path, copy: FileCopy | None = None) -> types.ModuleType:
