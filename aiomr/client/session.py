@@ -141,7 +141,7 @@ class Session:
             return prepared, await self.on_engine(partial(execute, prepared, self.runner))
 
     async def _prepare(self, preparation: Preparation) -> PreparedJob:
-        if preparation.names_pyarrow():
+        if preparation.wants_preload():
             self.runner.expect_pyarrow()
         prepare = partial(
             preparation.run, self.storage, self._side_data_lock, self.runner.blocks, self.runner.packages

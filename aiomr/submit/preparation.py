@@ -12,7 +12,7 @@ from aiomr.formats.base import derives_from, writes_parquet
 from aiomr.formats.parts import as_dataset, file_format
 from aiomr.job import Job
 from aiomr.storage import Output, StorageContext
-from aiomr.submit.bundle.writer import BundleWriter, self_contained
+from aiomr.submit.bundle.writer import BundleWriter, fits_preload, self_contained
 from aiomr.submit.inputs import InputResolver, ResolvedInput, column_types
 from aiomr.submit.plan import RunOptions, check_reducers, new_job_id
 from aiomr.submit.temp_dirs import LocalTempDir
@@ -52,10 +52,10 @@ class Preparation:
         """Whether the job or its inputs can be read only by the thread that made them."""
         return is_bound_to_thread(self._inputs) or is_bound_to_thread(self._job)
 
-    def names_pyarrow(self) -> bool:
-        """Whether the job alone shows that its tasks will import it."""
+    def wants_preload(self) -> bool:
+        """Whether the job alone shows that its tasks will fork from the server that has imported pyarrow."""
         job = self._job
-        if not isinstance(job, Job) or (self._options.task_cpus, self._options.task_gpus) != (1, 0):
+        if not isinstance(job, Job) or not fits_preload(self._options.task_cpus, self._options.task_gpus):
             return False
         formats = job.input_format, file_format(job.output_format)
         return any(derives_from(format, "Parquet") for format in formats) or hooks_of(job).uses_tables

@@ -14,6 +14,7 @@ from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from aiomr.submit.bundle.bytecode import code_in
 from aiomr.submit.bundle.local_modules import is_installed, is_users_module
 from aiomr.submit.result_location import BaseResult
 
@@ -60,15 +61,8 @@ def _globals_used(function: FunctionType) -> Iterator[object]:
     """What the user's own function names in its module, and in the user's other modules that it names."""
     if is_installed(function.__code__.co_filename):
         return
-    names = set(_names_in(function.__code__))
+    names = {name for code in code_in(function.__code__) for name in code.co_names}
     for name in names:
         yield (value := function.__globals__.get(name, sys.modules.get(name)))
         if type(value) is ModuleType and is_users_module(value.__name__):
             yield from map(vars(value).get, names)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

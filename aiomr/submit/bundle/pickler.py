@@ -76,8 +76,11 @@ class ProgramPickler(DefinitionPickler):
                 f"{type(self._latest).__name__} ({error}).",
                 "Create it in map_setup or reduce_setup. For a file, use a Path parameter and open it there.",
             ) from None
-        settings = list(settings_before_loading(chain.from_iterable(self.source_lines.values())))
+        settings = list(settings_before_loading(self.all_source_lines()))
         return pickle.dumps(settings) + self._buffer.getvalue()
+
+    def all_source_lines(self) -> Iterator[str]:
+        return chain.from_iterable(self.source_lines.values())
 
     def note_import(self, module: str) -> None:
         self.modules.add(module)

@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,6 +42,11 @@ SideData = list[Path] | ResolvedInput  # a path and all that is below it, or an 
 
 _READ_BY_PRELOAD = re.compile("ARROW|THREADS|BLAS|MKL|OMP_|NUMPY|NPY_|PANDAS")
 _CONTAINERS = (list, dict, set, bytearray, deque)
+
+
+def fits_preload(task_cpus: int, task_gpus: int) -> bool:
+    """Whether such tasks may fork from the server that has imported pyarrow, for one slot and no GPU."""
+    return (task_cpus, task_gpus) == (1, 0)
 
 
 def self_contained(job: Job) -> Job:
@@ -136,11 +140,7 @@ class BundleWriter:
             archive.writestr(
                 bundle.SOURCES, pickle.dumps(bundle.SourceCode(self.pickler.source_lines, origins))
             )
-            if (
-                self.uses_pyarrow
-                and (spec.task_cpus, spec.task_gpus) == (1, 0)
-                and self._may_preload(origins)
-            ):
+            if self.uses_pyarrow and self._may_preload(spec, origins):
                 archive.writestr(PRELOAD_FILE, b"")
             if environment:
                 archive.writestr(ENVIRONMENT_FILE, msgspec.json.encode(environment))
@@ -150,10 +150,11 @@ class BundleWriter:
                 with _shipping(name):
                     _add(archive, name, file, self._resolver.storage)
 
-    def _may_preload(self, modules: Iterable[str]) -> bool:
+    def _may_preload(self, spec: JobSpec, modules: Iterable[str]) -> bool:
         """Not if the job sets a variable that those imports read, or ships a module that they would hide."""
-        lines = chain.from_iterable(self.pickler.source_lines.values())
-        if any(map(_READ_BY_PRELOAD.search, environment_changes(lines))):
+        if not fits_preload(spec.task_cpus, spec.task_gpus):
+            return False
+        if any(map(_READ_BY_PRELOAD.search, environment_changes(self.pickler.all_source_lines()))):
             return False
         return sys.stdlib_module_names.isdisjoint(name.removesuffix(".py") for name in modules)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any, NamedTuple
 
 from aiomr.job import Job
@@ -115,7 +114,7 @@ class DependencyFinder:
 
     def _settings(self, program: Program) -> dict[str, str]:
         pickler = self._writer.pickler
-        lines = chain.from_iterable(pickler.source_lines.values())
+        lines = pickler.all_source_lines()
         settings: dict[str, str] = {}
         for label, value in environment.process_settings(lines, pickler.can_send, pickler.modules):
             settings[label] = digest_of(settings.get(label), self._of(value))
