@@ -65,7 +65,7 @@ class Installation(NamedTuple):
 def _fetch(distribution: Distribution, platform: Platform) -> list[Distribution]:
     if distribution.read("direct_url.json"):  # a registry's package of that name may be anybody's
         raise UsageError("It did not come from a registry.")
-    pin = Requirements.read([[f"{distribution.name}=={distribution.version.partition('+')[0]}"]])
+    pin = Requirements.read([[distribution.pin]])
     return LocalEnvironment.build(pin, lambda _: None, platform, flags=["--no-deps"]).distributions
 
 

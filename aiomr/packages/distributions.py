@@ -30,6 +30,11 @@ class Distribution(NamedTuple):
         return f"{self.name} {self.version}"
 
     @property
+    def pin(self) -> str:
+        """A requirement for this version, without a local part such as `+cpu`, which is for one platform."""
+        return f"{self.name}=={self.version.partition('+')[0]}"
+
+    @property
     def identity(self) -> str:
         """With a digest of its modules, since a package may be built again and keep its version."""
         incidental = b"../", os.fsencode(f"{self.info.name}/")  # these depend on the installer

@@ -46,7 +46,7 @@ def runs_on(distribution: Distribution, platform: Platform) -> bool:
 def wheels_of(environment: LocalEnvironment, platform: Platform, notify: Notify) -> list[Wheel]:
     """If its files would not run on that platform, uv fetches the same versions for it."""
     if not all(runs_on(distribution, platform) for distribution in environment.distributions):
-        pins = [f"{d.name}=={d.version.partition('+')[0]}" for d in environment.distributions]
+        pins = [distribution.pin for distribution in environment.distributions]
         environment = LocalEnvironment.build(environment.requirements, notify, platform, pins)
     return pack_all(environment.distributions)
 
