@@ -67,13 +67,8 @@ def failure(verb: str, error: OSError) -> str:
 
 def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, quiet: bool) -> None:
     into = len(sources) > 1 or _is_directory(client, target)
-    if (
-        into
-        and len(sources) == 1
-        and os.path.isdir(sources[0])
-        and not target.endswith("/")
-        and store_path(target)
-    ):
+    is_one_directory = len(sources) == 1 and os.path.isdir(sources[0])
+    if into and is_one_directory and not target.endswith("/") and store_path(target):
         # Unlike cp, do not nest it: repeating a put would leave two copies for a job to read.
         if store_path(target)[-1] != os.path.basename(os.path.abspath(sources[0])):
             url = url_of(store_path(target))
@@ -84,8 +79,7 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
         into = False
     plans: dict[StorePath, transfer.LocalTree | None] = {}
     for text in sources:
-        if not text or not is_local(text):
-            raise UsageError(f"{text!r} is not a local path.", "Write: aiomr fs put LOCAL... PATH")
+        require_local(text, "Write: aiomr fs put LOCAL... PATH")
         if text == "-" and into:
             raise UsageError("Standard input has no name.", "Give it one: aiomr fs put - aiomr://NAME")
         path = (*store_path(target), os.path.basename(os.path.abspath(text))) if into else store_path(target)
@@ -93,18 +87,15 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
             raise UsageError(f"Two sources would both become {url_of(path)}.", "Put them one at a time.")
         plans[require_permanent(path)] = None if text == "-" else transfer.LocalTree.scan(Path(text))
     for path, source in plans.items():
-        with TransferProgress(
-            url_of(path), sum(source.files.values()) if source else None, quiet
-        ) as transfer_progress:
-            transfer.put(client, source or sys.stdin.buffer, path, overwrite, transfer_progress.advance)
-        transfer_progress.print_summary("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
+        with TransferProgress(url_of(path), sum(source.files.values()) if source else None, quiet) as progress:
+            transfer.put(client, source or sys.stdin.buffer, path, overwrite, progress.advance)
+        progress.print_summary("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
 
 
 def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet: bool) -> None:
     if local == "-":
         return cat(storage, [source])
-    if not local or not is_local(local):
-        raise UsageError(f"{local!r} is not a local path.", "Write: aiomr fs get PATH LOCAL")
+    require_local(local, "Write: aiomr fs get PATH LOCAL")
     client, path, target = storage.dfs.client, store_path(source), Path(local)
     found = transfer.listing(client, path)
     if local.endswith("/") or target.is_dir():
@@ -119,15 +110,14 @@ def get(storage: StorageContext, source: str, local: str, overwrite: bool, quiet
     if not path:
         found = [entry for entry in found if not in_temporary(entry.path)]
     target.parent.mkdir(parents=True, exist_ok=True)
-    with TransferProgress(url_of(path), sum(entry.size for entry in found), quiet) as transfer_progress:
-        transfer.get(client, path, found, target, transfer_progress.advance)
-    transfer_progress.print_summary("Copied", sum(not entry.is_directory for entry in found), f"to {target}")
+    with TransferProgress(url_of(path), sum(entry.size for entry in found), quiet) as progress:
+        transfer.get(client, path, found, target, progress.advance)
+    progress.print_summary("Copied", sum(not entry.is_directory for entry in found), f"to {target}")
 
 
 def cat(storage: StorageContext, patterns: list[str]) -> None:
-    for file in [
-        file for pattern in patterns for file in expand(url_of(store_path(pattern)), storage=storage)
-    ]:
+    files = [file for pattern in patterns for file in expand(url_of(store_path(pattern)), storage=storage)]
+    for file in files:
         with open_file(file, storage) as reader:
             while piece := reader.read(MiB):
                 sys.stdout.buffer.write(piece)
@@ -217,18 +207,16 @@ def verify(client: DfsClient) -> int:
 
     def scrub(worker: WorkerUse) -> int:
         failed = 0
-        for progress in client.scrub(worker.peer):
-            if not client.retry_timeout:
+        for scrubbed in client.scrub(worker.peer):
+            if not client.retry_timeout:  # the command is ending
                 break
-            transfer_progress.advance(progress.size)
-            failed += progress.damaged
+            progress.advance(scrubbed.size)
+            failed += scrubbed.damaged
         return failed
 
     threads = ThreadPoolExecutor(len(workers) or 1)
     try:
-        with TransferProgress(
-            "verifying", sum(worker.bytes for worker in workers), quiet=False
-        ) as transfer_progress:
+        with TransferProgress("verifying", sum(worker.bytes for worker in workers), quiet=False) as progress:
             return sum(threads.map(scrub, workers))
     finally:
         threads.shutdown(wait=False)
@@ -250,6 +238,11 @@ def back_up(client: DfsClient, file: Path) -> None:
         raise
     health = client.health()
     say(f"Saved the names of {plural(health.files, 'file')} ({format_size(health.bytes)}) in {file}.")
+
+
+def require_local(text: str, usage: str) -> None:
+    if not text or not is_local(text):
+        raise UsageError(f"{text!r} is not a local path.", usage)
 
 
 def store_path(text: str) -> StorePath:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from aiomr.cli.fs_actions import store_path
+from aiomr.cli.fs_actions import require_local, store_path
 from aiomr.cli.fs_progress import TransferProgress
 from aiomr.cli.fs_reports import printable, say
 from aiomr.dfs.client import transfer
@@ -16,7 +16,6 @@ from aiomr.dfs.client.client import DfsClient
 from aiomr.dfs.paths import SCHEME, StorePath, require_permanent, url_of
 from aiomr.errors import UsageError
 from aiomr.formats.compression import compression
-from aiomr.storage import is_local
 
 _USAGE = "Write: aiomr fs append LOCAL... PATH, with - for standard input."
 _TAIL = 256  # bytes, by which text is told from other data
@@ -79,8 +78,7 @@ def _destination(client: DfsClient, sources: list[str], target: str) -> StorePat
 
 
 def _check_source(text: str, url: str) -> None:
-    if not text or not is_local(text):
-        raise UsageError(f"{text!r} is not a local path.", _USAGE)
+    require_local(text, _USAGE)
     if os.path.isdir(text):
         raise UsageError(printable(f"{text} is a directory."), "Name the files in it.")
     if os.path.isfile(text) and compression(text) != compression(url):

@@ -1,12 +1,11 @@
 """The progress bar for copies into and out of the store, and for `fsck --verify`."""
 
-import os
-import sys
 import threading
 import time
 from typing import TYPE_CHECKING, Self
 
 from aiomr.cli.fs_reports import printable, say
+from aiomr.cli.process import can_draw_bars
 from aiomr.units import format_size, plural
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ class TransferProgress:
         self._lock = threading.Lock()
         self._started = time.monotonic()
         self._bar: Progress | None = None
-        if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        if not quiet and can_draw_bars():
             self._bar = _new_bar()
             self._task = self._bar.add_task(printable(label), total=total or None)
 

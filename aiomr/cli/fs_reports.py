@@ -30,11 +30,8 @@ def print_entries(entries: list[tuple[str, FileStatus]], is_long: bool, as_json:
     groups = max((len(entry.access.group or "-") for _, entry in entries), default=0)
     for url, entry in entries:
         if is_long:
-            mode, owner, group = (
-                entry.access.mode_text(entry.is_directory),
-                entry.access.owner,
-                entry.access.group,
-            )
+            mode = entry.access.mode_text(entry.is_directory)
+            owner, group = entry.access.owner, entry.access.group
             print(printable(f"{mode}  {owner:{owners}}  {group or '-':{groups}}"), end=" ")
         if entry.is_directory:
             print(f"{'-':>9}  {'':16}  {printable(url).removesuffix('/')}/")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from aiomr.cli.process import run_until_signal
 from aiomr.cli.progress import Terminal
@@ -27,10 +27,17 @@ from aiomr.runners.base import JobListener, QuietListener, require_success
 from aiomr.runners.coordinator_client import CoordinatorClient
 from aiomr.units import plural
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def run(address: str | None, key: Path | None, action: Callable[[CoordinatorClient], Awaitable[T]]) -> T:
+def run(
+    address: str | None,
+    key: Path | None,
+    action: Callable[Concatenate[CoordinatorClient, P], Awaitable[T]],
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> T:
     found = find_coordinator(address, key)
     if found is None:
         raise ClusterError(
@@ -40,7 +47,7 @@ def run(address: str | None, key: Path | None, action: Callable[[CoordinatorClie
 
     async def ask() -> T:
         with closing(CoordinatorClient(*found)) as coordinator:
-            return await action(coordinator)
+            return await action(coordinator, *args, **kwargs)
 
     return run_until_signal(ask())
 

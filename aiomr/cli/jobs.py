@@ -12,7 +12,7 @@ def jobs(connect: o.Connect = None, key: o.KeyFile = None, json: o.Json = False)
     """List running and recent jobs. A workflow is one row, but with --json each of its steps is listed."""
     from aiomr.cli import job_requests, listings
 
-    found = job_requests.run(connect, key, lambda c: job_requests.list_jobs(c, "jobs" if json else "entries"))
+    found = job_requests.run(connect, key, job_requests.list_jobs, "jobs" if json else "entries")
     listings.print_jobs(found, json)
 
 
@@ -27,10 +27,7 @@ def status(job: o.JobId, connect: o.Connect = None, key: o.KeyFile = None, json:
     """Show how a job or a workflow is going, or how it ended."""
     from aiomr.cli import job_requests, listings
 
-    listings.print_status(
-        *job_requests.run(connect, key, lambda coordinator: job_requests.find_with_steps(coordinator, job)),
-        json,
-    )
+    listings.print_status(*job_requests.run(connect, key, job_requests.find_with_steps, job), json)
 
 
 def wait(
@@ -43,7 +40,7 @@ def wait(
     """Wait for a job to end. Exits with 1 unless it succeeds. Ctrl-C leaves it running."""
     from aiomr.cli import job_requests
 
-    job_requests.run(connect, key, lambda coordinator: job_requests.wait(coordinator, job, verbose - quiet))
+    job_requests.run(connect, key, job_requests.wait, job, verbose - quiet)
 
 
 def logs(
@@ -55,14 +52,11 @@ def logs(
     """Print what a job's tasks have printed, and the coordinator's notes on it."""
     from aiomr.cli import job_requests
 
-    job_requests.run(connect, key, lambda coordinator: job_requests.print_log(coordinator, job, follow))
+    job_requests.run(connect, key, job_requests.print_log, job, follow)
 
 
 def cancel(job: o.JobId, connect: o.Connect = None, key: o.KeyFile = None) -> None:
     """Stop a job and remove what it has written."""
     from aiomr.cli import job_requests
 
-    print(
-        job_requests.run(connect, key, lambda coordinator: job_requests.cancel(coordinator, job)),
-        file=sys.stderr,
-    )
+    print(job_requests.run(connect, key, job_requests.cancel, job), file=sys.stderr)

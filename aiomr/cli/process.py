@@ -123,6 +123,10 @@ def writing_to(stdout: BinaryIO) -> Iterator[None]:
         raise AiomrError(f"Cannot write to standard output: {error.strerror}.") from None
 
 
+def can_draw_bars() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
 def allow_many_files() -> None:
     import resource
 

@@ -1,10 +1,10 @@
 """Progress on standard error: bars on a terminal, otherwise a periodic line of text."""
 
-import os
 import sys
 import time
 from typing import TYPE_CHECKING
 
+from aiomr.cli.process import can_draw_bars
 from aiomr.cli.summary import duration, time_left
 from aiomr.diagnosis.cache_use import cache_use
 from aiomr.protocol.messages import LogLine
@@ -26,7 +26,7 @@ class Terminal(JobListener):
         self.names_each_job = False
         self.is_logged = False  # whether it writes to a workflow's log, which has its steps' logs already
         self._verbosity = verbosity
-        self._interactive = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._interactive = can_draw_bars()
         self._began = self._last_line = time.monotonic()
         self._started: dict[str, float] = {}
         self._bars: Bars | None = None

@@ -88,7 +88,7 @@ def run_command(
     verbosity: int,
     file: WorkflowFile | None = None,
 ) -> None:
-    """`file` is that of a workflow."""
+    """`file` is used only if `work` is a workflow."""
     if options.output is None and (options.compression or options.part_size):
         raise UsageError(
             "--compression and --part-size apply to files, and the result would be printed.", "Add -o DIR."
@@ -135,12 +135,7 @@ async def _run(
             terminal.say(f"The workflow's id is {main.workflow}.")
         if not all_compiled():
             terminal.say("The data path is pure Python, which is several times slower than the compiled one.")
-        if (
-            file
-            and not isinstance(work, Job)
-            and session.runner.outlives_client
-            and (is_new or options.detach)
-        ):
+        if file and workflow and session.runner.outlives_client and (is_new or options.detach):
             await session.on_engine(partial(_check_packages, file, session.runner))
         if options.detach:
             if isinstance(work, Job):
@@ -174,7 +169,7 @@ async def _run(
 
 
 async def _check_packages(file: WorkflowFile, runner: Runner, listener: JobListener) -> None:
-    """Which of them only `main` needs is not known until each job starts, so this refuses nothing."""
+    """Warn of packages that workers lack. Only `main` may need them, so this refuses nothing."""
 
     def imported() -> list[str]:
         modules = imports_in(Path(split_target(file.target)[0]).read_bytes())
@@ -193,7 +188,8 @@ async def _run_workflow(
     terminal: Terminal,
     session: Session,
 ) -> Result | None:
-    if not (session.runner.workflow and session.runner.workflow.number):  # else it may have written it
+    is_rerun = session.runner.workflow and session.runner.workflow.number
+    if not is_rerun:  # an earlier attempt of main may have written the output
         _check_result_options(options, inputs, session)
     terminal.names_each_job = True
     with _user_errors_as_job_failure():
@@ -250,13 +246,10 @@ def _user_errors_as_job_failure() -> Iterator[None]:
 
 
 def _check_detachable(work: Job | Workflow, inputs: list[str], runner: Runner, options: RunOptions) -> None:
-    blockers = {
-        "no coordinator is running the job": not runner.outlives_client,
-        "the input is a pipe": any(map(is_stream, inputs)),
-    }
-    for reason, applies in blockers.items():
-        if applies:
-            raise cannot_detach(reason)
+    if not runner.outlives_client:
+        raise cannot_detach("no coordinator is running the job")
+    if any(map(is_stream, inputs)):
+        raise cannot_detach("the input is a pipe")
     if options.output is None and isinstance(work, Job):
         raise UsageError("Cannot --detach: the result would have nowhere to go.", "Add -o DIR.")
 

@@ -95,7 +95,13 @@ def submit(
         from aiomr.submit.plan import RunOptions, chosen_cache
 
         options = RunOptions(
-            *(output, overwrite, reducers, split_size, skip_bad_records, speculation, task_timeout),
+            output=output,
+            overwrite=overwrite,
+            reducers=reducers,
+            split_size=split_size,
+            skip_bad_records=skip_bad_records,
+            speculation=speculation,
+            task_timeout=task_timeout,
             skip_bad_files=skip_bad_files,
             sample=sample,
             task_cpus=task_cpus,
