@@ -96,10 +96,8 @@ def _explain_combiner(runner: SampleRunner, baseline: RunResult, other: RunResul
             "some of a key's values, so it cannot tell what the rest will add up to.",
             "Filter in reduce, which sees them all.",
         )
-    if isinstance(job.combine, Fold) or (other.configuration.combiner_mode, other.configuration.splits) == (
-        CombinerMode.ONCE,
-        1,
-    ):
+    ran_once = other.configuration.combiner_mode is CombinerMode.ONCE and other.configuration.splits == 1
+    if isinstance(job.combine, Fold) or ran_once:
         return Explanation(
             "The combiner loses something that reduce needs, such as how many values there were. "
             f"{_CONTRACT} So reduce must give the same result for combined values as for the map's own.",

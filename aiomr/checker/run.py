@@ -63,7 +63,7 @@ class SampleRunner:
     def run(self, configuration: Configuration) -> RunResult:
         result = RunResult(configuration)
         try:
-            cuts = self._cuts(configuration.reducers) if self.job.total_order else None
+            cuts = self._cuts(configuration.reducers)
             self._run(result, lambda pair: result.pairs.append(encode_value(pair, self.sample.classes)), cuts)
         except AttemptFailed as failed:
             result.failure = failed.failure.message
@@ -81,7 +81,7 @@ class SampleRunner:
         def keep(pair: Pair) -> None:
             items.append((ROWS, deep_copy(pair[1])) if pair[0] is ROWS else deep_copy(pair))
 
-        cuts = self._cuts(result.configuration.reducers) if self.job.total_order else None
+        cuts = self._cuts(result.configuration.reducers)
         with silenced():
             self._run(RunResult(result.configuration), keep, cuts, takes_rows=True)
         return items
@@ -114,7 +114,7 @@ class SampleRunner:
 
     def _cuts(self, reducers: int) -> list[bytes] | None:
         """The ranges of `total_order`, chosen from every key that `map` yields for the sample."""
-        if reducers < 2:
+        if not self.job.total_order or reducers < 2:
             return None
         partitioning = Partitioning(reducers, self.job.partition_by, self.job.group_by, self.job.sort_values)
         routes: list[tuple[bytes, float]] = []
@@ -134,6 +134,9 @@ class SampleRunner:
         with closing(LocalTempDir()) as scratch:
             output = Output(scratch.path / "output", new_job_id())
             output.prepare()
+            sides = {
+                name: _CallbackFormat(self._side_recorder(result, name)) for name in side_formats(self.job)
+            }
             spec = JobSpec(
                 output.job_id,
                 type(self.job).__name__,
@@ -146,11 +149,8 @@ class SampleRunner:
                 cuts=cuts,
                 loop_fusion=False,
                 input_types=self.sample.input_types,
-                has_side_outputs=bool(side_formats(self.job)),
+                has_side_outputs=bool(sides),
             )
-            sides = {
-                name: _CallbackFormat(self._side_recorder(result, name)) for name in side_formats(self.job)
-            }
             program = Program(self.job, [Records()], _CallbackFormat(emit, takes_rows), sides)
             status = _ObservedPipeline(spec, program, scratch.path, self.sample, result).run()
         result.counters.update(status.counters)

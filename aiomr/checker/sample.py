@@ -102,9 +102,7 @@ class Sampler:
     records: int = DEFAULT_RECORDS
     encoding: str | None = None
     errors: str | None = None
-    already_sampled: set[str] = field(
-        default_factory=set
-    )  # URLs of earlier jobs' results, which are read whole
+    already_sampled: set[str] = field(default_factory=set)  # URLs of earlier jobs' results, to read whole
     streams: dict[str, bytes] = field(default_factory=dict)  # the start of each, for a workflow's later jobs
     storage: StorageContext = field(default_factory=latest_storage)
     _classes: ClassTable = field(default_factory=ClassTable)

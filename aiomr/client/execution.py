@@ -194,11 +194,8 @@ class _Execution:
         return await self._submit(replace(spec, files=files), cache_misses)
 
     async def _submit(self, spec: JobSpec, cache_misses: str | None) -> JobStatus:
-        prepared, options, is_pass = (
-            self._prepared,
-            self._options,
-            isinstance(spec.stage, SampleStage | ScanStage),
-        )
+        prepared, options = self._prepared, self._options
+        is_pass = isinstance(spec.stage, SampleStage | ScanStage)
         detach = options.detach and not is_pass
         async with AsyncExitStack() as stack:
             if spec.cache:
@@ -229,9 +226,8 @@ class _Execution:
     async def _without_damaged_files(self, spec: JobSpec, planner: "CachePlanner | None") -> JobSpec:
         """A file can be left out whole only if that is known before any task has mapped a part of it."""
         scan = await in_thread(partial(planner.for_scan, spec)) if planner else spec
-        damage = dict(
-            reversed(await self._run_pass(scan, "scan", ScanStage(), list))
-        )  # each file's first fault
+        faults = await self._run_pass(scan, "scan", ScanStage(), list)
+        damage = dict(reversed(faults))  # each file's first fault
         if len(damage) > (limit := self._options.skip_bad_files):
             named = "\n".join(damage[index] for index in sorted(damage)[:_DAMAGED_FILES_NAMED])
             raise JobFailed(

@@ -123,25 +123,16 @@ class SlurmCluster:
         ]
         size = [] if any(map(_SIZE_OPTION.match, options)) else slots or ["--exclusive"]
         script = f"#!/bin/sh\nexec {shlex.join(srun_command(self._directory))}\n"
-        ours = f"--nodes={nodes}", "--ntasks-per-node=1", f"--output={_pattern(self._directory)}/{SLURM_LOG}"
-        command = (
-            "sbatch",
-            "--parsable",
-            "--job-name=aiomr",
-            "--no-kill",
-            "--no-requeue",
-            *size,
-            *options,
-            *ours,
-        )
-        job = slurm(*command, input=script).partition(";")[0]
+        defaults = "--parsable", "--job-name=aiomr", "--no-kill", "--no-requeue", *size
+        fixed = f"--nodes={nodes}", "--ntasks-per-node=1", f"--output={_pattern(self._directory)}/{SLURM_LOG}"
+        job = slurm("sbatch", *defaults, *options, *fixed, input=script).partition(";")[0]
         if not job.isdigit():
             raise ClusterError(f"sbatch gave no job's id, but {job!r:.200}.", "Check the options after `--`.")
         write_private(self._directory / JOB_FILE, job.encode())
         return job
 
     async def _wait_for_nodes(self, job: str, timeout: float) -> str:
-        began, said = time.monotonic(), "None"
+        began, said = time.monotonic(), "None"  # squeue's word for no reason
         while True:
             state, nodes, reason = await in_thread(lambda: job_state(job))
             if state == "RUNNING":
@@ -153,7 +144,8 @@ class SlurmCluster:
                     f"Slurm has not started the job {job} in {timeout:g} s ({reason}), so it is cancelled.",
                     "Ask for fewer nodes, or raise --timeout.",
                 )
-            if said != (said := reason):
+            if reason != said:
+                said = reason
                 self._display.say(f"Waiting up to {timeout - waited:.0f} s for Slurm to start it ({reason}).")
             await asyncio.sleep(min(MAX_QUEUE_INTERVAL, 0.25 + waited / 5))
 

@@ -33,19 +33,9 @@ def main(step_file: Path) -> int:
     prefix = f"aiomr-{os.environ['SLURM_JOB_ID']}-"
     slots = min(default_slots(), int(os.environ["SLURM_CPUS_ON_NODE"]))  # Slurm may not enforce its share
     with tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as work_dir:
-        worker = subprocess.Popen(
-            [
-                *(
-                    *AIOMR,
-                    "worker",
-                    f"--connect={coordinator}",
-                    f"--key={step.key}",
-                    f"--work-dir={work_dir}",
-                ),
-                *(f"--name={os.environ['SLURMD_NODENAME']}", f"--coordinator-timeout={COORDINATOR_TIMEOUT}"),
-                *(f"--slots={slots}", *step.worker.arguments),
-            ]
-        )
+        flags = [f"--connect={coordinator}", f"--key={step.key}", f"--work-dir={work_dir}"]
+        flags += f"--name={os.environ['SLURMD_NODENAME']}", f"--coordinator-timeout={COORDINATOR_TIMEOUT}"
+        worker = subprocess.Popen([*AIOMR, "worker", *flags, f"--slots={slots}", *step.worker.arguments])
         while not (stopping.wait(CHECK_INTERVAL) or step_file.with_name(STOP_FILE).exists()):
             if (status := worker.poll()) is not None:
                 return status

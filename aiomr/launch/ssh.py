@@ -70,9 +70,8 @@ class RemoteAgent:
 
     async def send(self, data: bytes) -> bool:
         """False if the other end has gone, in which case the next reply says why."""
-        with suppress(
-            ConnectionError, RuntimeError, TimeoutError
-        ):  # uvloop raises the second on a closed pipe
+        # uvloop raises RuntimeError on a closed pipe.
+        with suppress(ConnectionError, RuntimeError, TimeoutError):
             self._requests.write(data)
             await asyncio.wait_for(self._requests.drain(), REPLY_TIMEOUT)
             return True

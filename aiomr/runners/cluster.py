@@ -113,7 +113,8 @@ class ClusterRunner(Runner):
                     f"After {MIN_WORKERS_TIMEOUT:g} s there are {len(workers):,} of {wanted:,} workers.",
                     "Start more, or lower --min-workers.",
                 )
-            if notified != (notified := len(workers)):
+            if notified != len(workers):
+                notified = len(workers)
                 whom = "a worker" if wanted == 1 else f"{wanted:,} workers, with {len(workers):,} so far"
                 command = f"aiomr worker --connect {self.coordinator.address}"
                 listener.notice(f"Waiting for {whom}. Start one with: {command}")

@@ -19,9 +19,8 @@ async def upload_environment(
 ) -> Environment:
     """A platform for which it cannot be built is left out, unless that leaves none."""
     wheels, errors = dict[str, list[Wheel]](), list[UsageError]()
-    for platform in sorted(
-        map(Platform.parse, platforms), reverse=True
-    ):  # a worker takes the first that fits
+    # The newest comes first, since a worker takes the first that fits.
+    for platform in sorted(map(Platform.parse, platforms), reverse=True):
         try:
             wheels[str(platform)] = await in_thread(partial(wheels_of, local, platform, listener.notice))
         except UsageError as error:

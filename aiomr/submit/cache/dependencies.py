@@ -69,9 +69,9 @@ class DependencyFinder:
             maps, reduces = (self._completed(reach) for reach in (definition.maps, definition.reduces))
             formats = {key: self._of(f) for key, f in {id(i.format): i.format for i in inputs}.items()}
             maps.settings |= self._settings(program)
-            (reduces if hooks_of(self._job).reduce else maps).settings["the output format"] = self._of(
-                program.output_format, reaches_maps=not hooks_of(self._job).reduce
-            )
+            is_map_only = not hooks_of(self._job).reduce
+            output_format = self._of(program.output_format, reaches_maps=is_map_only)
+            (maps if is_map_only else reduces).settings["the output format"] = output_format
             maps.code |= {f"the module {name}": file.digest for name, file in modules.items()}
             for function, (module, name, value) in writer.pickler.module_changes:
                 maps.code[f"the global {module}.{name}"] = self._of((function, value))
@@ -94,10 +94,8 @@ class DependencyFinder:
 
     def _unchanged_definition(self, names: set[str]) -> JobDefinition:
         before, now = self._before, JobDefinition(self._job)
-        if (now.maps.fingerprints, now.reduces.fingerprints) != (
-            before.maps.fingerprints,
-            before.reduces.fingerprints,
-        ):
+        maps_differ = now.maps.fingerprints != before.maps.fingerprints
+        if maps_differ or now.reduces.fingerprints != before.reduces.fingerprints:
             raise ValueError("something that it refers to changed while it was being sent")
         return JobDefinition(self._job, names) if names else now
 

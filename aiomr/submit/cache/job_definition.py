@@ -85,11 +85,8 @@ class JobDefinition:
     def _reach(self, roots: set[str]) -> Reach:
         """Fingerprint these attributes, and the others that their code leads to."""
         fingerprinter, reach = self._fingerprinter, Reach(Fingerprints(), [], set(), [])
-        code, settings, classes = (
-            reach.fingerprints.code,
-            reach.fingerprints.settings,
-            len(fingerprinter.classes),
-        )
+        code, settings = reach.fingerprints.code, reach.fingerprints.settings
+        first_class = len(fingerprinter.classes)
 
         def add(fingerprints: dict[str, str], label: str, value: Any) -> None:
             fingerprints[label] = fingerprinter.of(value, label)
@@ -108,7 +105,7 @@ class JobDefinition:
                 add(code, label, (earlier, name, self._pending.pop(name)))
         if self._is_reflective():
             code["the order of definitions"] = digest_of(fingerprinter.orders)
-        reach.classes, reach.modules = fingerprinter.classes[classes:], set(fingerprinter.modules)
+        reach.classes, reach.modules = fingerprinter.classes[first_class:], set(fingerprinter.modules)
         return reach
 
     def _named(self) -> set[str]:

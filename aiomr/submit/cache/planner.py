@@ -73,10 +73,8 @@ class CachePlanner:
             if self._is_reasonable(plan, spec, shared[plan.id]) and (
                 kept := self._kept_cuts(plan, plans, spec)
             ):
-                spec, self._sized_for = (
-                    replace(spec, reducers=plan.reducers, cuts=plan.key_cuts),
-                    plan.sized_for,
-                )
+                spec = replace(spec, reducers=plan.reducers, cuts=plan.key_cuts)
+                self._sized_for = plan.sized_for
                 break
         if spec.record_limits or not spec.files:  # a sample's windows move with every file anyway
             self._cuts = [(0, Cut(self._files))]
