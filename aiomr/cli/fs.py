@@ -15,7 +15,7 @@ app = typer.Typer(
 
 StorePath = Annotated[str, Argument(metavar="PATH", help="In the store.")]
 StorePaths = Annotated[list[str], Argument(metavar="PATH...", help="In the store.")]
-Below = Annotated[bool, Option("-R", "-r", "--recursive", help="Also all that lies below.")]
+Recursive = Annotated[bool, Option("-R", "-r", "--recursive", help="Also all that lies below.")]
 Quiet = Annotated[bool, Option("-q", "--quiet", help="Show only errors.")]
 
 
@@ -155,7 +155,7 @@ def mv(
 def chmod(
     mode: Annotated[str, Argument(metavar="MODE", help="Such as 750, 1777, a-w or u=rwX,o=.")],
     paths: StorePaths,
-    recursive: Below = False,
+    recursive: Recursive = False,
     connect: o.Connect = None,
     key: o.KeyFile = None,
 ) -> None:
@@ -170,7 +170,7 @@ def chmod(
 def chown(
     owner: Annotated[str, Argument(metavar="USER[:GROUP]", help="With :GROUP, only the group changes.")],
     paths: StorePaths,
-    recursive: Below = False,
+    recursive: Recursive = False,
     connect: o.Connect = None,
     key: o.KeyFile = None,
 ) -> None:

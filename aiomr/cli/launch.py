@@ -119,7 +119,9 @@ def key(file: Annotated[Path, Argument(metavar="FILE", help="Where to write it."
     print(f"Wrote {file}. Whoever holds it can run code on the cluster's workers.", file=sys.stderr)
 
 
-def _worker_arguments(slots: int | None, memory: str | None, gpus: str | None, most: str | None) -> list[str]:
+def _worker_arguments(
+    slots: int | None, memory: str | None, gpus: str | None, max_memory: str | None
+) -> list[str]:
     """They are checked here, so that a mistake is not reported by every host."""
     from aiomr.worker.resources import parse_gpus
     from aiomr.worker.startup import budget, check_slots, memory_limit
@@ -127,8 +129,8 @@ def _worker_arguments(slots: int | None, memory: str | None, gpus: str | None, m
     check_slots(1 if slots is None else slots)
     budget(memory)
     parse_gpus(gpus or "")
-    memory_limit(most)
-    given = {"--slots": slots, "--memory": memory, "--gpus": gpus, "--max-memory": most}
+    memory_limit(max_memory)
+    given = {"--slots": slots, "--memory": memory, "--gpus": gpus, "--max-memory": max_memory}
     return [f"{flag}={value}" for flag, value in given.items() if value is not None]
 
 

@@ -30,7 +30,7 @@ from aiomr.runners.base import JobListener, Runner
 from aiomr.storage import Output, StorageContext, expand, is_stream, open_file
 from aiomr.storage.schemes import absolute
 from aiomr.submit.bundle.local_modules import imports_in, local_files
-from aiomr.submit.description import described
+from aiomr.submit.description import new_description
 from aiomr.submit.inputs import NoInputs, refuse_unawaited
 from aiomr.submit.job_file import Workflow
 from aiomr.submit.job_target import split_target
@@ -76,7 +76,7 @@ class WorkflowFile(NamedTuple):
         signature = inspect.signature(main).parameters
         values = {name: p.default for name, p in signature.items() if p.kind is p.KEYWORD_ONLY}
         file = sendable(os.path.abspath(split_target(self.target)[0]))
-        return msgspec.structs.replace(described(inputs, values, output), file=file)
+        return msgspec.structs.replace(new_description(inputs, values, output), file=file)
 
 
 def run_command(

@@ -14,7 +14,7 @@ from aiomr.protocol.model import JobStatus
 from aiomr.runners.base import JobListener, Runner, Submission, require_success
 from aiomr.storage import File, Output
 from aiomr.storage.context import is_in_store
-from aiomr.submit.description import describe
+from aiomr.submit.description import describe_job
 from aiomr.submit.inputs import ResolvedInput
 from aiomr.submit.plan import DEFAULT_TASK_TIMEOUT, Capacity, new_job_id, plan, with_settings
 from aiomr.submit.preparation import PreparedJob
@@ -211,7 +211,7 @@ class _Execution:
                 options.speculation,
                 options.task_timeout or DEFAULT_TASK_TIMEOUT,
                 detach,
-                await in_thread(partial(describe, prepared, is_pass, cache_misses)),
+                await in_thread(partial(describe_job, prepared, is_pass, cache_misses)),
             )
             return await self._runner.run(submission, self._listener)
 

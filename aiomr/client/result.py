@@ -53,7 +53,7 @@ class Result(BaseResult):
         return self._location.records
 
     def __bool__(self) -> bool:
-        """True even when it is empty, as it was before it had a length."""
+        """Always true, even when it is empty."""
         return True
 
     def head(self, n: int = 10) -> list[Pair]:

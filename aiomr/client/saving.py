@@ -16,7 +16,7 @@ from aiomr.tasks.spec import SKIPPED, SaveStage
 
 
 class Save(Job):
-    """Its tasks are the engine's own."""
+    """It needs no hooks, since its `SaveStage` tells the tasks what to do."""
 
 
 class SaveRequest(NamedTuple):
@@ -55,6 +55,8 @@ def _names(location: ResultLocation) -> list[str]:
 
 
 def _layout(location: ResultLocation) -> dict[str, Any]:
+    """What `tasks.commit.gather` wrote in the original's manifest, for the copy's to say the same."""
+
     def folders(location: ResultLocation) -> dict[str, Any]:
         return {"partition_columns": location.partition_columns} if location.partition_columns else {}
 

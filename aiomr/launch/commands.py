@@ -82,7 +82,7 @@ async def _starting(listen: str | None, key: KeyPath, display: Display) -> Async
     """A new cluster that is interrupted, or that gets no worker, is taken down again."""
     with locked_record() as record:
         head = Head()
-        head.refuse_stranger()
+        head.refuse_other_coordinator()
         is_new = not (head.process.is_running() or record.hosts)
         address = "" if listen is None else str(Address.parse(listen))
         key_path = str(Key.find(key, create=True).path) if key or is_new else record.key

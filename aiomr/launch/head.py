@@ -43,7 +43,7 @@ class Head:
         self.process = Detached(launch_directory(), "coordinator")
         self._client: CoordinatorClient | None = None
 
-    def refuse_stranger(self) -> None:
+    def refuse_other_coordinator(self) -> None:
         if (found := announced(this_allocation())) and not self.process.is_running():
             raise UsageError(
                 f"A coordinator that `aiomr up` did not start is running here, at {found[0]}.",

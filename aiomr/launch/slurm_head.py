@@ -54,14 +54,16 @@ def main(listen: str, key: str, nodes: str) -> None:
 
 
 def _appears(file: Path, coordinator: subprocess.Popen[bytes]) -> bool:
-    """It does not if `up` has been killed."""
+    """Wait for a file that `up` writes. It never comes if `up` has been killed."""
     deadline = time.monotonic() + START_TIMEOUT + COMMAND_TIMEOUT
-    while not file.exists() and time.monotonic() < deadline and _goes_on(coordinator, CHECK_INTERVAL / 4):
+    pause = CHECK_INTERVAL / 4
+    while not file.exists() and time.monotonic() < deadline and _still_running(coordinator, pause):
         pass
     return file.exists()
 
 
-def _goes_on(coordinator: subprocess.Popen[bytes], pause: float = CHECK_INTERVAL) -> bool:
+def _still_running(coordinator: subprocess.Popen[bytes], pause: float = CHECK_INTERVAL) -> bool:
+    """Wait for `pause`. False if a signal has come, or the coordinator has ended."""
     return not _stopping.wait(pause) and coordinator.poll() is None
 
 
@@ -69,7 +71,7 @@ def _run_step(directory: Path, nodes: str, coordinator: subprocess.Popen[bytes])
     with (directory / SLURM_LOG).open("wb") as log:
         command = srun_command(directory, f"--nodes={nodes}", f"--ntasks={nodes}")
         step = subprocess.Popen(command, stdout=log, stderr=log)
-    while step.poll() is None and _goes_on(coordinator):
+    while step.poll() is None and _still_running(coordinator):
         pass
     with suppress(OSError):
         (directory / STOP_FILE).touch()  # a signal would make srun kill them before they had cleaned up
@@ -81,7 +83,7 @@ def _run_step(directory: Path, nodes: str, coordinator: subprocess.Popen[bytes])
 def _watch_job(directory: Path, coordinator: subprocess.Popen[bytes]) -> None:
     """While there are workers the job is running, so Slurm is not asked."""
     job, pause = (directory / JOB_FILE).read_text(), CHECK_INTERVAL
-    while _goes_on(coordinator, pause):
+    while _still_running(coordinator, pause):
         with suppress(AiomrError):  # Slurm's controller may be restarting
             if uvloop.run(_has_workers()):
                 pause = 5 * CHECK_INTERVAL

@@ -70,7 +70,7 @@ class Runner(Protocol):
     async def open(self) -> None: ...
 
     def expect_pyarrow(self) -> None:
-        """A job that uses it is being prepared. Any thread may call this."""
+        """A job that uses pyarrow is being prepared. Any thread may call this."""
         return None
 
     async def capacity(self, job_name: str, listener: JobListener) -> Capacity:
@@ -96,6 +96,7 @@ class Runner(Protocol):
         """Also called if `open` has failed."""
 
 
+# What the scheduler says when a user cancels. These give no reason, so they are not repeated.
 _PLAIN_CANCELLATIONS = "The job was cancelled.", "The workflow was cancelled."
 
 

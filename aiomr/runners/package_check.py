@@ -10,6 +10,7 @@ from aiomr.packages.distributions import describe_module, normalized, places_of,
 from aiomr.protocol.model import WorkerInfo
 from aiomr.protocol.packages import FindModules, ModulesFound
 from aiomr.submit.bundle.local_modules import distribution_directories, is_installed
+from aiomr.submit.staging import Notify
 from aiomr.submit.threads import in_thread
 from aiomr.tasks.visibility import INSTALL_HINT
 from aiomr.units import some_of
@@ -32,7 +33,7 @@ class PackageCheck:
         required: Collection[str],
         brought: Collection[str],
         workers: list[WorkerInfo],
-        notify: Callable[[str], None],
+        notify: Notify,
     ) -> None:
         """Loading the job imports `required`. Its environment has the packages in `brought`."""
         tops = [top for top in third_party(modules) if any((w.id, top) not in self._agreed for w in workers)]

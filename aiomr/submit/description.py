@@ -19,12 +19,12 @@ _SECRET = re.compile(
 )
 
 
-def describe(prepared: PreparedJob, is_pass: bool, cache_misses: str | None) -> Description:
+def describe_job(prepared: PreparedJob, is_pass: bool, cache_misses: str | None) -> Description:
     job, options = prepared.program.job, prepared.options
     destination = "temporary" if is_pass or options.output is None else None
     if options.is_printed and not is_pass:
         destination = "standard output"
-    return described(
+    return new_description(
         [file.name for input in prepared.inputs for file in input.files],
         {name: getattr(job, name) for name in parameters(type(job))},
         destination or (prepared.destination.url if prepared.destination else ""),
@@ -32,7 +32,7 @@ def describe(prepared: PreparedJob, is_pass: bool, cache_misses: str | None) -> 
     )
 
 
-def described(
+def new_description(
     inputs: list[str], values: Mapping[str, Any], destination: str, cache_misses: str | None = None
 ) -> Description:
     """The value of a parameter that is named like a secret is left out."""

@@ -62,7 +62,7 @@ class ResultLocation(Struct):
     def side(self, name: str) -> "ResultLocation":
         if name in self.sides:
             return self.sides[name]
-        if name == SKIPPED:  # nothing was
+        if name == SKIPPED:  # nothing was skipped, so it is empty
             return self._new_side(name, {}, None, None)
         raise UsageError(
             f"{self.job_name} has no side output {name!r:.80}.",

@@ -36,6 +36,7 @@ _HOOKS = {
     "reduce_setup": "",
     "reduce_cleanup": "",
 }
+# `Job` does not define these, since a job written for 0.1 may have helpers with the same names.
 _NEWER_HOOKS = {"map_batch": "pairs", "map_table": "table", "reduce_table": "table", "process_setup": ""}
 MAX_CONCURRENCY = 10_000
 _OPTIONAL_HOOKS = ("combine", "reduce", "partition")
@@ -54,7 +55,7 @@ _CONFLICTS = [
     ("sort_values", "combine", "A combiner would merge the values that are to be sorted."),
 ]
 _JOB_ATTRIBUTES = [name for name in vars(Job) if not name.startswith("_")]
-_NEWER_ATTRIBUTES = ("side_outputs",)  # a name like these may be a released job's own
+_NEWER_ATTRIBUTES = ("side_outputs",)  # a job written for 0.1 may have its own use for a similar name
 MAX_SIDE_OUTPUTS = 100
 _SIDE_NAME = re.compile(r"(?!aiomr-)[A-Za-z0-9][\w-]{0,99}", re.ASCII)
 _RESERVED_SIDE_NAMES = SKIPPED, "success", "publishing", "delta_log", "metadata", "common_metadata"
@@ -235,7 +236,7 @@ def _check_misspellings(job: Job, hooks: Hooks) -> None:
     used = {name for owner in owners for value in vars(owner).values() for name in names_in(value)}
     is_new = hooks.map != "map" or hooks.is_async or hooks.uses_tables or hooks.has_process_setup
     known = [name for name in _JOB_ATTRIBUTES if name not in _NEWER_ATTRIBUTES]
-    # Only where a released job can hardly have had such a name for a use of its own.
+    # The newer names count only where a job written for 0.1 is unlikely to have its own use for them.
     known += MAP_HOOKS[1:] * (hooks.map == "map" and not has_own(job, "map"))
     known += ["reduce_table"] * (not hooks.reduce) + ["process_setup", "batch_size", "concurrency"] * is_new
     for name, value in members.items():

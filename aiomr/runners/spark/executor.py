@@ -43,7 +43,7 @@ class ExecutorReport(NamedTuple):
     report: Report
     printed: str
     retries: int
-    digests: str = ""  # of a reducer: one hash over the digests of the map outputs that it read
+    map_digest: str = ""  # of a reducer: one hash over the digests of the map outputs that it read
 
 
 class ExecutorFailure(msgspec.Struct):
@@ -89,9 +89,9 @@ class SparkTasks:
                         assembler.add(record)
                     else:
                         yield record
-            sources, digest = assembler.sources(self.maps), assembler.digests()
+            sources, digest = assembler.sources(self.maps), assembler.map_digest()
             result = self._attempt("reduce", index, directory, sources=sources, map_digest=digest)
-            yield result._replace(digests=digest)
+            yield result._replace(map_digest=digest)
 
     def rewrite(self, numbered: tuple[int, bytes]) -> ExecutorReport:
         with _new_directory() as directory:

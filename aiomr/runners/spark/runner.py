@@ -102,15 +102,15 @@ class SparkRunner(Runner):
         spec = submission.spec
         for report in reports:
             _log_task_output(listener, report.attempt, report.printed)
-        maps, reduces = ([o.report for o in reports if o.attempt.kind == kind] for kind in ("map", "reduce"))
+        maps, reduces = ([r.report for r in reports if r.attempt.kind == kind] for kind in ("map", "reduce"))
         pipeline = JobPipeline(spec, submission.program, submission.scratch, self.stager.storage)
-        publish = partial(pipeline.publish, maps, reduces, failed_attempts=sum(o.retries for o in reports))
+        publish = partial(pipeline.publish, maps, reduces, failed_attempts=sum(r.retries for r in reports))
         with failing_job(spec.name):
             published = await in_thread(publish)
             while not isinstance(published, JobStatus):
                 tasks = SparkTasks(spec.id, 0, bundle, 0, 0, submission.task_timeout)
                 rewritten = await self._collect(spec, partial(self._rewrites, tasks, published), listener)
-                published = await in_thread(partial(publish, [o.report for o in rewritten]))
+                published = await in_thread(partial(publish, [r.report for r in rewritten]))
         return published
 
     def _rewrites(self, tasks: SparkTasks, work: list[bytes]) -> Any:
@@ -145,7 +145,7 @@ class SparkRunner(Runner):
                 spec.task_gpus,
             )
             reports = await self._run_once(spec, tasks, listener)
-            if len({report.digests for report in reports if report.attempt.kind == "reduce"}) <= 1:
+            if len({report.map_digest for report in reports if report.attempt.kind == "reduce"}) <= 1:
                 return sorted(reports, key=lambda report: report.attempt)
             listener.notice(f"Spark reran a map of {spec.name}, and its output differed. Starting again.")
         raise JobFailed(

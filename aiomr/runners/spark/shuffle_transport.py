@@ -62,7 +62,7 @@ class RunAssembler:
                 raise ClusterError(f"Spark did not deliver the run of map {index} exactly once.")
         return [RunLocation(index, 0, self._path, self._extents[index]) for index in range(maps)]
 
-    def digests(self) -> str:
+    def map_digest(self) -> str:
         """Reducers that differ in this have read different outputs of the same map."""
         return combined_digest(self._digests[index] for index in sorted(self._digests))
 

@@ -19,7 +19,7 @@ from aiomr.packages.distributions import owners_of, places_of, third_party
 from aiomr.runs.definition_pickler import source_of
 from aiomr.submit.bundle.local_modules import imports_in, is_installed
 from aiomr.submit.bundle.module_changes import initial_values, origin_of
-from aiomr.submit.bundle.process_settings import settings_after_loading, settings_before_loading
+from aiomr.submit.bundle.process_settings import CanSend, settings_after_loading, settings_before_loading
 from aiomr.submit.cache.fingerprint import Fingerprinter, digest_of
 from aiomr.tasks import process_settings as apply
 
@@ -69,7 +69,7 @@ def _version_of_files(place: Path, directory_version: int) -> str:
 
 
 def process_settings(
-    source_lines: Iterable[str], can_send: Any, modules: set[str]
+    source_lines: Iterable[str], can_send: CanSend, modules: set[str]
 ) -> Iterator[tuple[str, Any]]:
     """The settings that travel with a job and can change its results, where they are not the defaults.
 

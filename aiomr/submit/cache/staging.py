@@ -30,7 +30,7 @@ async def staged_cache(
         raise cannot_detach(f"the workers cannot see the cache {keys.url}")
     notify(f"The workers cannot see the cache {keys.url}, so its entries are copied to them and back.")
     temporary = await stager.temporary()
-    home, staged = (CacheFolder(url, keys.folder, stager.storage) for url in (keys.url, temporary.url))
+    local, staged = (CacheFolder(url, keys.folder, stager.storage) for url in (keys.url, temporary.url))
     if isinstance(spec.stage, RestoreStage):
         names = {writer.entry for writer in spec.stage.writers}
     else:
@@ -38,12 +38,12 @@ async def staged_cache(
             n for kind in keys.keys for at in range(len(keys.keys[kind])) for n in keys.entries(kind, at)
         }
     try:
-        await _copy_entries(await in_thread(lambda: list(filter(None, map(home.find, names)))), home, staged)
+        await _copy_entries(await in_thread(lambda: list(filter(None, map(local.find, names)))), local, staged)
         before = await in_thread(lambda: _entries(staged))
         try:
             yield replace(spec, cache=replace(keys, url=temporary.url))
         finally:
-            await to_completion(_bring_back(before, staged, home))
+            await to_completion(_bring_back(before, staged, local))
     finally:
         await to_completion(in_thread(temporary.close))
 
@@ -55,8 +55,8 @@ async def _is_shared(url: str, stager: Stager) -> bool:
         return True
 
 
-async def _bring_back(before: set[File], staged: CacheFolder, home: CacheFolder) -> None:
-    await _copy_entries(list(await in_thread(lambda: _entries(staged)) - before), staged, home)
+async def _bring_back(before: set[File], staged: CacheFolder, local: CacheFolder) -> None:
+    await _copy_entries(list(await in_thread(lambda: _entries(staged)) - before), staged, local)
 
 
 def _entries(folder: CacheFolder) -> set[File]:
