@@ -87,7 +87,8 @@ def put(client: DfsClient, sources: list[str], target: str, overwrite: bool, qui
             raise UsageError(f"Two sources would both become {url_of(path)}.", "Put them one at a time.")
         plans[require_permanent(path)] = None if text == "-" else transfer.LocalTree.scan(Path(text))
     for path, source in plans.items():
-        with TransferProgress(url_of(path), sum(source.files.values()) if source else None, quiet) as progress:
+        size = sum(source.files.values()) if source else None
+        with TransferProgress(url_of(path), size, quiet) as progress:
             transfer.put(client, source or sys.stdin.buffer, path, overwrite, progress.advance)
         progress.print_summary("Stored", len(source.files) if source else 1, f"as {url_of(path)}")
 

@@ -38,7 +38,8 @@ async def staged_cache(
             n for kind in keys.keys for at in range(len(keys.keys[kind])) for n in keys.entries(kind, at)
         }
     try:
-        await _copy_entries(await in_thread(lambda: list(filter(None, map(local.find, names)))), local, staged)
+        found = await in_thread(lambda: list(filter(None, map(local.find, names))))
+        await _copy_entries(found, local, staged)
         before = await in_thread(lambda: _entries(staged))
         try:
             yield replace(spec, cache=replace(keys, url=temporary.url))
