@@ -142,10 +142,8 @@ def _bind_workflow(main: Any, texts: dict[str, str]) -> Workflow:
     refuse_unknown(texts, known, main.__name__, "after a `*`, as in `main(client, inputs, *, size=3)`")
     values = {}
     for name, parameter in known.items():
-        inferred = str if parameter.default in (parameter.empty, None) else type(parameter.default)
-        annotation = inferred if parameter.annotation is parameter.empty else parameter.annotation
         if name in texts:
-            values[name] = _convert(name, texts[name], annotation, main.__globals__)
+            values[name] = _convert(name, texts[name], _type_of(parameter), main.__globals__)
         elif parameter.default is parameter.empty:
             raise UsageError(
                 f"{main.__name__} needs the parameter {name!r}.", f"Set it with -p {name}=VALUE."
@@ -158,6 +156,15 @@ def _bind_workflow(main: Any, texts: dict[str, str]) -> Workflow:
             f"Write `async def {main.__name__}(client, inputs, *, name=default)`.",
         ) from None
     return partial(main, **values)
+
+
+def _type_of(parameter: inspect.Parameter) -> Any:
+    """Its annotation, or else the type of its default."""
+    if parameter.annotation is not parameter.empty:
+        return parameter.annotation
+    if parameter.default is parameter.empty or parameter.default is None:
+        return str
+    return Path if isinstance(parameter.default, Path) else type(parameter.default)
 
 
 def _convert(name: str, text: str, annotation: Any, namespace: dict[str, Any]) -> Any:

@@ -156,6 +156,19 @@ def test_a_workflow_gets_its_parameters_and_its_result_is_saved_or_printed(share
     assert shared_cluster.run("submit", f"{job}:Double", "-", input="4").stdout == "0\t8\n"
 
 
+def test_a_workflows_parameter_without_an_annotation_takes_its_defaults_type(shared_cluster, tmp_path):
+    job = write_job(
+        tmp_path,
+        """
+        from pathlib import Path
+        async def main(client, inputs, *, table=Path("old.txt"), times=1, label=None):
+            print("given", table.stem, times + 1, label.upper())
+        """,
+    )
+    done = shared_cluster.run("submit", job, "-p", "table=new.txt", "-p", "times=2", "-p", "label=x")
+    assert "given new 3 X" in done.stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("place", ["--local", "--inline", "--connect"])
 def test_an_interrupt_cancels_the_job_and_leaves_nothing(shared_cluster, tmp_path, place, number):
