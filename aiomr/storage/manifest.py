@@ -126,14 +126,6 @@ def named(entries: Iterable[Entry], name: str) -> Entry | None:
     return next((entry for entry in entries if entry.url.endswith(name) and entry.name == name), None)
 
 
-def is_published(backend: Backend, url: str, job_id: str) -> bool:
-    try:
-        manifest = load(backend, backend.stat(join(url, SUCCESS)))
-    except Replaced:
-        return is_published(backend, url, job_id)
-    return manifest is not None and manifest["job"] == job_id
-
-
 def find_published(backend: Backend, url: str, entries: Sequence[Entry]) -> Manifest | None:
     """The manifest among a directory's entries. Refuses an output that is not yet whole."""
     if manifest := load(backend, named(entries, SUCCESS)):

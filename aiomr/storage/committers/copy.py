@@ -25,6 +25,7 @@ from aiomr.storage import manifest as manifests
 from aiomr.storage import output_checks
 from aiomr.storage.backend import Backend, File, discarded, inner_staging_url, is_staging_area, join
 from aiomr.storage.committer import OutputCommitter, Part
+from aiomr.storage.committers.base import BaseCommitter
 from aiomr.storage.manifest import PUBLISHING, SUCCESS, Manifest
 from aiomr.storage.owner import Owner
 from aiomr.storage.retries import tries
@@ -68,11 +69,9 @@ class _Plan(msgspec.Struct):
     success: str
 
 
-class CopyCommitter(OutputCommitter):
+class CopyCommitter(BaseCommitter[CopyBackend]):
     def __init__(self, backend: CopyBackend, url: str, job_id: str) -> None:
-        self._backend = backend
-        self._url = url
-        self._job_id = job_id
+        super().__init__(backend, url, job_id)
         self._staging_area = inner_staging_url(url, job_id)
 
     def sweep(self) -> None:
@@ -114,21 +113,15 @@ class CopyCommitter(OutputCommitter):
     def open(self, part: Part) -> BinaryIO:
         return self._backend.open(File(self._staged(part.token), part.name, part.size, ""))
 
-    def publish(self, parts: Sequence[Part], manifest: Manifest) -> None:
-        if not self._is_published():
-            try:
-                self._apply(self._agreed_plan(parts, manifest))
-            except (OSError, DataError):
-                if not self._is_published():  # by another attempt, which would explain any failure
-                    raise
-        self._clear()
-
     def discard(self) -> None:
         """Once there is a plan the older output may be partly gone, so this finishes publishing instead."""
         if (plan := self._read("plan", _Plan)) and not self._is_published():
             with suppress(DataError, FileNotFoundError):  # `_PUBLISHING` tells readers that it is not whole
                 self._apply(plan)
         self._clear()
+
+    def _put_in_place(self, parts: Sequence[Part], manifest: Manifest) -> None:
+        self._apply(self._agreed_plan(parts, manifest))
 
     def _agreed_plan(self, parts: Sequence[Part], manifest: Manifest) -> _Plan:
         try:
@@ -189,13 +182,8 @@ class CopyCommitter(OutputCommitter):
             backend.remove(self._staged(name))
         backend.for_each(backend.remove, [entry.url for entry in backend.children(self._staging_area)])
         backend.prune(self._staging_area)
-        if (marker := backend.stat(join(self._url, PUBLISHING))) and self._is_published():
-            with suppress(manifests.Replaced):
-                if (manifests.load(backend, marker) or {}).get("job") == self._job_id:
-                    backend.remove(marker.url)
-
-    def _is_published(self) -> bool:
-        return manifests.is_published(self._backend, self._url, self._job_id)
+        if marker := self._leftover_marker():
+            backend.remove(marker.url)
 
     def _require_unpublished(self) -> None:
         self._require_staging_area()

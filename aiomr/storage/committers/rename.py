@@ -36,6 +36,7 @@ from aiomr.storage.backend import (
     staging_url,
 )
 from aiomr.storage.committer import OutputCommitter, Part
+from aiomr.storage.committers.base import BaseCommitter
 from aiomr.storage.manifest import SUCCESS, Manifest
 from aiomr.storage.owner import Owner
 
@@ -86,11 +87,9 @@ class RenameBackend(Backend):
         return RenameCommitter(self, url, job_id)
 
 
-class RenameCommitter(OutputCommitter):
+class RenameCommitter(BaseCommitter[RenameBackend]):
     def __init__(self, backend: RenameBackend, url: str, job_id: str) -> None:
-        self._backend = backend
-        self._url = url
-        self._job_id = job_id
+        super().__init__(backend, url, job_id)
         self._staging_area = staging_url(url, job_id)
         self._closed = f"{self._staging_area}.closed"
         self._new = join(self._staging_area, "new")
@@ -146,20 +145,6 @@ class RenameCommitter(OutputCommitter):
             raise output_checks.lost_part(self._url, part.name, part.size)
         return self._backend.open(entry.as_file(part.name))
 
-    def publish(self, parts: Sequence[Part], manifest: Manifest) -> None:
-        if not self._is_published():
-            try:
-                self._assemble(parts, manifest)
-                try:
-                    self._move_old_output_aside(parts)
-                except manifests.Replaced:  # another attempt has just moved it
-                    self._move_old_output_aside(parts)
-                self._backend.rename(self._new, self._url)
-            except (OSError, DataError):
-                if not self._is_published():  # by another attempt, which would explain any failure
-                    raise
-        self.discard()
-
     def discard(self) -> None:
         backend, closed = self._backend, self._closed
         try:
@@ -175,8 +160,16 @@ class RenameCommitter(OutputCommitter):
             backend.sync([split(self._url)[0]])  # the rename must not be lost once the old files are
         backend.remove(closed)
 
-    def _is_published(self) -> bool:
-        return manifests.is_published(self._backend, self._url, self._job_id)
+    def _put_in_place(self, parts: Sequence[Part], manifest: Manifest) -> None:
+        self._assemble(parts, manifest)
+        try:
+            self._move_old_output_aside(parts)
+        except manifests.Replaced:  # another attempt has just moved it
+            self._move_old_output_aside(parts)
+        self._backend.rename(self._new, self._url)
+
+    def _clear(self) -> None:
+        self.discard()
 
     def _assemble(self, parts: Sequence[Part], manifest: Manifest) -> None:
         backend = self._backend

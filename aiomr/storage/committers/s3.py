@@ -18,7 +18,8 @@ from aiomr.errors import DataError
 from aiomr.storage import manifest as manifests
 from aiomr.storage import output_checks
 from aiomr.storage.backend import Backend, inner_staging_url, join, staging_url
-from aiomr.storage.committer import OutputCommitter, Part
+from aiomr.storage.committer import Part
+from aiomr.storage.committers.base import BaseCommitter
 from aiomr.storage.committers.s3_staging import CommitPlan, CommitState, S3StagingArea
 from aiomr.storage.manifest import PUBLISHING, SUCCESS, Manifest
 from aiomr.storage.owner import Owner
@@ -31,12 +32,10 @@ CLOCK_ERROR = 15  # how far it may be ahead
 DELETE_BATCH = 200
 
 
-class S3Committer(OutputCommitter):
+class S3Committer(BaseCommitter[Backend]):
     def __init__(self, backend: Backend, client: S3Client, url: str, job_id: str) -> None:
-        self._backend = backend
+        super().__init__(backend, url, job_id)
         self._client = client
-        self._url = url
-        self._job_id = job_id
         self._staging = S3StagingArea(backend, client, inner_staging_url(url, job_id))
 
     def sweep(self) -> None:
@@ -58,37 +57,28 @@ class S3Committer(OutputCommitter):
     def open(self, part: Part) -> BinaryIO:
         return self._staging.open(self._upload_of(part))
 
-    def publish(self, parts: Sequence[Part], manifest: Manifest) -> None:
-        if not self._is_published():
-            try:
-                self._apply_plan(self._commit_plan(parts, manifest))
-            except (OSError, DataError):
-                if not self._is_published():  # by another attempt, which would explain any failure
-                    raise
-        self._clear()
-
     def discard(self) -> None:
         """Once there is a plan the older output may be partly gone, so this finishes publishing instead."""
         beside = S3StagingArea(
             self._backend, self._client, staging_url(self._url, self._job_id), marker="state"
         )
         with suppress(PermissionError):
-            if beside.exists():  # as release 0.1.0 had it
+            if beside.exists():  # release 0.1.0 staged beside the output
                 self._staging = beside
         state = self._staging.update(lambda state: setattr(state, "discarded", not state.plan))
         if state and state.plan and not self._is_published():
             with suppress(DataError):  # it never will be whole, and `_PUBLISHING` tells readers so
-                self._apply_plan(state)
+                self._apply(state)
         self._clear()
 
-    def _is_published(self) -> bool:
-        return manifests.is_published(self._backend, self._url, self._job_id)
+    def _put_in_place(self, parts: Sequence[Part], manifest: Manifest) -> None:
+        self._apply(self._agreed_plan(parts, manifest))
 
     def _upload_of(self, part: Part) -> MultipartUpload:
         mark, _, upload_id = part.token.partition(":")
         return MultipartUpload(join(self._url, part.name), upload_id, mark, part.size)
 
-    def _commit_plan(self, parts: Sequence[Part], manifest: Manifest) -> CommitState:
+    def _agreed_plan(self, parts: Sequence[Part], manifest: Manifest) -> CommitState:
         def decide(state: CommitState) -> None:
             state.plan = state.plan or self._make_plan(parts, manifest, state.overwrite)
 
@@ -118,7 +108,7 @@ class S3Committer(OutputCommitter):
         if not upload.pieces(self._client):
             raise self._lost(upload)
 
-    def _apply_plan(self, state: CommitState) -> None:
+    def _apply(self, state: CommitState) -> None:
         plan = state.plan
         assert plan
         success = self._client.head(url := join(self._url, SUCCESS))
@@ -205,11 +195,8 @@ class S3Committer(OutputCommitter):
         )
 
     def _clear(self) -> None:
-        marker = self._backend.stat(join(self._url, PUBLISHING))
-        if marker and self._is_published():
-            with suppress(manifests.Replaced):
-                if (manifests.load(self._backend, marker) or {}).get("job") == self._job_id:
-                    self._delete_unless_changed(marker.url, marker.version)
+        if marker := self._leftover_marker():
+            self._delete_unless_changed(marker.url, marker.version)
         self._staging.clear()
 
     def _delete_unless_changed(self, url: str, etag: str) -> None:
