@@ -1,6 +1,6 @@
 """Checks that an output may be written or replaced, and the errors for when it cannot be published."""
 
-from aiomr.errors import DataError
+from aiomr.errors import DataError, UsageError
 from aiomr.storage import manifest as manifests
 from aiomr.storage.backend import Backend, Entry, is_staging_area
 from aiomr.storage.manifest import PUBLISHING, SUCCESS
@@ -20,7 +20,7 @@ def older_files(backend: Backend, url: str, overwrite: bool) -> dict[str, Entry]
     if entry.kind != "directory":
         raise OutputConflict(f"The output {url} exists and is a {entry.kind}, not a directory.", _ELSEWHERE)
     entries = [e for e in backend.children(url) if backend.publishes_atomically or not is_staging_area(e)]
-    if all(_is_phantom(backend, entry) for entry in entries):
+    if all(_is_empty_folder(backend, entry) for entry in entries):
         _require_permission(backend, url)
         return {}
     markers = (manifests.load(backend, manifests.named(entries, name)) for name in (SUCCESS, PUBLISHING))
@@ -35,7 +35,7 @@ def older_files(backend: Backend, url: str, overwrite: bool) -> dict[str, Entry]
     kinds = dict.fromkeys(manifests.folders_of(ours), "directory") | dict.fromkeys(ours, "file")
     contents = manifests.contents(backend, url, entries, ours)
     for name, entry in contents.items():
-        if entry.kind != kinds.get(name) and not _is_phantom(backend, entry):
+        if entry.kind != kinds.get(name) and not _is_empty_folder(backend, entry):
             raise OutputConflict(
                 f"The output {url} exists and holds {name}, which aiomr did not write.", _ELSEWHERE
             )
@@ -56,7 +56,7 @@ def _require_permission(backend: Backend, url: str) -> None:
         ) from None
 
 
-def _is_phantom(backend: Backend, entry: Entry) -> bool:
+def _is_empty_folder(backend: Backend, entry: Entry) -> bool:
     """Whether it is an object store's folder with no object in it."""
     return (
         not backend.publishes_atomically and entry.kind == "directory" and not backend.holds_files(entry.url)
@@ -69,6 +69,14 @@ def replaceable_files(backend: Backend, url: str, overwrite: bool) -> dict[str, 
         return older_files(backend, url, overwrite)
     except OutputConflict as error:
         raise DataError(f"{error.message} It appeared or changed while the job ran.", error.hint) from None
+
+
+def whole_bucket(url: str) -> UsageError:
+    return UsageError(f"The output {url} is a whole bucket.", f"Name a directory in it, such as {url}/out.")
+
+
+def written_by_another(url: str, file_url: str) -> DataError:
+    return DataError(f"Cannot publish {url}: something else wrote {file_url} while the job ran.", _ELSEWHERE)
 
 
 def lost_part(url: str, name: str, size: int) -> DataError:

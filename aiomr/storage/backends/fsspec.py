@@ -16,6 +16,7 @@ from aiomr.storage.backend import Entry, File, join, split
 from aiomr.storage.buffered_writer import closing_writer
 from aiomr.storage.committer import OutputCommitter
 from aiomr.storage.committers.copy import CopyBackend
+from aiomr.storage.output_checks import whole_bucket
 from aiomr.storage.range_reader import open_ranged
 
 if TYPE_CHECKING:
@@ -67,9 +68,7 @@ class FsspecBackend(CopyBackend):
     def committer(self, url: str, job_id: str) -> OutputCommitter:
         with self._using(url) as (_, path):
             if "/" not in path.rstrip("/"):
-                raise UsageError(
-                    f"The output {url} is a whole bucket.", f"Name a directory in it, such as {url}/out."
-                )
+                raise whole_bucket(url)
         return super().committer(url, job_id)
 
     @contextmanager

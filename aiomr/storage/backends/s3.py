@@ -8,11 +8,11 @@ from typing import BinaryIO
 from botocore.exceptions import BotoCoreError
 from urllib3.exceptions import HTTPError
 
-from aiomr.errors import UsageError
 from aiomr.storage.backend import Backend, Entry, File, changed, join
 from aiomr.storage.buffered_writer import closing_writer
 from aiomr.storage.committer import OutputCommitter
 from aiomr.storage.committers.s3 import S3Committer
+from aiomr.storage.output_checks import whole_bucket
 from aiomr.storage.range_reader import Body, open_ranged
 from aiomr.storage.s3_client import CONNECTIONS, ConditionFailed, S3Client, Undisclosed, parse, quoted
 from aiomr.storage.s3_upload import MultipartUpload, MultipartWriter
@@ -95,7 +95,5 @@ class S3Backend(Backend):
 
     def committer(self, url: str, job_id: str) -> OutputCommitter:
         if not parse(url)[1]:
-            raise UsageError(
-                f"The output {url} is a whole bucket.", f"Name a directory in it, such as {url}/out."
-            )
+            raise whole_bucket(url)
         return S3Committer(self, self._client, url, job_id)

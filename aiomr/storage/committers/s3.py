@@ -113,7 +113,7 @@ class S3Committer(BaseCommitter[Backend]):
         assert plan
         success = self._client.head(url := join(self._url, SUCCESS))
         if success and quoted(success["ETag"]) != plan.replaces.get(url):
-            raise self._conflict_error(url)
+            raise output_checks.written_by_another(self._url, url)
         self._complete(plan.publishing, plan)
         # Only the surplus is deleted: a new part may well have the ETag of the one that it replaces.
         surplus = sorted(plan.replaces.keys() - {url, *(u.url for u in (plan.publishing, *plan.parts))})
@@ -175,7 +175,7 @@ class S3Committer(BaseCommitter[Backend]):
             if upload.matches(head):
                 return
             if head and quoted(head["ETag"]) != plan.replaces.get(upload.url):
-                raise self._conflict_error(upload.url)
+                raise output_checks.written_by_another(self._url, upload.url)
             if not self._staging.exists():
                 break
             if pieces:
@@ -187,12 +187,6 @@ class S3Committer(BaseCommitter[Backend]):
 
     def _lost(self, upload: MultipartUpload) -> DataError:
         return output_checks.lost_part(self._url, upload.url.removeprefix(f"{self._url}/"), upload.size)
-
-    def _conflict_error(self, url: str) -> DataError:
-        return DataError(
-            f"Cannot publish {self._url}: something else wrote {url} while the job ran.",
-            "Choose another output, or move it away yourself.",
-        )
 
     def _clear(self) -> None:
         if marker := self._leftover_marker():
