@@ -11,12 +11,11 @@ from prometheus_client.registry import Collector
 from aiomr.coordinator.daemon import Coordinator
 from aiomr.dfs.protocol import Health
 from aiomr.protocol.messages import JobListing
-from aiomr.protocol.model import JobStateName, JobStatus, WorkerStatus
+from aiomr.protocol.model import JobStateName, JobStatus, WorkerStateName, WorkerStatus
 from aiomr.version import VERSION
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_WORKER_STATES = ("working", "draining", "set aside")
 _ATTEMPT_KINDS = ("failed", "lost", "backup")
 
 
@@ -54,7 +53,7 @@ def _by_state(states: Iterable[str], seen: Iterable[str]) -> dict[tuple[str, ...
 
 
 def _workers(workers: list[WorkerStatus]) -> Iterator[Metric]:
-    states = _by_state(_WORKER_STATES, (worker.state for worker in workers))
+    states = _by_state(get_args(WorkerStateName), (worker.state for worker in workers))
     yield _gauge("workers", "Connected workers.", ["state"], states)
     yield _gauge("slots", "Each worker's slots.", ["worker"], {(w.info.name,): w.info.slots for w in workers})
     yield _gauge(

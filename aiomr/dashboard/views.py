@@ -15,6 +15,7 @@ from aiomr.diagnosis.cache_use import cache_use
 from aiomr.protocol.diagnosis import read_evidence
 from aiomr.protocol.journal_entries import EndedEntry, EpochEntry, JournalEntry, StartedEntry, SubmittedEntry
 from aiomr.protocol.messages import JobListing, LogLine, WaitingJob
+from aiomr.scheduler.job_state import ATTEMPT_STATS
 from aiomr.version import VERSION
 
 View = dict[str, Any]
@@ -24,14 +25,8 @@ LOG_PAGES = 5
 
 _LISTED_STATS = (
     *("steps", "cached_steps", "map_tasks", "reduce_tasks", "cached_maps", "cached_reduces"),
-    *(
-        "failed_attempts",
-        "lost_attempts",
-        "backup_attempts",
-        "rerun_maps",
-        "skipped_records",
-        "skipped_files",
-    ),
+    *ATTEMPT_STATS,
+    *("skipped_records", "skipped_files"),
 )
 
 

@@ -15,6 +15,7 @@ from aiomr.protocol.users import User
 TaskKind = Literal["map", "reduce", "rewrite", "publish", "discard", "main"]
 Outcome = Literal["succeeded", "failed", "cancelled"]
 JobStateName = Literal["running", Outcome]
+WorkerStateName = Literal["working", "draining", "set aside"]
 Counters = dict[str, int | float]
 Stats = dict[str, int]
 ClusterId = Annotated[str, Meta(pattern=r"^[0-9a-f]{24}\Z")]  # names a store, and is safe in a file name
@@ -198,5 +199,5 @@ class JobStatus(Struct, frozen=True):
 
 class WorkerStatus(Struct, frozen=True):
     info: WorkerInfo
-    state: Literal["working", "draining", "set aside"]
+    state: WorkerStateName
     running: int  # attempts, of which one that takes several slots counts for each

@@ -8,7 +8,7 @@ from aiomr.scheduler.job_state import JobState
 from aiomr.scheduler.task_state import AttemptState, TaskState, WorkerState
 from aiomr.scheduler.worker_pool import WorkerPool
 
-SLOT_KINDS = ("map", "reduce", "rewrite")  # publish and discard tasks take no slot
+SLOT_KINDS = ("map", "reduce", "rewrite")  # publish, discard and main tasks take no slot
 
 
 class ClusterState:

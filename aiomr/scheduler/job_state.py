@@ -31,7 +31,7 @@ from aiomr.scheduler.phase import Phase
 from aiomr.scheduler.recent_rate import RecentRate
 from aiomr.scheduler.task_state import AcceptedAttempt, FailedAttempt, Resources, TaskState, WorkerState
 
-EVENT_STATS = ("failed_attempts", "lost_attempts", "backup_attempts", "rerun_maps")
+ATTEMPT_STATS = ("failed_attempts", "lost_attempts", "backup_attempts", "rerun_maps")
 
 
 class JobState:
@@ -65,7 +65,7 @@ class JobState:
         self.fetch_failures = FetchFailures()
         self.declines = Declines()
         self.counters = JobCounters()
-        self.events: Counter[str] = Counter()
+        self._attempt_stats: Counter[str] = Counter()
         self.open: dict[AttemptId, StartedEntry] = {}
         self.stopped: StoppedEntry | None = None
         self.failed_on: set[str] = set()  # the names of workers where its code has failed
@@ -185,9 +185,9 @@ class JobState:
             self.open[entry.attempt] = entry
             if entry.backup:
                 task.backups += 1
-                self.events["backup_attempts"] += 1
+                self._attempt_stats["backup_attempts"] += 1
             elif task.accepted:
-                self.events["rerun_maps"] += 1
+                self._attempt_stats["rerun_maps"] += 1
         elif isinstance(entry, EndedEntry):
             self._apply_end(self.open.pop(entry.attempt), entry)
         elif isinstance(entry, OutputCorruptEntry):
@@ -215,12 +215,12 @@ class JobState:
             assert end.report
             self._set_accepted(task, AcceptedAttempt(number, start.worker, start.local, end.report))
         elif end.verdict in ("failed", "lost"):
-            self.events[f"{end.verdict}_attempts"] += 1
+            self._attempt_stats[f"{end.verdict}_attempts"] += 1
         elif end.verdict == "declined" and start.backup:
             task.backups -= 1
-            self.events["backup_attempts"] -= 1
+            self._attempt_stats["backup_attempts"] -= 1
         elif end.verdict == "declined" and task.accepted:
-            self.events["rerun_maps"] -= 1
+            self._attempt_stats["rerun_maps"] -= 1
         if end.charge:
             cause = end.failure.cause if end.failure else "worker lost"
             task.failed_attempts += (FailedAttempt(number, start.worker, end.charge, cause),)
@@ -263,7 +263,7 @@ class JobState:
     def _stats(self) -> Stats:
         """A job that is restored whole from a cache reports the numbers of tasks that it stands for."""
         tasks = {"map_tasks": len(self.maps.tasks), "reduce_tasks": len(self.reduces.tasks)}
-        stats = tasks | self.counters.stats | {name: self.events[name] for name in EVENT_STATS}
+        stats = tasks | self.counters.stats | {name: self._attempt_stats[name] for name in ATTEMPT_STATS}
         return stats | {name: stats.get(name, 0) + count for name, count in self.step_stats.items()}
 
     def status(self, state: JobStateName = "running", waiting_for: str = "") -> JobStatus:

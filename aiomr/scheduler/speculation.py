@@ -123,9 +123,7 @@ def _straggler_reason(attempt: AttemptState, expected: float, time: float) -> st
     projected = _projected_seconds(attempt)
     if projected and projected > SLOW_FACTOR * expected and projected * (1 - attempt.fraction) > expected:
         return f"would take {projected:.1f} s where others take {expected:.1f} s"
-    if not projected and _barely_progressing(
-        attempt, expected, time
-    ):  # its records are too slow to give a rate soon
+    if not projected and _barely_progressing(attempt, expected, time):  # too slow to give a rate soon
         return f"has done {attempt.fraction:.0%} where others take {expected:.1f} s for all"
     if (
         attempt.worker.slow_until > time

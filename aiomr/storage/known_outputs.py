@@ -14,9 +14,7 @@ class _Folder(NamedTuple):
     """What a manifest says of one directory."""
 
     output: str
-    parts: dict[
-        str, Any
-    ]  # for each name in it, the manifest's entry of that part or of one below that folder
+    parts: dict[str, Any]  # for each name in it, the manifest's entry of that part or of one below it
     partition_columns: dict[str, str]
 
 

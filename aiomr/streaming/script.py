@@ -85,7 +85,7 @@ class Script:
         while not self._stdout.closed or self._process.poll() is None:
             yield from self._step()
         self._check_exit()
-        self._last_words()
+        self._drain_stderr()
         self.close()
 
     def close(self) -> None:
@@ -164,8 +164,8 @@ class Script:
         if self._reporter.take(data):
             self._note_progress()
 
-    def _last_words(self) -> None:
-        """What is in the pipe now. A process that the script left behind may never close it."""
+    def _drain_stderr(self) -> None:
+        """Read what is in the pipe now. A process that the script left behind may never close it."""
         with suppress(BlockingIOError):
             for _ in range(_LARGEST_PIPE // BLOCK + 1):
                 if not self._stderr.closed:
@@ -181,7 +181,7 @@ class Script:
             return
         self._exited = self._exited or time.monotonic()
         if code and self._exit_matters:
-            self._last_words()
+            self._drain_stderr()
             ending = f"exited with status {code}"
             if code < 0:
                 ending = f"was killed by signal {-code} ({signal.strsignal(-code)})"

@@ -50,12 +50,12 @@ class RunningAttempts:
         task.add_done_callback(partial(self._ended, attempt))
         self._running[attempt] = supervisor, task
 
-    def kill(self, is_doomed: Callable[[AttemptId], bool]) -> list[asyncio.Task[None]]:
+    def kill(self, matches: Callable[[AttemptId], bool]) -> list[asyncio.Task[None]]:
         """Returns the tasks that end once those attempts have cleaned up."""
         self._main_outcomes = {
-            id: outcome for id, outcome in self._main_outcomes.items() if not is_doomed(id)
+            id: outcome for id, outcome in self._main_outcomes.items() if not matches(id)
         }
-        tasks = [task for attempt, (_, task) in self._running.items() if is_doomed(attempt)]
+        tasks = [task for attempt, (_, task) in self._running.items() if matches(attempt)]
         for task in tasks:
             if not task.cancelling():  # a second cancel would interrupt the clean-up
                 task.cancel()

@@ -110,7 +110,7 @@ class TaskRunner:
             return Failure("crash", _describe_death(self._exit_code, self._stack()))
 
     def _stack(self) -> str:
-        if stack := crash_stack(Path(self._scratch)):
+        if stack := crash_stack(self._scratch):
             return f"Python stack (most recent call last):\n{stack}"
         if self.progress.stack:
             return f"Python stack when last seen (most recent call last):\n{self.progress.stack}"
