@@ -52,9 +52,7 @@ class RunningAttempts:
 
     def kill(self, matches: Callable[[AttemptId], bool]) -> list[asyncio.Task[None]]:
         """Returns the tasks that end once those attempts have cleaned up."""
-        self._main_outcomes = {
-            id: outcome for id, outcome in self._main_outcomes.items() if not matches(id)
-        }
+        self._main_outcomes = {id: outcome for id, outcome in self._main_outcomes.items() if not matches(id)}
         tasks = [task for attempt, (_, task) in self._running.items() if matches(attempt)]
         for task in tasks:
             if not task.cancelling():  # a second cancel would interrupt the clean-up
