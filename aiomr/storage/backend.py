@@ -6,6 +6,7 @@ Backends report trouble as `OSError`, with the URL as its filename.
 
 import errno
 import os
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -134,6 +135,15 @@ def split(url: str) -> tuple[str, str]:
     """The directory, with its final slash, and the name."""
     cut = url.rfind("/") + 1
     return url[:cut], url[cut:]
+
+
+def is_http(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def redacted(url: str) -> str:
+    """The URL as a message may show it. On a web server, the query and the user may hold a secret."""
+    return re.sub(r"^(\w+://)[^/]*@", r"\1", url.partition("?")[0]) if is_http(url) else url
 
 
 def staging_url(url: str, job_id: str) -> str:

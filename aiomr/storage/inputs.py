@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from aiomr.errors import DataError, UsageError
 from aiomr.storage import manifest
-from aiomr.storage.backend import Backend, Entry, File, changed, join, split
+from aiomr.storage.backend import Backend, Entry, File, changed, is_http, join, redacted, split
 from aiomr.storage.context import DEFAULT_STORAGE, StorageContext
 from aiomr.storage.hive import FolderColumn, folder_columns
 from aiomr.storage.known_outputs import KnownOutputs
@@ -58,7 +58,7 @@ def expand(pattern: Path, base: Path | None = None, storage: StorageContext = DE
         return backend.locate(sorted(_Search(backend).files(pattern, base), key=_sort_key))
     except OSError as error:
         raise UsageError(
-            f"Cannot read the input {error.filename or pattern}: {error.strerror or error}.",
+            f"Cannot read the input {error.filename or redacted(pattern)}: {error.strerror or error}.",
             "Check the path, and that you are allowed to read it.",
         ) from error
     except DataError as error:
@@ -111,10 +111,10 @@ class _Search:
         if entry := self._backend.stat(url):
             self._look_above(entry)
             return list(self._files_in(entry, pattern, len(pattern)))
-        wildcard = _WILDCARD.search(pattern)
+        wildcard = None if is_http(url) else _WILDCARD.search(pattern)
         if not wildcard:
             where = f" (looked for {url})" if is_local(url) and url != pattern else ""
-            raise UsageError(f"The input {pattern} does not exist{where}.", "Check the path.")
+            raise UsageError(f"The input {redacted(pattern)} does not exist{where}.", "Check the path.")
         start, _ = split(pattern[: wildcard.start()])
         steps = [step for step in pattern[len(start) :].split("/") if step]
         root = self._backend.stat(absolute(start, base))

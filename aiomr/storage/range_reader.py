@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from aiomr.dfs.client.seekable import Seekable
-from aiomr.storage.backend import File
+from aiomr.storage.backend import File, redacted
 from aiomr.storage.retries import QUICK_TRIES, tries
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class _RangeReader(Seekable):
     """Requests grow while reading is sequential, and start small again after a seek."""
 
     def __init__(self, file: File, fetch: Fetch, broken: tuple[type[Exception], ...]) -> None:
-        super().__init__(file.url, file.size)
+        super().__init__(redacted(file.url), file.size)
         self._fetch = fetch
         self._broken = broken
         self._request_size = BUFFER

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from aiomr.errors import UsageError
-from aiomr.storage.backend import Backend
+from aiomr.storage.backend import Backend, redacted
 from aiomr.storage.backends.local import LocalBackend
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
@@ -35,7 +35,7 @@ def _webhdfs() -> Backend:
 
 def _through_fsspec(url: str, scheme: str) -> Backend:
     def refusal(reason: str, hint: str) -> UsageError:
-        return UsageError(f"Cannot use {url}: {reason}.", hint)
+        return UsageError(f"Cannot use {redacted(url)}: {reason}.", hint)
 
     if scheme in _SCHEME_HINTS:
         raise refusal("aiomr reaches that storage by another scheme", _SCHEME_HINTS[scheme])

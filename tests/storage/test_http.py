@@ -3,13 +3,14 @@
 import asyncio
 import gzip
 import threading
+import traceback
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from aiohttp import web
+from aiohttp import test_utils, web
 
 from aiomr import Input, Job, Parquet, UsageError
 from aiomr.storage import Output, expand
@@ -49,3 +50,17 @@ async def test_refusals(site):
         await asyncio.to_thread(expand, f"{site}/missing")
     with pytest.raises(UsageError, match="can only be read"):
         Output(f"{site}/out", "job").prepare()
+
+
+@pytest.mark.parametrize(("status", "problem"), [(404, "does not exist"), (403, "403")])
+async def test_an_error_shows_neither_the_query_nor_the_password(status, problem):
+    async def refuse(request):
+        return web.Response(status=status)
+
+    (app := web.Application()).router.add_get("/a.txt", refuse)
+    async with test_utils.TestServer(app) as server:
+        url = f"http://me:hunter2@127.0.0.1:{server.port}/a.txt?token=hunter2"
+        with pytest.raises(UsageError, match=problem) as caught:
+            await asyncio.to_thread(expand, url)
+    shown = "".join(traceback.format_exception(caught.value))
+    assert "/a.txt" in shown and "hunter2" not in shown

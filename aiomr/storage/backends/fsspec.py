@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import fsspec
 
 from aiomr.errors import UsageError
-from aiomr.storage.backend import Entry, File, join, split
+from aiomr.storage.backend import Entry, File, is_http, join, redacted, split
 from aiomr.storage.buffered_writer import closing_writer
 from aiomr.storage.committer import OutputCommitter
 from aiomr.storage.committers.copy import CopyBackend
@@ -53,7 +53,7 @@ class FsspecBackend(CopyBackend):
             with self._using(file.url) as (fs, path):
                 data = fs.cat_file(path, start=start, end=end)
             if len(data) > end - start:
-                raise OSError(errno.EIO, "The server ignored a range request", file.url)
+                raise _os_error(errno.EIO, "The server ignored a range request", file.url)
             return io.BytesIO(data)
 
         return open_ranged(file, fetch)
@@ -127,10 +127,10 @@ class HTTPBackend(FsspecBackend):
             cause = error.__context__.__cause__ if error.__context__ else None
             if getattr(cause, "status", None) in (404, 410):
                 return None
-            raise OSError(errno.EIO, str(cause or "The server gave no answer"), url) from None
+            raise _os_error(errno.EIO, str(cause or "The server gave no answer"), url) from None
         if info["size"] is None:
             raise UsageError(
-                f"The server does not tell the size of {url}.",
+                f"The server does not tell the size of {redacted(url)}.",
                 "Download it first, or pipe it in: curl URL | aiomr submit job.py -",
             )
         return _entry(url, info)
@@ -154,16 +154,18 @@ class HTTPBackend(FsspecBackend):
         with self._using(file.url) as (fs, path), fs.open(path, block_size=0) as source:
             shutil.copyfileobj(source, copy)
         if copy.tell() != file.size:
-            raise OSError(errno.EIO, f"The server sent {copy.tell():,} of {file.size:,} bytes", file.url)
+            raise _os_error(errno.EIO, f"The server sent {copy.tell():,} of {file.size:,} bytes", file.url)
         copy.seek(0)
         return copy
 
     def locate(self, files: list[File]) -> list[File]:
         """A query may hold a secret, and would hide the ending that tells the compression."""
-        return [File(file.url, file.name.partition("?")[0], file.size, file.version) for file in files]
+        return [File(file.url, redacted(file.name), file.size, file.version) for file in files]
 
     def committer(self, url: str, job_id: str) -> OutputCommitter:
-        raise UsageError(f"The output {url} is on a web server, which can only be read.", "Choose another.")
+        raise UsageError(
+            f"The output {redacted(url)} is on a web server, which can only be read.", "Choose another."
+        )
 
 
 class _Writer(io.RawIOBase):
@@ -210,4 +212,11 @@ def _as_os_error(url: str) -> Iterator[None]:
         problem = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(": .")
         if isinstance(error, NotImplementedError):
             problem = "Its file system cannot write, copy and delete files"
-        raise OSError(code, problem, url) from error
+        raise _os_error(code, problem, url) from (None if is_http(url) else error)
+
+
+def _os_error(code: int, problem: str, url: str) -> OSError:
+    """An HTTP client's message may hold the URL as it was given, quoted, or redirected."""
+    if is_http(url):
+        problem = re.sub(r"\?\S*[^\s'\"]", "", problem.replace(url, redacted(url)))
+    return OSError(code, problem, redacted(url))
