@@ -45,17 +45,24 @@ def is_stream(path: Path) -> bool:
     return not stat.S_ISDIR(mode)
 
 
-def expand(pattern: Path, base: Path | None = None, storage: StorageContext = DEFAULT_STORAGE) -> list[File]:
+def expand(
+    pattern: Path,
+    base: Path | None = None,
+    storage: StorageContext = DEFAULT_STORAGE,
+    *,
+    missing_ok: bool = False,
+) -> list[File]:
     """The files that a path, a directory or a glob stands for, in order of name.
 
     A relative local pattern starts from `base`, or else from the working directory.
+    With `missing_ok`, a pattern that names nothing stands for no files, and any other fault still raises.
     """
     pattern = os.fspath(pattern)
     if not pattern or "\0" in pattern:
         raise UsageError(f"The input {pattern!r} is not a path.", "Name a file, a directory or a glob.")
     backend = storage.backend_for(pattern)
     try:
-        return backend.locate(sorted(_Search(backend).files(pattern, base), key=_sort_key))
+        return backend.locate(sorted(_Search(backend, missing_ok).files(pattern, base), key=_sort_key))
     except OSError as error:
         raise UsageError(
             f"Cannot read the input {error.filename or redacted(pattern)}: {error.strerror or error}.",
@@ -96,8 +103,9 @@ def _require_unchanged(backend: Backend, file: File) -> None:
 class _Search:
     """Expands one pattern. Each entry is paired with its name as the user would write it."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, missing_ok: bool) -> None:
         self._backend = backend
+        self._missing_ok = missing_ok
         self._outputs = KnownOutputs(backend)
         self._entries_seen = 0
 
@@ -113,6 +121,8 @@ class _Search:
             return list(self._files_in(entry, pattern, len(pattern)))
         wildcard = None if is_http(url) else _WILDCARD.search(pattern)
         if not wildcard:
+            if self._missing_ok:
+                return []
             where = f" (looked for {url})" if is_local(url) and url != pattern else ""
             raise UsageError(f"The input {redacted(pattern)} does not exist{where}.", "Check the path.")
         start, _ = split(pattern[: wildcard.start()])
@@ -123,7 +133,7 @@ class _Search:
         matches = {name: entry for entry, name in self._matches(root, start, steps)} if root else {}
         if pattern.endswith("/"):
             matches = {name: entry for name, entry in matches.items() if entry.kind == "directory"}
-        if not matches:
+        if not matches and not self._missing_ok:
             raise UsageError(
                 f"No file matches the input {pattern}.",
                 "Check the pattern. Wildcards skip names that start with _ or a dot.",

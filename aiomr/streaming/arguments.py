@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from aiomr.errors import UsageError
-from aiomr.storage import expand
+from aiomr.storage import StorageContext, expand
 from aiomr.streaming.files import local_path
 
 _SWITCHES = {"background", "debug", "h", "help", "info", "lazyOutput", "q", "quiet", "v", "verbose"}
@@ -53,14 +53,14 @@ class Arguments:
         from_files = [pair for path in self.all("conf") for pair in _read_configuration(path)]
         return from_files + self.assignments("D", "jobconf")
 
-    def inputs(self) -> list[str]:
+    def inputs(self, storage: StorageContext) -> list[str]:
         """Commas divide paths, except in {a,b}, which stands for those of its choices that exist."""
         found = []
         for value in self.all("input"):
-            whole = "," not in value or _exists(value)
+            whole = "," not in value or _is_literal(value, storage)
             for path in [value] if whole else filter(None, re.split(r",(?![^{]*\})", value)):
-                choices = [path] if "{" not in path or _exists(path) else filter(_exists, _choices(path))
-                found += list(choices) or [path]
+                choices = [] if "{" not in path or _is_literal(path, storage) else _choices(path)
+                found += [choice for choice in choices if choice and _exists(choice, storage)] or [path]
         return [local_path(path) for path in found]
 
 
@@ -94,9 +94,15 @@ def _choices(path: str) -> list[str]:
     return [whole for choice in match[1].split(",") for whole in _choices(before + choice + after)]
 
 
-def _exists(path: str) -> bool:
+def _exists(path: str, storage: StorageContext) -> bool:
+    """Raises if something is there that cannot be read, since leaving it out would change the result."""
+    return bool(expand(local_path(path), storage=storage, missing_ok=True))
+
+
+def _is_literal(path: str, storage: StorageContext) -> bool:
+    """Whether its commas and braces are part of a name. If they are not, it may not even be a valid path."""
     try:
-        return bool(expand(local_path(path)))
+        return _exists(path, storage)
     except UsageError:
         return False
 

@@ -60,7 +60,7 @@ def translate(
     milliseconds = settings.number("mapreduce.task.timeout", round(default * 1000))
     timeout = timeout or milliseconds / 1000 or _NO_TIMEOUT
     speculation = all([settings.flag(f"mapreduce.{kind}.speculative", True) for kind in ("map", "reduce")])  # noqa: C419
-    inputs, output = arguments.inputs(), arguments.one("output")
+    inputs, output = arguments.inputs(storage), arguments.one("output")
     name = settings.values["mapreduce.job.name"] = settings.text("mapreduce.job.name", _DEFAULT_NAME)
     files = arguments.all("file") + arguments.listed("files", "cacheFile")
     shipped = stage(directory, files, arguments.listed("archives", "cacheArchive"), storage)

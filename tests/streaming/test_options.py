@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from aiomr.errors import UsageError
+from aiomr.storage import StorageContext
 from aiomr.streaming.arguments import Arguments
 from aiomr.streaming.translation import translate
 from tests.cluster import aiomr, manifest, read_parts
@@ -194,6 +195,17 @@ def test_refusals(tmp_path_factory, words):
         arguments = Arguments(["-input", "in", "-mapper", "cat", *words.split()])
         translate(arguments, tmp_path_factory.mktemp("shipped"), None, 600)
     assert REFUSED[words] in str(refusal.value)
+
+
+def test_a_choice_of_input_is_left_out_only_if_it_is_missing(tmp_path):
+    (tmp_path / "a").write_text("one\n")
+    arguments = Arguments(["-input", f"{tmp_path}/{{a,b,c*}}"])
+    assert arguments.inputs(StorageContext()) == [f"{tmp_path}/a"]
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/rows").write_text("two\n")
+    (tmp_path / "b/link").symlink_to("nowhere")
+    with pytest.raises(UsageError, match="dangling link"):
+        arguments.inputs(StorageContext())
 
 
 def test_help():
