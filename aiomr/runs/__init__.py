@@ -6,7 +6,7 @@ docs/file-formats.md describes the bytes.
 from aiomr.runs.blocks import BLOCK_SIZE, BlockWriter, DataBlock, read_block
 from aiomr.runs.claims import refuse_split_keys
 from aiomr.runs.classes import ClassTable
-from aiomr.runs.collector import Collected, Collector
+from aiomr.runs.collector import Collector
 from aiomr.runs.column_names import ROWS, ColumnNames, NamedPair, NamedRows
 from aiomr.runs.columns import Buffers
 from aiomr.runs.implementation import (
@@ -21,7 +21,7 @@ from aiomr.runs.implementation import (
     route,
     to_objects,
 )
-from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, MAX_VALUE_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
+from aiomr.runs.limits import MAX_KEY_DEPTH, MAX_KEY_SIZE, VALUE_FORMAT, Corrupt, CorruptRun
 from aiomr.runs.partitioning import Partitioning
 from aiomr.runs.runfile import Run, claims_in, locate, read_index, schemas_in
 
@@ -29,14 +29,12 @@ __all__ = [
     "BLOCK_SIZE",
     "MAX_KEY_DEPTH",
     "MAX_KEY_SIZE",
-    "MAX_VALUE_SIZE",
     "ROWS",
     "TAKES_ARROW",
     "VALUE_FORMAT",
     "BlockWriter",
     "Buffers",
     "ClassTable",
-    "Collected",
     "Collector",
     "ColumnNames",
     "Columns",

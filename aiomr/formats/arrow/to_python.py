@@ -35,7 +35,6 @@ class Unrepresentable(Exception):
 
     def __init__(self, column: str, error: Exception) -> None:
         super().__init__(f"the column {column!r} holds a value that Python cannot represent ({error})")
-        self.column = column
 
 
 def numbered_rows(batch: Any, first: int, microseconds: Any = None) -> Iterator[tuple[int, dict[str, Any]]]:
