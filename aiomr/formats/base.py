@@ -65,6 +65,11 @@ def derives_from(format: object, *names: str) -> bool:
     )
 
 
+def is_columnar(format: InputFormat) -> bool:
+    """Whether its files hold typed columns, and its records are (row number, dict)."""
+    return derives_from(format, "Parquet", "FrameCopy")
+
+
 def writes_parquet(format: OutputFormat) -> bool:
     """Whether its `write` is Parquet's own, which the engine may then do in its place."""
     return getattr(format.write, "__module__", None) == "aiomr.formats.parquet"

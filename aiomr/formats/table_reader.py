@@ -12,7 +12,7 @@ from aiomr.formats.arrow.builder import TableBuilder, array_of
 from aiomr.formats.arrow.from_python import from_buffers
 from aiomr.formats.arrow.input_types import hints_of
 from aiomr.formats.arrow.tables import naming_column, rewording
-from aiomr.formats.base import InputFormat, derives_from, is_built_in
+from aiomr.formats.base import InputFormat, derives_from, is_built_in, is_columnar
 from aiomr.formats.parquet_reader import MAX_TABLE, read_batches
 from aiomr.formats.partitions import folder_values
 from aiomr.formats.record_reader import wanted_folder_columns
@@ -47,7 +47,7 @@ def builder_for(format: InputFormat, input_types: bytes, keeps_keys: bool = Fals
         return TableBuilder(False, keeps_keys=keeps_keys)
     if (own := getattr(format, "_row_types", None)) is not None:  # rows that `check` has sampled
         return TableBuilder(False, hints=hints_of(own))
-    has_keys = not derives_from(format, "Parquet", "FrameCopy")
+    has_keys = not is_columnar(format)
     return TableBuilder(has_keys, hints=hints_of(input_types), keeps_keys=keeps_keys and not has_keys)
 
 
@@ -72,7 +72,7 @@ def _tables(
         return
     head = list(islice(records, 1))
     records, is_last = chain(head, records), not head
-    if head and isinstance(head[0][1], pa.RecordBatch) and derives_from(format, "Parquet", "FrameCopy"):
+    if head and isinstance(head[0][1], pa.RecordBatch) and is_columnar(format):
         folder = wanted_folder_columns(format, folder)
         yield from (
             (range(first, first + len(batch)), with_folder(batch, folder)) for first, batch in records

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from aiomr.formats import InputFormat
-from aiomr.formats.base import derives_from
+from aiomr.formats.base import derives_from, is_columnar
 from aiomr.formats.record_reader import keys_are_offsets, keys_are_positions
 from aiomr.job import Pair
 from aiomr.storage.hive import FolderColumn
@@ -70,7 +70,7 @@ class Batch:
             return f"{file}, with {rows} {value}"
         if len(self) == 1:
             return f"{file}, with the key {brief(first)} and the value {value}"
-        unit = "row" if derives_from(format, "Parquet", "FrameCopy") else "offset"
+        unit = "row" if is_columnar(format) else "offset"
         unit = unit if keys_are_positions(format) else "the key"
         return f"{file}, with the {len(self):,} records from {unit} {brief(first)} to {unit} {brief(last)}"
 

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from aiomr.folds import Identity
-from aiomr.formats.base import derives_from
+from aiomr.formats.base import is_columnar
 from aiomr.formats.compression import compression
 from aiomr.formats.record_reader import can_split
 from aiomr.job import Job
@@ -21,7 +21,7 @@ MAX_KEY = 120  # characters
 def of_map(timed: Evidence, task: MapTask, spec: JobSpec, program: Program) -> Evidence:
     index, hooks = task._context._index, task.hooks
     formats = {spec.files[piece.file].format for piece in spec.splits[index]}
-    has_columns = all(derives_from(program.input_formats[at], "Parquet", "FrameCopy") for at in formats)
+    has_columns = all(is_columnar(program.input_formats[at]) for at in formats)
     whole_file = _whole_file(spec, program, index)
     return replace(
         timed,
