@@ -37,8 +37,8 @@ def _rows_by_batch(
         for index, first, group in _own_groups(file, source, start, end):
             rows = min(1 + _READ_BATCH * group.num_rows // (group.total_byte_size + 1), _READ_ROWS)
             batches = source.iter_batches(rows, [index], columns, use_threads=False)
-            twins = coarse.iter_batches(rows, [index], int96, use_threads=False) if int96 else None
-            yield from _numbered_rows(file, batches, twins, first)
+            coarse_batches = coarse.iter_batches(rows, [index], int96, use_threads=False) if int96 else None
+            yield from _numbered_rows(file, batches, coarse_batches, first)
 
 
 def read_batches(
@@ -111,14 +111,14 @@ def _has_int96(source: Any) -> bool:
 
 
 def _numbered_rows(
-    file: BinaryIO, batches: Iterator[Any], twins: Any, number: int
+    file: BinaryIO, batches: Iterator[Any], coarse_batches: Any, number: int
 ) -> Iterator[Iterator[Pair]]:
-    """`twins` has the INT96 columns again. Batches of the two may end at different rows."""
+    """`coarse_batches` has the INT96 columns again, in microseconds, and may be cut at other rows."""
     held = None
     for batch in batches:
         while batch.num_rows:
-            if twins is not None and not held:
-                held = next(twins)
+            if coarse_batches is not None and not held:
+                held = next(coarse_batches)
             count = min(batch.num_rows, held.num_rows) if held else batch.num_rows
             yield batch_rows(file, batch[:count], held[:count] if held else None, number)
             batch, held, number = batch[count:], held[count:] if held else None, number + count

@@ -93,10 +93,10 @@ def other_python(bytecode: bytes) -> str:
     resume = next((op for op, argument in instructions if op in _RESUMES and not argument), 0)
     if resume != opcode.opmap["RESUME"]:
         return _RESUMES.get(resume, "of an unknown version")
-    twin = {"3.11": "3.12", "3.12": "3.11"}.get(THIS_PYTHON)
+    similar = {"3.11": "3.12", "3.12": "3.11"}.get(THIS_PYTHON)
     if not _has_our_layout(instructions):
-        return twin or "of an unknown version"
-    return twin if twin and _by_reused_opcodes(instructions) == twin else ""
+        return similar or "of an unknown version"
+    return similar if similar and _by_reused_opcodes(instructions) == similar else ""
 
 
 def _has_our_layout(instructions: list[tuple[int, int]]) -> bool:

@@ -37,12 +37,12 @@ class Unrepresentable(Exception):
         super().__init__(f"the column {column!r} holds a value that Python cannot represent ({error})")
 
 
-def numbered_rows(batch: Any, first: int, microseconds: Any = None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The rows of a record batch. `microseconds` has its INT96 columns again, read in that unit."""
+def numbered_rows(batch: Any, first: int, coarse: Any = None) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The rows of a record batch. `coarse` has its INT96 columns again, in microseconds."""
     names = batch.schema.names
-    coarse = dict(zip(microseconds.schema.names, microseconds.columns, strict=True)) if microseconds else {}
+    again = dict(zip(coarse.schema.names, coarse.columns, strict=True)) if coarse else {}
     columns = [
-        cells_of(name, array, coarse.get(name)) for name, array in zip(names, batch.columns, strict=True)
+        cells_of(name, array, again.get(name)) for name, array in zip(names, batch.columns, strict=True)
     ]
     return numbered_dicts(names, columns, batch.num_rows, first)
 
