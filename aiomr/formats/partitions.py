@@ -39,7 +39,7 @@ _KEY_COLUMN = re.compile(r"key(_[0-9]+)?")
 _INT = re.compile(r"-?[0-9]{1,20}")
 
 
-class Partitioner:
+class FolderRouter:
     """Takes the partition columns out of each pair."""
 
     def __init__(self, format: OutputFormat, columns: Sequence[str]) -> None:

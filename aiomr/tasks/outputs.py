@@ -125,14 +125,14 @@ class TaskOutputs:
             pairs = chain(head, pairs)
         top = "" if name == MAIN else f"{side_folder(name)}/"
         if dataset and dataset.partition_by and not written.is_placeholder:
-            from aiomr.formats.partitions import Partitioner
+            from aiomr.formats.partitions import FolderRouter
 
-            partitioner = Partitioner(dataset.format, dataset.partition_by)
-            writer = self._writer(format, partitioner.format)
-            for folder, rows in self._by_folder(partitioner.route(pairs)):
-                rows = chain(partitioner.declarations(), rows)
+            router = FolderRouter(dataset.format, dataset.partition_by)
+            writer = self._writer(format, router.format)
+            for folder, rows in self._by_folder(router.route(pairs)):
+                rows = chain(router.declarations(), rows)
                 self._write_files(written, writer, self._names(f"{top}{folder}/", name, format), rows)
-            written.partition_columns = partitioner.types
+            written.partition_columns = router.types
         else:
             writer = self._writer(format, file_format(format))
             self._write_files(written, writer, self._names(top, name, format), pairs)
