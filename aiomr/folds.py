@@ -15,7 +15,7 @@ from aiomr.errors import DataError, UsageError
 
 _SUM_HINT = "Sum adds numbers, tuples of them field by field, and dicts of them key by key."
 _NULL_HINT = "A fold does not pass over None. Leave such values out, or fill them in, as with fill_null(0)."
-_SUM_ERRORS = TypeError, ValueError, ArithmeticError, RecursionError
+_OPERAND_ERRORS = TypeError, ValueError, ArithmeticError, RecursionError
 _DECIMAL_DIGITS = 100  # Python rounds to 28, and Arrow's decimals have up to 76
 _PLAINLY_ORDERED = frozenset({int, str, bytes})
 _WIDE_TYPES = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}  # by dtype.kind
@@ -69,13 +69,13 @@ class _Sum(_Total):
     def _start(self, key: Any, value: Any) -> Any:
         try:
             return _initial_total(value)
-        except _SUM_ERRORS as error:
+        except _OPERAND_ERRORS as error:
             raise _cannot_add(key, value, error) from None
 
     def _step(self, key: Any, total: Any, value: Any) -> Any:
         try:
             return _add(total, value)
-        except _SUM_ERRORS as error:
+        except _OPERAND_ERRORS as error:
             raise _cannot_add(key, value, error) from None
 
 
@@ -175,7 +175,7 @@ class _Extreme(_Total):
     def _step(self, key: Any, total: Any, value: Any) -> Any:
         try:
             return value if _compare(value, total) == self._sign else total
-        except _SUM_ERRORS:
+        except _OPERAND_ERRORS:
             raise DataError(
                 f"{self} cannot compare {value!r:.80} with {total!r:.80} under the key {key!r:.80}.",
                 _NULL_HINT
