@@ -50,10 +50,8 @@ class CachedTask:
         is_gone = is_local(self._keys.url) and not os.path.isdir(self._keys.url)  # or on another host
         if is_gone or self._keys.is_read_only:
             return report
-        name, outputs = (
-            self._keys.entries(self._attempt.kind, self._attempt.index)[0],
-            written_by(report.commit_message),
-        )
+        name = self._keys.entries(self._attempt.kind, self._attempt.index)[0]
+        outputs = written_by(report.commit_message)
 
         def fill(file: BinaryIO) -> TaskRecord:
             runs = None

@@ -97,9 +97,8 @@ def user_traceback(error: BaseException) -> str:
     """The usual traceback without the engine's frames, unless those are all there is to show."""
     summary = traceback.TracebackException.from_exception(error)
     chain = list(_linked(summary))
-    if any(_user_frames(link.stack) for link in chain) or isinstance(
-        error, SyntaxError | ImportError | OSError
-    ):
+    needs_no_frames = isinstance(error, SyntaxError | ImportError | OSError)
+    if needs_no_frames or any(_user_frames(link.stack) for link in chain):
         for link in chain:
             link.stack = _user_frames(link.stack)
     return "".join(summary.format())

@@ -14,15 +14,8 @@ def run_main(spec: JobSpec, assignment: Assignment) -> None:
     """The command gets the bundle, the attempt's number, and a file for the workflow's error."""
     assert isinstance(spec.stage, WorkflowStage)
     error = Path(assignment.scratch, "error")
-    command = (
-        sys.executable,
-        "-P",
-        "-m",
-        spec.stage.module,
-        assignment.bundle,
-        str(assignment.attempt.number),
-        error,
-    )
+    arguments = assignment.bundle, str(assignment.attempt.number), error
+    command = sys.executable, "-P", "-m", spec.stage.module, *arguments
     status = subprocess.run(command, stdin=subprocess.DEVNULL).returncode
     if error.exists():
         raise AttemptFailed(Failure("fatal", error.read_text()))

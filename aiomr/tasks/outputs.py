@@ -29,11 +29,9 @@ def rows_limit(format: OutputFormat) -> int:
     dataset, inner = as_dataset(format), file_format(format)
     if not (writes_parquet if dataset and dataset.partition_by else takes_rows)(inner):
         return 0
-    return (
-        min(MAX_ROWS_SIZE, parse_size(dataset.part_size) // 4 + 1)
-        if dataset and dataset.part_size
-        else MAX_ROWS_SIZE
-    )
+    if dataset and dataset.part_size:
+        return min(MAX_ROWS_SIZE, parse_size(dataset.part_size) // 4 + 1)
+    return MAX_ROWS_SIZE
 
 
 class TaskOutputs:

@@ -37,10 +37,8 @@ class ProcessState:
             vars(job).update(self._attributes)
             variables.update(self._globals)
             return
-        attributes_before, globals_before = (
-            _Snapshot(_attributes(job), object),
-            _Snapshot(variables, _CONTAINERS),
-        )
+        attributes_before = _Snapshot(_attributes(job), object)
+        globals_before = _Snapshot(variables, _CONTAINERS)
         returned = self.loop.run(_awaited(job.process_setup)) if on_loop else job.process_setup()
         if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
             raise DataError("process_setup cannot yield.", "Yield pairs from map_setup.")

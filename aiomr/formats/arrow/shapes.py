@@ -245,7 +245,7 @@ def _times(values: Sequence[Any], classes: set[type], hint: Any) -> dict[str, An
     return {
         "range": (min(counts), max(counts)),
         "unit": unit,
-        "zone": "UTC" if names - {min(names)} else min(names),
+        "zone": "UTC" if len(names) > 1 else min(names),
     }
 
 

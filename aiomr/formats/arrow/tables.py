@@ -63,16 +63,13 @@ class TableShape(msgspec.Struct, frozen=True):
         fields = []
         for name, shape in (self.columns or {"value": NULLS}).items():
             with naming_column(name):
-                hint = self.declared.get(name, hints.get(name))
-                field = (
-                    pa.field(name, self.fixed[name]) if name in self.fixed else field_for(name, shape, hint)
-                )
-                fields.append(field if name in self.fixed else _in_input_order(field, shape, hint))
-        exact = [
-            f
-            for f in fields
-            if types.is_integer(f.type) and _would_be_rounded(self.columns.get(f.name, NULLS))
-        ]
+                if name in self.fixed:
+                    fields.append(pa.field(name, self.fixed[name]))
+                else:
+                    hint = self.declared.get(name, hints.get(name))
+                    fields.append(_in_input_order(field_for(name, shape, hint), shape, hint))
+        ints = (field for field in fields if types.is_integer(field.type))
+        exact = [field for field in ints if _would_be_rounded(self.columns.get(field.name, NULLS))]
         return pa.schema(fields, _pandas_metadata(exact) if exact else None)
 
 
