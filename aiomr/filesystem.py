@@ -56,7 +56,7 @@ def file_identity(path: str | Path) -> FileIdentity | None:
 
 
 def settled_identity(path: str | Path) -> FileIdentity | None:
-    """The same, but it waits once for a file that is too new."""
+    """Like `file_identity`, but it waits once for a file that is too new."""
     with suppress(OSError):
         if delay := _unsettled_for(os.stat(path)):
             time.sleep(delay / _SECOND)
@@ -64,7 +64,7 @@ def settled_identity(path: str | Path) -> FileIdentity | None:
 
 
 def _unsettled_for(found: os.stat_result) -> int:
-    """In nanoseconds."""
+    """The nanoseconds until another write is sure to move the change time."""
     tick = _CLOCK_TICK if found.st_ctime_ns % _SECOND else 2 * _SECOND
     age = time.time_ns() - found.st_ctime_ns
     return tick - age if abs(age) < tick else 0

@@ -50,7 +50,7 @@ class Call(Task):
 
 
 class CurrentTask:
-    """`self.task` in such a job: the call that is running, or else the task itself."""
+    """`self.task` in a job that has a `BatchCaller`: the call that is running, or else the task itself."""
 
     def __init__(self, context: TaskContext) -> None:
         self._call: Call | None = None  # a plain one, which any of the job's threads may be working for

@@ -1,6 +1,7 @@
 """Which of its forms each of a job's hooks has.
 
-`Job` does not define the newer hooks, since a job may have a helper of its own under one of their names.
+`Job` does not define `process_setup` or the batch and table hooks, since a job may have a helper of its own
+under one of those names.
 """
 
 import inspect
@@ -16,7 +17,7 @@ SETUP_AND_CLEANUP = "map_setup", "map_cleanup", "reduce_setup", "reduce_cleanup"
 BATCH_SIZES = {"map_batch": 256, "map_table": 131_072, "reduce_table": 131_072}
 CONCURRENCY = 16
 
-_OLDER_HOOKS = "__init__", "map", "combine", "reduce", "partition", *SETUP_AND_CLEANUP
+_JOB_HOOKS = "__init__", "map", "combine", "reduce", "partition", *SETUP_AND_CLEANUP  # that `Job` has
 
 
 class Hooks(NamedTuple):
@@ -33,7 +34,7 @@ class Hooks(NamedTuple):
 def hooks_of(job: Job) -> Hooks:
     map_hook = next(iter(map_hooks(job)), "map")
     reduce_hook = next(iter(reduce_hooks(job, map_hook)), None)
-    callers = [*_OLDER_HOOKS, map_hook, reduce_hook or "reduce"]
+    callers = [*_JOB_HOOKS, map_hook, reduce_hook or "reduce"]
     return Hooks(
         map_hook, reduce_hook, is_async(getattr(job, map_hook)), _is_hook(job, "process_setup", callers)
     )
@@ -42,14 +43,14 @@ def hooks_of(job: Job) -> Hooks:
 def map_hooks(job: Job) -> list[str]:
     """A valid job has one at most."""
     if has_own(job, "map"):
-        return ["map", *(name for name in MAP_HOOKS[1:] if _is_hook(job, name, _OLDER_HOOKS))]
+        return ["map", *(name for name in MAP_HOOKS[1:] if _is_hook(job, name, _JOB_HOOKS))]
     defined = [name for name in MAP_HOOKS[1:] if _is_hook(job, name, ())]
     return [name for name in defined if _is_hook(job, name, set(defined) - {name})] or defined
 
 
 def reduce_hooks(job: Job, map_hook: str) -> list[str]:
     """A valid job has one at most."""
-    has_table = _is_hook(job, "reduce_table", [*_OLDER_HOOKS, map_hook])
+    has_table = _is_hook(job, "reduce_table", [*_JOB_HOOKS, map_hook])
     return ["reduce"] * (job.reduce is not None) + ["reduce_table"] * has_table
 
 

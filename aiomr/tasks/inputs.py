@@ -27,7 +27,7 @@ def follow_storage(storage: StorageContext) -> None:
 
 
 class Input:
-    """For joins, and for side data, as which it iterates as pairs.
+    """An input with its own format and name, as for a join. As side data, it iterates as pairs.
 
     `path` may also be a Result, a frame, or pairs in memory. With no `format` an input is read in its job's
     input format, and side data as lines. `name` is what `map` sees as `self.task.input_name`.
