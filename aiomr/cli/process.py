@@ -1,5 +1,6 @@
 """Process setup for a command: the event loop, signals, standard output and the limit on open files."""
 
+import gc
 import os
 import signal
 import sys
@@ -121,6 +122,17 @@ def writing_to(stdout: BinaryIO) -> Iterator[None]:
         sys.exit(0)
     except OSError as error:
         raise AiomrError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Modules make no garbage, so the collector is spared them, now and later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def can_draw_bars() -> bool:

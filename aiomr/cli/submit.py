@@ -79,20 +79,21 @@ def submit(
     aiomr submit examples/cooccur_pairs.py 'logs/*.gz' -p window=3 | head
     """
     from aiomr.cli.job_environment import enter_environment
-    from aiomr.cli.process import allow_many_files, reserved_stdout
+    from aiomr.cli.process import allow_many_files, importing, reserved_stdout
     from aiomr.runners.select import RunnerConfig
 
     environment = enter_environment(job, requirements, quiet) if spark is None else requirements
     allow_many_files()
     with reserved_stdout() as stdout:
-        runner = RunnerConfig(
-            connect, local, inline, workers, slots, memory, key, spark, min_workers, environment
-        ).runner()
+        with importing():
+            runner = RunnerConfig(
+                connect, local, inline, workers, slots, memory, key, spark, min_workers, environment
+            ).runner()
 
-        from aiomr.cli.run_job import WorkflowFile, run_command
-        from aiomr.cli.spawned_child import let_children_find
-        from aiomr.submit.job_file import load
-        from aiomr.submit.plan import RunOptions, chosen_cache
+            from aiomr.cli.run_job import WorkflowFile, run_command
+            from aiomr.cli.spawned_child import let_children_find
+            from aiomr.submit.job_file import load
+            from aiomr.submit.plan import RunOptions, chosen_cache
 
         options = RunOptions(
             output=output,

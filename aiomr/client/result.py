@@ -1,7 +1,6 @@
 """`Result`: a finished job's output pairs, counters and stats."""
 
 import asyncio
-import html
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from itertools import islice
@@ -112,6 +111,8 @@ def _read_ahead(pairs: Iterator[Pair]) -> list[Pair]:
 
 
 def _html_table(caption: str, pairs: list[Pair]) -> str:
+    import html
+
     def row(tag: str, cells: list[str]) -> str:
         return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
 

@@ -4,15 +4,18 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from aiomr.dfs.namespace.records import EraseRecord, NamespaceRecord, SaveRecord
 from aiomr.errors import UsageError
 from aiomr.protocol.journal_entries import JournalEntry
 from aiomr.protocol.messages import JobListing, LogLine, Selection
 from aiomr.protocol.model import JobStatus
 from aiomr.units import MiB, format_size
+
+if TYPE_CHECKING:  # an embedded cluster has no store
+    from aiomr.dfs.namespace.records import EraseRecord, NamespaceRecord, SaveRecord
 
 VERSION = 3
 KEPT_JOBS = 200  # ended jobs whose history stays; a workflow with all its steps counts as one
@@ -158,12 +161,16 @@ class Journal:
         )
         return ((number, when, decode(entry)) for number, when, entry in rows)
 
-    def store_records(self) -> list[NamespaceRecord]:
+    def store_records(self) -> list["NamespaceRecord"]:
         """The store's namespace, oldest record first."""
+        from aiomr.dfs.namespace.records import NamespaceRecord
+
         decode = msgspec.msgpack.Decoder(NamespaceRecord).decode
         return [decode(record) for (record,) in self._db.execute("SELECT record FROM store ORDER BY number")]
 
-    def write_store(self, writes: Iterable[SaveRecord | EraseRecord]) -> None:
+    def write_store(self, writes: Iterable["SaveRecord | EraseRecord"]) -> None:
+        from aiomr.dfs.namespace.records import SaveRecord
+
         for write in writes:
             if isinstance(write, SaveRecord):
                 row = write.record.id, _encode(write.record)

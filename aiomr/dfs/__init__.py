@@ -1,1 +1,1 @@
-"""The cluster's replicated store of write-once files, at `aiomr://`. See docs/store.md."""
+"""The cluster's replicated store, at `aiomr://`. See docs/store.md."""

@@ -65,7 +65,7 @@ def derives_from(format: object, *names: str) -> bool:
     )
 
 
-def is_columnar(format: InputFormat) -> bool:
+def is_columnar(format: object) -> bool:
     """Whether its files hold typed columns, and its records are (row number, dict)."""
     return derives_from(format, "Parquet", "FrameCopy")
 

@@ -118,6 +118,20 @@ cdef class Buffer:
         self.end_pair()
         self.added += 1
 
+    def add_item(self, key, name, number, /):
+        cdef size_t start = self.staged.size
+        cdef Waiting* w = self.batch + self.waiting
+        self.require_extending()
+        if self.rows_allowed and type(name) is str and type(key) is str and not self.router.least_fields:
+            write_key(&self.staged, &self.marks, key)
+            self.end_key(w, start)
+            if self.stage_item(w, name, number):
+                self.end_pair()
+                self.added += 1
+                return
+            self.staged.size = start
+        self.add(key, {name: number})
+
     def settle(self, spill):
         """Call this after the last `extend`."""
         self.spill = spill
@@ -221,18 +235,21 @@ cdef class Buffer:
 
     cdef inline bint add_only_item(self, Waiting* w, dict row) except -1:
         """A short cut for the likes of {word: 1}, whose item can go straight after the key."""
-        cdef size_t start = self.staged.size
         cdef Py_ssize_t position = 0
         cdef PyObject* name
         cdef PyObject* number
         if len(row) != 1 or w.marks_size:
             return False
         PyDict_Next(row, &position, &name, &number)
-        if type(<object>name) is not str or len(<str>name) > BATCH_BYTES:
+        return type(<object>name) is str and self.stage_item(w, <object>name, <object>number)
+
+    cdef inline bint stage_item(self, Waiting* w, str name, object number) except -1:
+        cdef size_t start = self.staged.size
+        if len(name) > BATCH_BYTES:
             return False
-        write_value(&self.staged, <object>name, None)
+        write_value(&self.staged, name, None)
         cdef size_t middle = self.staged.size
-        if not write_number(&self.staged, <object>number) or not self.fits_cell(self.staged.data + middle):
+        if not write_number(&self.staged, number) or not self.fits_cell(self.staged.data + middle):
             self.staged.size = start
             return False
         w.dict_tag, w.name_size, w.value_size = DICT, middle - start, self.staged.size - middle

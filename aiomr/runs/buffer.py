@@ -64,6 +64,9 @@ class Buffer:
     def add_fields(self, first: Any, second: Any, value: Any, /) -> None:
         self.add((first, second), value)
 
+    def add_item(self, key: Any, name: Any, number: Any, /) -> None:
+        self.add(key, {name: number})
+
     def _add(self, key: Any, value: Any, names: ColumnNames | None) -> None:
         if self._spill is None:
             raise RuntimeError("pairs can be added only during extend")

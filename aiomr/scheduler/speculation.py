@@ -1,6 +1,5 @@
 """Speculative execution: starts a backup for an attempt that is far slower than its peers, for its size."""
 
-from statistics import median_low
 from typing import NamedTuple
 
 from aiomr.protocol.model import Report
@@ -90,6 +89,8 @@ def _pace(job: JobState, phase: Phase) -> Pace | None:
     ]
     if not samples:
         return None
+    from statistics import median_low
+
     return Pace(median_low(s for s, _ in samples), median_low(s / max(size, 1) for s, size in samples))
 
 

@@ -16,7 +16,7 @@ import msgspec
 
 from aiomr.errors import DataError, UsageError
 from aiomr.formats import InputFormat, Lines, Records, with_encoding
-from aiomr.formats.base import derives_from
+from aiomr.formats.base import is_columnar
 from aiomr.job import Job
 from aiomr.storage import File, expand, is_stream, open_file
 from aiomr.storage.context import StorageContext, is_in_store
@@ -146,7 +146,7 @@ class InputResolver:
 
 def column_types(inputs: list[ResolvedInput], storage: StorageContext) -> bytes:
     """The Arrow schema of all the inputs that have one. It is left to the tasks to report a damaged file."""
-    typed = [input for input in inputs if input.types or derives_from(input.format, "Parquet", "FrameCopy")]
+    typed = [input for input in inputs if input.types or is_columnar(input.format)]
     if not typed:
         return b""
     from aiomr.formats.arrow.input_types import encode_types, hints_of

@@ -27,7 +27,7 @@ from aiomr.tasks.process_state import ProcessState
 from aiomr.tasks.spec import JobSpec, Program
 from aiomr.version import PYTHON, VERSION
 
-FORMAT = 5  # Raise it with any change to a class or function of the engine that a bundle's pickles name.
+FORMAT = 6  # Raise it with any change to a class or function of the engine that a bundle's pickles name.
 HEADER, SPEC, PROGRAM, SOURCES, MODULES, SIDE_DATA = "header", "spec", "program", "sources", "modules", "side"
 BUNDLE_VARIABLE = "AIOMR_BUNDLE"  # tells the children of a task process where its bundle is
 

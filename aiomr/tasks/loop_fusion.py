@@ -34,12 +34,8 @@ Loop = Callable[[Iterator[Pair]], Iterator[Any]]
 
 NO_LINE = 0  # the line number of the code that is added
 
-_SELF, _RECORDS, _ADD, _ADD_FIELDS = (
-    ".self",
-    ".records",
-    ".add",
-    ".add_fields",
-)  # not valid, so none can clash
+_SELF, _RECORDS = ".self", ".records"  # not valid names, so they cannot clash
+_SINK_METHODS = "add", "add_fields", "add_item"
 _KIND = inspect.CO_GENERATOR | inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _FRAME_INSPECTORS = frozenset(
     ("locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "breakpoint", "set_trace")
@@ -53,6 +49,9 @@ class Sink(Protocol):
 
     def add_fields(self, first: Any, second: Any, value: Any, /) -> None:
         """For the key `(first, second)`."""
+
+    def add_item(self, key: Any, name: Any, number: Any, /) -> None:
+        """For the value `{name: number}`."""
 
 
 class _CannotFuse(Exception):
@@ -73,7 +72,7 @@ def fuse_loop(hook: object, sink: Sink | None = None) -> Loop | None:
     source = "".join(linecache.getlines(code.co_filename))
     if not (loop := _with_loop(code, code.co_filename, source, sink is not None)):
         return None
-    adders = (sink.add, sink.add_fields) if sink is not None else (None, None)
+    adders = tuple(getattr(sink, name, None) for name in _SINK_METHODS)
     return MethodType(
         FunctionType(loop, function.__globals__, None, adders, function.__closure__), hook.__self__
     )
@@ -125,9 +124,8 @@ def _add_loop(function: ast.FunctionDef, code: CodeType) -> None:
         each.append(ast.Delete([ast.Name(name, ast.Del()) for name in variables]))
     each.append(_assign(self, _SELF))
     record = ast.Tuple([ast.Name(key, ast.Store()), ast.Name(value, ast.Store())], ast.Store())
-    function.args = ast.arguments(
-        [], list(map(ast.arg, [self, _RECORDS, _ADD, _ADD_FIELDS])), None, [], [], None, []
-    )
+    parameters = [self, _RECORDS, *(f".{name}" for name in _SINK_METHODS)]
+    function.args = ast.arguments([], list(map(ast.arg, parameters)), None, [], [], None, [])
     function.body = [_assign(_SELF, self), ast.For(record, ast.Name(_RECORDS, ast.Load()), each, [])]
     function.body.append(
         ast.Expr(ast.YieldFrom(ast.Tuple([], ast.Load())))
@@ -167,13 +165,21 @@ class _YieldToCall(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         match node:
             case ast.Expr(ast.Yield(ast.Tuple([key, value])) as original) if not _has_star([key, value]):
-                name, fields = _ADD, [key]
-                if isinstance(key, ast.Tuple) and len(key.elts) == 2 and not _has_star(key.elts):
-                    name, fields = _ADD_FIELDS, key.elts
-                function = ast.copy_location(ast.Name(name, ast.Load()), original)
-                node.value = ast.copy_location(ast.Call(function, [*fields, value], []), original)
+                name, arguments = _sink_call(key, value)
+                function = ast.copy_location(ast.Name(f".{name}", ast.Load()), original)
+                node.value = ast.copy_location(ast.Call(function, arguments, []), original)
                 return node
         return node if isinstance(node, self._LEFT) else self.generic_visit(node)
+
+
+def _sink_call(key: ast.expr, value: ast.expr) -> tuple[str, list[ast.expr]]:
+    """The method of `Sink` that has the fewest objects made for it, and its arguments."""
+    match key, value:
+        case ast.Tuple([first, second]), _ if not _has_star([first, second]):
+            return "add_fields", [first, second, value]
+        case _, ast.Dict([ast.expr() as name], [number]):
+            return "add_item", [key, name, number]
+    return "add", [key, value]
 
 
 def _has_star(items: list[ast.expr]) -> bool:

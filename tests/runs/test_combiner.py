@@ -193,3 +193,40 @@ def test_values_that_a_combiner_keeps_cannot_be_read_later(engine):
     assert collector.combining is None
     with pytest.raises(DataError, match="use list"):
         next(kept[0])
+
+
+small_keys = st.sampled_from(["a", "é", 1, 1.0, None, Desc("a"), ("a", 1)])
+one_item = st.dictionaries(st.sampled_from(["a", "é", 1]), numbers | st.just("text"), min_size=1, max_size=1)
+
+
+@examples(150)
+@given(
+    st.lists(st.tuples(small_keys | st.tuples(small_keys, small_keys), one_item | numbers), max_size=8),
+    st.sampled_from([None, Sum]),
+    st.sampled_from([Partitioning(2), Partitioning(2, partition_by=1), Partitioning(2, partition_by=3)]),
+    st.sampled_from([LARGE, 1]),
+)
+def test_pairs_that_a_fused_loop_adds_are_as_if_it_had_yielded_them(
+    engine, pairs, combine, partitioning, budget
+):
+    def added(buffer):
+        for key, value in pairs:
+            if type(value) is dict:
+                buffer.add_item(key, *next(iter(value.items())))
+            elif type(key) is tuple:
+                buffer.add_fields(*key, value)
+            else:
+                buffer.add(key, value)
+        yield from ()
+
+    def outcome(source):
+        collector = engine.collector(partitioning, combine, budget)
+        try:
+            collector.extend(source(collector.buffer))
+            return collector.finish().records_in, engine.path.read_bytes()
+        except DataError as error:
+            return str(error)
+        finally:
+            collector.close()
+
+    assert outcome(added) == outcome(lambda _: iter(pairs))

@@ -62,6 +62,9 @@ class Sink:
     def add_fields(self, first, second, value):
         self.add((first, second), value)
 
+    def add_item(self, key, name, number):
+        self.add(key, {name: number})
+
 
 def happenings(hook, loop):
     """Pairs, objects made and freed, and the error with its line, in order."""
@@ -97,6 +100,7 @@ def happenings(hook, loop):
         "yield key, next(iter(()))",
         "yield (Noted(1), log.append(2)), log.append(3)",
         "yield (key, line, 3), 4\nyield (*line[:2], key), 5\nyield *line[:1], key",
+        "yield key, {line: 1}\nyield key, {**{1: 2}}\nyield key, {}",
         "sent = yield key, line\nyield key, sent",
         "def inner():\n    yield 1, 2\nyield key, list(inner())",
         "yield (key, (yield 1, 2)), (yield 3, 4)",

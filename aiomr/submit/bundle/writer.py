@@ -18,7 +18,7 @@ import msgspec
 
 from aiomr.errors import UsageError
 from aiomr.formats import Lines
-from aiomr.formats.base import derives_from
+from aiomr.formats.base import is_columnar
 from aiomr.formats.parts import file_format
 from aiomr.job import Job, parameters
 from aiomr.protocol.packages import Environment
@@ -108,7 +108,7 @@ class BundleWriter:
             *program.input_formats,
             *map(file_format, (program.output_format, *program.side_outputs.values())),
         )
-        self.uses_pyarrow = any(derives_from(format, "Parquet", "FrameCopy") for format in formats)
+        self.uses_pyarrow = any(map(is_columnar, formats))
         self.uses_pyarrow |= hooks_of(program.job).uses_tables
 
     @cached_property
