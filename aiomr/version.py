@@ -2,6 +2,6 @@
 
 import sys
 
-VERSION = "0.2.0.dev0"
+VERSION = "0.2.0"
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 PYTHON = f"{sys.implementation.name} {THIS_PYTHON}"

@@ -19,3 +19,8 @@ def upgraded(release, cluster):
     cluster.start_coordinator(*COORDINATOR_FLAGS)
     cluster.start_worker("w0")
     return cluster
+
+
+FIRST, *LATER = sorted(GOLDEN.iterdir())
+first_release = pytest.mark.parametrize("release", [FIRST], ids=lambda folder: folder.name)
+later_releases = pytest.mark.parametrize("release", LATER, ids=lambda folder: folder.name)

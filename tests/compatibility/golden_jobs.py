@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from aiomr import Desc, Input, Job, Lines, Records, Sum
+from aiomr import Dataset, Desc, Input, Job, JSONLines, Lines, Records, Rows, Sum
 
 
 class WordCount(Job):
@@ -83,3 +83,18 @@ class ImportableClasses(OwnClasses):
     def map_cleanup(self):
         yield from PLAIN_PAIRS
         yield Desc("key"), (Desc(3), Sum, Lines(encoding="latin-1"), Input("tides.txt", name="tides"))
+
+
+class Tables(OwnClasses):
+    def map_cleanup(self):
+        yield Rows({"pier": [1, 2], "boat": ["Tern", None]}, key="pier")
+        yield 3, {"boat": "Auk"}
+
+
+class Folders(Job):
+    output_format = Dataset(JSONLines(keys=False), compression="gzip", partition_by=["day"])
+    side_outputs = {"lines": Lines()}
+
+    def map(self, offset, line):
+        self.task.write("lines", None, line)
+        yield None, {"day": date(2026, 1, 1 + offset), "words": len(line.split())}

@@ -2,14 +2,16 @@
 
 import shutil
 import sys
+from datetime import date
 
 import pytest
 
 import aiomr
-from aiomr import TSV, Desc, Input, Lines, Records, Sum
+from aiomr import TSV, Desc, Input, JSONLines, Lines, Records, Sum
 from aiomr.protocol.users import current_user
 from tests.cluster import EXAMPLES, manifest, wait_until
 from tests.cluster import aiomr as command
+from tests.compatibility.conftest import first_release, later_releases
 from tests.compatibility.golden_jobs import PLAIN_PAIRS, WordCount
 from tests.compatibility.write_golden import COORDINATOR_FLAGS, NOISE, TEXT
 
@@ -42,6 +44,7 @@ def test_stored_files_and_their_chunks(upgraded):
     assert_store_is_whole(upgraded)
 
 
+@first_release
 def test_old_files_are_open_to_all_and_can_be_appended_to(upgraded, monkeypatch):
     superuser = current_user().name
     monkeypatch.setenv("AIOMR_USER", "somebody-else")
@@ -55,6 +58,27 @@ def test_old_files_are_open_to_all_and_can_be_appended_to(upgraded, monkeypatch)
     assert upgraded.run("fs", "cat", "kept/noise", text=False).stdout == NOISE + b"more"
     upgraded.run("submit", EXAMPLES / "wordcount.py", "aiomr://in", "-o", "aiomr://counts", "--overwrite")
     upgraded.run("fs", "rm", "-r", "in")
+
+
+@later_releases
+def test_owners_modes_and_appends(upgraded):
+    [entry] = upgraded.json("fs", "ls", "kept")
+    assert (entry["owner"], entry["group"], entry["mode"]) == ("ann", "harbour", "640")
+    upgraded.run("fs", "append", "-", "kept/noise", input="more")
+    assert upgraded.run("fs", "cat", "kept/noise", text=False).stdout == NOISE + b"more"
+
+
+@later_releases
+def test_records_of_tables(release):
+    pairs = [(1, {"boat": "Tern"}), (2, {"boat": None}), (3, {"boat": "Auk"})]
+    assert list(Input(release / "outputs/tables", Records())) == pairs
+
+
+@later_releases
+def test_a_dataset_with_folders_and_a_side_output(release):
+    rows = [row for _, row in Input(release / "outputs/folders", JSONLines())]
+    assert rows == [{"words": 4, "day": date(2026, 1, day)} for day in (1, 18)]
+    assert [line for _, line in Input(release / "outputs/folders/_lines")] == TEXT.splitlines()
 
 
 def test_a_backup_of_the_names(release, cluster):

@@ -8,10 +8,12 @@ import pytest
 
 from aiomr.protocol import handshake
 from aiomr.version import PYTHON, VERSION
+from tests.compatibility.conftest import first_release
 from tests.compatibility.test_golden_files import assert_store_is_whole
 from tests.failures.gated_job import GatedJob
 
 
+@first_release
 def test_a_job_of_the_first_release_says_why_it_cannot_finish_and_leaves_the_old_output(release, upgraded):
     job = upgraded.json("jobs")[-1]["id"]
     error = upgraded.run("wait", job, expect=1).stderr

@@ -25,7 +25,8 @@ def write(target, directory):
     jobs = shutil.copy(Path(__file__).with_name("golden_jobs.py"), directory / "jobs.py")
     (directory / "tides.txt").write_text(TEXT)
     (directory / "noise").write_bytes(NOISE)
-    for job, output in ("WordCount", "counts"), ("OwnClasses", "own"), ("ImportableClasses", "importable"):
+    outputs = {"WordCount": "counts", "OwnClasses": "own", "ImportableClasses": "importable"}
+    for job, output in (outputs | {"Tables": "tables", "Folders": "folders"}).items():
         aiomr("submit", f"{jobs}:{job}", "tides.txt", "-o", target / "outputs" / output, cwd=directory)
 
     with Cluster(directory / "cluster", show_logs=False) as cluster:
@@ -52,8 +53,11 @@ def write(target, directory):
 
 def _make_history(cluster, jobs, directory):
     cluster.run("fs", "put", directory / "tides.txt", "in/")
-    for name in "kept/noise", "removed":
-        cluster.run("fs", "put", directory / "noise", name)
+    cluster.run("fs", "put", directory / "noise", "removed")
+    for start in range(0, len(NOISE), 400):  # enough for some to be merged
+        cluster.run("fs", "append", "-", "kept/noise", input=NOISE[start : start + 400], text=False)
+    cluster.run("fs", "chown", "ann:harbour", "kept/noise")
+    cluster.run("fs", "chmod", "640", "kept/noise")
     cluster.run("fs", "rm", "removed")
     cluster.run("submit", f"{jobs}:WordCount", "aiomr://in", "-o", "aiomr://counts", "--profile")
     cluster.run("submit", f"{jobs}:Broken", "aiomr://in", "-o", "aiomr://nothing", expect=1)
@@ -69,6 +73,6 @@ def _start_unfinished(cluster, jobs):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="golden-") as scratch:
-        os.environ["AIOMR_HOME"] = scratch
+        os.environ.update(AIOMR_HOME=scratch, AIOMR_USER="keeper:staff")
         (folder := GOLDEN / package.__version__).mkdir(parents=True)
         write(folder, Path(scratch))

@@ -1,4 +1,4 @@
 apiVersion: v2
 name: aiomr
 description: A coordinator and its workers
-version: 0.1.0
+version: 0.2.0
