@@ -92,6 +92,12 @@ class Table:
                 "Make every value a dict, or none.",
             )
         extra = next(name for name in value if name not in self._value_names)
+        if str(extra) in self._value_names:
+            return DataError(
+                f"A value has the entry {extra!r:.80}, of type {type(extra).__name__}, "
+                f"and the column is the text {str(extra)!r:.80}.",
+                "Make the dict's keys text, with str().",
+            )
         return _extra_entry(extra, self.names)
 
 

@@ -220,3 +220,8 @@ def test_quotes_that_are_escaped_with_a_backslash():
     rows = values(read_every_way(CSV(escape="\\"), data))
     assert [row["text"] for row in rows] == ['say "hi", \\', "C:\\dir\\", 'a\\\n"b\\n']
     assert values(read(CSV(escape="\\"), write(CSV(escape="\\"), [(None, row) for row in rows]))) == rows
+
+
+def test_an_entry_that_is_a_column_only_as_text_says_so():
+    with pytest.raises(DataError, match="entry 301, of type int, and the column is the text '301'"):
+        CSV(columns=["200", "301"]).write(io.BytesIO(), [("/", {301: 1})])
