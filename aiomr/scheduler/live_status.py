@@ -1,11 +1,12 @@
 """What a running job's status adds to its journal: counts so far, the time left, and a slow key."""
 
-from collections import Counter
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from aiomr.protocol.model import JobStatus
 from aiomr.scheduler.job_state import JobState
+from aiomr.scheduler.phase import Phase
 from aiomr.scheduler.task_state import AttemptState
 
 SLOW_KEY_SECONDS = 2.0
@@ -20,32 +21,32 @@ def sample_rate(job: JobState, time: float) -> None:
         done, total = stats.get("input_bytes", 0), job.input_size
     else:
         done, total = stats.get("reduce_input_records", 0), stats.get("shuffle_records", 0)
-    done += sum(attempt.done for attempt in _furthest(job) if attempt.task.kind == phase.kind)
+    done += sum(attempt.done for attempt in _furthest(phase))
     job.rate.add(phase.kind, time, done / max(total, 1))
 
 
 def with_progress(job: JobState, status: JobStatus, time: float) -> JobStatus:
-    running: Counter[str] = Counter()
-    for attempt in _furthest(job):
-        if attempt.task.kind == "map":
-            running.update(
-                input_bytes=attempt.done, map_input_records=attempt.records, map_output_records=attempt.pairs
-            )
-        else:
-            running.update(reduce_input_groups=attempt.records, reduce_output_records=attempt.pairs)
+    running = {}
+    if maps := _furthest(job.maps):
+        running["input_bytes"] = sum(attempt.done for attempt in maps)
+        running["map_input_records"] = sum(attempt.records for attempt in maps)
+        running["map_output_records"] = sum(attempt.pairs for attempt in maps)
+    if reducers := _furthest(job.reduces):
+        running["reduce_input_groups"] = sum(attempt.records for attempt in reducers)
+        running["reduce_output_records"] = sum(attempt.pairs for attempt in reducers)
     return replace(
         status,
         maps=replace(status.maps, seconds_left=job.rate.seconds_left("map")),
         reduces=replace(status.reduces, seconds_left=job.rate.seconds_left("reduce")),
-        running_stats=dict(running),
+        running_stats=running,
         held_up_by=_slow_key(job, time),
     )
 
 
-def _furthest(job: JobState) -> list[AttemptState]:
+def _furthest(phase: Phase) -> list[AttemptState]:
     """One running attempt for each task that has not been counted already."""
-    tasks = {attempt.task for phase in (job.maps, job.reduces) for attempt in phase.running.values()}
-    return [max(task.attempts, key=lambda attempt: attempt.done) for task in tasks if not task.accepted]
+    by_progress = sorted(phase.running.values(), key=attrgetter("done"))
+    return list({attempt.task: attempt for attempt in by_progress if not attempt.task.accepted}.values())
 
 
 def _slow_key(job: JobState, time: float) -> str:

@@ -65,6 +65,8 @@ def waiting_for(cluster: ClusterState, job: JobState) -> str:
 
 def _find(cluster: ClusterState, job: JobState) -> tuple[TaskState, dict[WorkerState, Decline]] | None:
     """A task that all workers have declined, with their reasons."""
+    if not job.declines.by_worker:  # as on nearly every tick
+        return None
     workers = [worker for worker in cluster.pool.by_id.values() if job.fits(worker, job.current.kind)]
     if not (task := job.declined_by_all(workers)):
         return None
