@@ -12,6 +12,8 @@ from tests.cluster import EXAMPLES, manifest, wait_until
 from tests.dfs.harness import Store
 from tests.failures.gated_job import GatedJob
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):

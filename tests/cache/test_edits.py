@@ -7,6 +7,8 @@ import pytest
 import aiomr
 from tests.cache.edits import run_edits
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("seed", "place"), [(1, {"inline": True}), (2, {"inline": True}), (3, {"slots": 2})])
 async def test_an_edited_job_gives_what_it_gives_without_a_cache(seed, place, tmp_path):

@@ -12,6 +12,8 @@ from tests.cluster import EXAMPLES, read_parts, wait_until
 from tests.dfs.harness import CHUNK, flip, noise
 from tests.failures.gated_job import GATED, GatedJob
 
+pytestmark = pytest.mark.slow
+
 
 def test_two_of_five_workers_go_with_their_disks_during_a_job(store, tmp_path):
     store.launch(5, timeout=10, chunk=4096)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.examples.table import SOUND, Example
 
+pytestmark = pytest.mark.slow
+
 READ_TEXT = ("wordcount", "cooccur", "relfreq", "sort", "inverted_index", "pmi")
 
 

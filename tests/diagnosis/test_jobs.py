@@ -7,6 +7,8 @@ import pytest
 
 from tests.cluster import aiomr, write_job
 
+pytestmark = pytest.mark.slow
+
 COUNT = """
     class Count(Job):
         def map(self, offset, line):

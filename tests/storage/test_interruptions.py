@@ -17,7 +17,7 @@ from aiomr.storage.context import DEFAULT_STORAGE
 from tests.storage.places import OBJECT_STORES, HDFSPlace, is_leftover, on_servers, write
 from tests.storage.test_inputs import read
 
-pytestmark = pytest.mark.timeout(400)  # thousands of requests to a server
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]  # thousands of requests to a server
 
 OLD, NEW, LATER = [b"same", b"old 1", b"old 2"], [b"same", b"new"], [b"later"]
 NAMES = "a=0/part-00000", "a=1/b=0/part-00000", "a=2/part-00000"

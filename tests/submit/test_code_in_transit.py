@@ -12,6 +12,8 @@ from jupyter_client.manager import start_new_kernel
 
 from tests.cluster import aiomr, write_job
 
+pytestmark = pytest.mark.slow
+
 HELPERS = """
 from decimal import Decimal
 from pathlib import Path
