@@ -45,8 +45,8 @@ def with_progress(job: JobState, status: JobStatus, time: float) -> JobStatus:
 
 def _furthest(phase: Phase) -> list[AttemptState]:
     """One running attempt for each task that has not been counted already."""
-    by_progress = sorted(phase.running.values(), key=attrgetter("done"))
-    return list({attempt.task: attempt for attempt in by_progress if not attempt.task.accepted}.values())
+    tasks = {attempt.task for attempt in phase.running.values()}
+    return [max(task.attempts, key=attrgetter("done")) for task in tasks if not task.accepted]
 
 
 def _slow_key(job: JobState, time: float) -> str:
